@@ -1,0 +1,1 @@
+"""The engine: declares, plans, executes and reports cases."""

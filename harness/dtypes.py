@@ -1,0 +1,81 @@
+"""Dtype groups, by NumPy name, and host arithmetic on them."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+BOOL = ("bool",)
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGER = SIGNED + UNSIGNED
+HALF = ("float16", "bfloat16")
+FLOAT = (*HALF, "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+INEXACT = FLOAT + COMPLEX
+NUMERIC = INTEGER + INEXACT
+ALL = BOOL + NUMERIC
+NEEDS_X64 = ("int64", "uint64", "float64", "complex128")
+
+
+def kind(dtype: DTypeLike) -> str:
+    """One of b, i, u, f and c. NumPy's own `kind` is V for bfloat16 and the other narrow types."""
+    resolved = np.dtype(dtype)
+    return resolved.kind if resolved.kind != "V" else resolved.name.removeprefix("b")[0]
+
+
+def is_inexact(dtype: DTypeLike) -> bool:
+    return kind(dtype) in "fc"
+
+
+def finfo(dtype: DTypeLike) -> Any:
+    return ml_dtypes.finfo(np.dtype(dtype))
+
+
+def eps(dtype: DTypeLike) -> float:
+    """The distance from 1 to the next value: LAPACK's `ulp`."""
+    return float(finfo(dtype).eps)
+
+
+def tiny(dtype: DTypeLike) -> float:
+    """The smallest normal value."""
+    return float(finfo(dtype).smallest_normal)
+
+
+def huge(dtype: DTypeLike) -> float:
+    """The largest finite value."""
+    return float(finfo(dtype).max)
+
+
+def real_of(dtype: DTypeLike) -> str:
+    return str(finfo(dtype).dtype.name) if kind(dtype) == "c" else np.dtype(dtype).name
+
+
+def complex_of(dtype: DTypeLike) -> str:
+    return "complex128" if real_of(dtype) == "float64" else "complex64"
+
+
+def cast(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
+    """Rounds to `dtype`, overflowing without a warning."""
+    with np.errstate(all="ignore"):
+        return np.asarray(values).astype(dtype)
+
+
+def widen(values: ArrayLike) -> np.ndarray:
+    """Inexact values in at least double precision; integers and booleans as they are."""
+    array = np.asarray(values)
+    wide = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}.get(kind(array.dtype))
+    return array if wide is None or array.itemsize >= wide.itemsize else cast(array, wide)
+
+
+def extend(values: ArrayLike) -> np.ndarray:
+    """The host's long double, for references that must be sharper than float64."""
+    array = widen(values)
+    return array.astype(np.clongdouble if array.dtype.kind == "c" else np.longdouble)
+
+
+def spacing(magnitude: ArrayLike, dtype: DTypeLike) -> np.ndarray:
+    """The size of one unit in the last place of `dtype`, at each magnitude."""
+    _, exponent = np.frexp(np.clip(np.abs(magnitude), tiny(dtype), huge(dtype)))
+    return np.asarray(np.ldexp(eps(dtype), exponent - 1))

@@ -1,0 +1,24 @@
+"""The two ways to go wrong that are not the backend's."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """The run cannot be made as asked. The message is shown as one line, and the exit code is 2."""
+
+
+class HarnessError(Exception):
+    """A suite is declared wrongly, or its oracle cannot judge. No limitation excuses this."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A clause that offers the nearest choice, or else a short list of choices in full."""
+    known = sorted(set(choices))
+    if nearest := get_close_matches(word.lower(), known, n=1):
+        return f"; did you mean {nearest[0]!r}?"
+    return f"; choose from {', '.join(known)}" if 0 < len(known) <= 16 else ""
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

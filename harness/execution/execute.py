@@ -1,0 +1,241 @@
+"""Executes one case on a backend and observes it: compile once, judge every input, call again."""
+
+import hashlib
+import pkgutil
+import re
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_conformance.harness import dtypes
+from jax_conformance.harness.errors import HarnessError, one_line
+from jax_conformance.harness.execution.backend import Backend
+from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial
+from jax_conformance.harness.execution.variants import build_program, requirements
+from jax_conformance.harness.measures import at_most, holds
+from jax_conformance.harness.observations import BACKEND_STAGES, Failure, Observation
+from jax_conformance.harness.records import Requires
+
+# Told the stage, the inputs at hand and how many were judged, so that a death can be explained.
+StageListener = Callable[[str, Sequence[str], int], None]
+
+
+def execute(
+    subject: Subject, backend: Backend, *, compile_only: bool, on_stage: StageListener
+) -> Observation:
+    for needs in (subject.harness.requires, requirements(subject.case)):
+        if reason := _unmet(needs, backend):
+            return Observation(skipped=reason)
+    return _Execution(subject, backend, compile_only, on_stage).observe()
+
+
+def suite_fault(error: Exception) -> Failure:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return Failure("error", "judge", f"{one_line(error)} ({place.filename}:{place.lineno})")
+
+
+def _unmet(needs: Requires, backend: Backend) -> str:
+    if len(backend.devices) < needs.devices:
+        return f"needs {needs.devices} devices, and there are {len(backend.devices)}"
+    if needs.feature and needs.feature not in backend.features:
+        return f"needs the feature {needs.feature!r}"
+    if needs.api:
+        try:
+            pkgutil.resolve_name(needs.api)
+        except (AttributeError, ImportError):
+            return f"needs {needs.api}, which JAX {jax.__version__} lacks"
+    return ""
+
+
+def _fingerprint(arrays: Any) -> bytes:
+    """Equal for arrays that are equal bit for bit, but for the sign and payload of a NaN."""
+    digest = hashlib.sha256()
+    for array in map(np.asarray, jax.tree.leaves(arrays)):
+        if dtypes.is_inexact(array.dtype) and (nan := np.isnan(array)).any():
+            array = np.where(nan, dtypes.cast(np.nan, array.dtype), array)
+        digest.update(array.tobytes())
+    return digest.digest()
+
+
+def _replicas_agree(output: Any) -> bool:
+    seen: dict[str, bytes] = {}
+    shards = [(str(shard.index), _fingerprint(shard.data)) for shard in output.addressable_shards]
+    return all(seen.setdefault(index, value) == value for index, value in shards)
+
+
+class _Execution:
+    def __init__(
+        self, subject: Subject, backend: Backend, compile_only: bool, on_stage: StageListener
+    ) -> None:
+        self.subject, self.harness, self.backend = subject, subject.harness, backend
+        self.compile_only, self.on_stage = compile_only, on_stage
+        self.observation = Observation()
+        self.stage = "inputs"
+        self.at_hand: tuple[str, ...] = ()
+        self.traces = 0
+        self.executables: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def observe(self) -> Observation:
+        try:
+            self._enter("inputs")
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                self.program: Program = build_program(self.subject, self.backend)
+                if self.compile_only and self.program.eager:
+                    return Observation(skipped="an eager case has no one program to compile")
+                with self._configured():
+                    self._run_trials()
+        except Exception as error:
+            self.observation.failures.append(self._failure(error))
+        return self.observation
+
+    def _enter(self, stage: str, inputs: tuple[str, ...] = ()) -> None:
+        self.stage, self.at_hand = stage, inputs
+        self.on_stage(stage, inputs, self.observation.judged)
+
+    def _is_backends(self, error: Exception) -> bool:
+        return self.stage in BACKEND_STAGES and not isinstance(error, HarnessError)
+
+    def _failure(self, error: Exception) -> Failure:
+        if not self._is_backends(error):
+            return suite_fault(error)
+        types = tuple(cls.__name__ for cls in type(error).__mro__[:-1])
+        return Failure("error", self.stage, one_line(error), self.at_hand, types=types)
+
+    @contextmanager
+    def _configured(self) -> Iterator[None]:
+        mesh = self.program.mesh
+        with ExitStack() as stack:
+            stack.enter_context(jax.enable_x64(self.subject.case.x64))
+            stack.enter_context(jax.set_mesh(mesh) if mesh else jax.default_device(self.backend.devices[0]))
+            if self.harness.context:
+                stack.enter_context(self.harness.context(self.backend))
+            yield
+
+    def _run_trials(self) -> None:
+        first: tuple[Trial, bytes] | None = None
+        digest = hashlib.sha256()
+        for trial in self.program.trials:
+            if self.harness.raises:
+                self._expect_refusal(trial)
+            elif self.compile_only:
+                self._executable(trial)
+                self.observation.compiled_only = True
+                return
+            elif (fingerprint := self._try(trial)) is not None:
+                digest.update(fingerprint)
+                first = first or (trial, fingerprint)
+            self._enter("inputs")
+        if first:
+            self.observation.digest = digest.hexdigest()[:16]
+            self._call_again(*first)
+            self._check_budget(first[0])
+
+    def _placed(self, args: Arguments) -> list[Any]:
+        sharding, device = self.program.sharding, self.backend.devices[0]
+        return [self.backend.put(arg, sharding(arg.shape) if sharding else device) for arg in args]
+
+    def _executable(self, trial: Trial) -> Callable[..., Any]:
+        if self.program.eager:
+            return self.program.fn
+        signature = tuple((arg.shape, arg.dtype) for arg in trial.args)
+        if signature not in self.executables:
+            if self.executables and not self.program.polymorphic:
+                raise HarnessError(
+                    f"input {trial.inputs[0]!r} differs in shape or dtype from the first input"
+                )
+
+            def counted(*args: Any) -> Any:
+                self.traces += 1
+                resume = self.stage, self.at_hand
+                self._enter("trace")
+                outputs = self.program.fn(*args)
+                self._enter(*resume)
+                return outputs
+
+            self._enter("compile")
+            self.executables[signature] = self.backend.compile(counted, self._placed(trial.args))
+        return self.executables[signature]
+
+    def _call(self, trial: Trial) -> Any:
+        """Runs one trial, checks how it was run, and returns the outputs on the host."""
+        executable = self._executable(trial)
+        self._enter("run", trial.inputs)
+        placed = self._placed(trial.args)
+        outputs = self.backend.run(executable, placed)
+        leaves = jax.tree.leaves(outputs)
+        measures = [
+            holds("placement", all(map(self.backend.holds, leaves)), "an output is not on the device"),
+            holds(
+                "inputs-unchanged",
+                _fingerprint(placed) == _fingerprint(trial.args),
+                "an argument on the device differs from what was passed",
+            ),
+        ]
+        if self.program.mesh and measures[0].ok:
+            measures.append(
+                holds("replicas", all(map(_replicas_agree, leaves)), "copies of one shard differ")
+            )
+        for measure in measures:
+            if not measure.ok:
+                self.observation.record(trial.inputs[0], measure)
+        return jax.tree.map(np.array, outputs)
+
+    def _try(self, trial: Trial) -> bytes | None:
+        """Judges one trial and fingerprints its outputs. An error in running it spares the others."""
+        try:
+            outputs = self._call(trial)
+        except Exception as error:
+            if self.stage != "run" or not self._is_backends(error):
+                raise
+            self.observation.failures.append(self._failure(error))
+            return None
+        self._enter("judge", trial.inputs)
+        for name, measure in trial.judge(outputs):
+            self.observation.record(name, measure)
+        self.observation.judged += 1
+        return _fingerprint(outputs)
+
+    def _expect_refusal(self, trial: Trial) -> None:
+        demanded = self.harness.raises
+        assert demanded is not None
+        try:
+            self._executable(trial) if self.compile_only else self._call(trial)
+        except Exception as error:
+            if not (isinstance(error, demanded.type) and re.search(demanded.message, str(error))):
+                raise
+            refused = True
+        else:
+            refused = False
+        if self.compile_only and not refused:
+            self.observation.compiled_only = True
+            return
+        otherwise = f"accepted invalid arguments; expected an error matching {demanded.message!r}"
+        self.observation.record(trial.inputs[0], holds("raises", refused, otherwise))
+        self.observation.judged += 1
+
+    def _call_again(self, trial: Trial, before: bytes) -> None:
+        """Repeats the first call after all the others, which shows state carried between calls."""
+        traces = self.traces
+        after = _fingerprint(self._call(trial))
+        if self.traces != traces:
+            self.observation.record(None, holds("retrace", False, "a second call traced the function again"))
+        if self.harness.deterministic and after != before:
+            self.observation.record(
+                trial.inputs[0], holds("determinism", False, "a second call gave other bits")
+            )
+
+    def _check_budget(self, trial: Trial) -> None:
+        if not self.harness.budget:
+            return
+        self._enter("compile")
+        counts = self.backend.cost(self.program.fn, self._placed(trial.args))
+        for name, ceiling in vars(self.harness.budget).items():
+            if ceiling is not None and name in counts:
+                self.observation.record(None, at_most(name, counts[name], ceiling))
+            elif ceiling is not None:
+                self.observation.skipped = f"needs the compiler's count of {name}"

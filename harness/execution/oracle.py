@@ -1,0 +1,99 @@
+"""Judges the outputs of one call on the host: shapes, dtypes, the reference, the property."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_conformance.harness import dtypes
+from jax_conformance.harness.comparators import Comparator
+from jax_conformance.harness.errors import HarnessError
+from jax_conformance.harness.measures import Measure, holds
+from jax_conformance.harness.records import Harness, Spec
+
+
+def judge(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
+    wide_args = tuple(map(dtypes.widen, args))
+    expected = jax.tree.leaves(harness.reference(*wide_args)) if harness.reference else []
+    observed = jax.tree.leaves(outputs)
+    if misfits := list(signature_faults(observed, _specs(harness, dtype, expected))):
+        yield from misfits
+        return
+    if harness.reference:
+        yield from _against_reference(harness, args, wide_args, observed, expected)
+    if harness.check:
+        measures = list(harness.check(wide_args, jax.tree.map(dtypes.widen, outputs)))
+        if not measures and not harness.reference:
+            raise HarnessError("`check` yielded no measure, so this input could not have failed")
+        yield from measures
+
+
+def signature_faults(observed: Sequence[np.ndarray], specs: Sequence[Spec]) -> Iterator[Measure]:
+    if len(observed) != len(specs):
+        yield holds("shape", False, f"observed {len(observed)} outputs, expected {len(specs)}")
+        return
+    for position, (got, spec) in enumerate(zip(observed, specs, strict=True)):
+        if got.shape != spec.shape:
+            yield holds("shape", False, f"output {position}: observed {got.shape}, expected {spec.shape}")
+        if got.dtype != np.dtype(spec.dtype):
+            yield holds("dtype", False, f"output {position}: observed {got.dtype}, expected {spec.dtype}")
+
+
+def _specs(harness: Harness, dtype: str, expected: Sequence[Any]) -> list[Spec]:
+    if harness.returns is None:
+        return [Spec(_default_dtype(np.asarray(right).dtype, dtype), np.shape(right)) for right in expected]
+    stated = jax.tree.leaves(harness.returns)
+    if not harness.reference:
+        if any(spec.shape is None for spec in stated):
+            raise HarnessError("with no reference, each Spec in `returns` needs a shape")
+        return stated
+    return [
+        Spec(spec.dtype, np.shape(right) if spec.shape is None else spec.shape)
+        for spec, right in zip(stated, expected, strict=True)
+    ]
+
+
+def _default_dtype(reference_dtype: np.dtype, case_dtype: str) -> str:
+    if not dtypes.is_inexact(reference_dtype):
+        return reference_dtype.name
+    if not dtypes.is_inexact(case_dtype):
+        raise HarnessError(f"the reference gave {reference_dtype} in a {case_dtype} case; state `returns`")
+    return dtypes.complex_of(case_dtype) if reference_dtype.kind == "c" else dtypes.real_of(case_dtype)
+
+
+def _flushed(wide: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The argument as a backend that reads subnormals as zero sees it; the same object if it has none."""
+    if not dtypes.is_inexact(dtype):
+        return wide
+    parts = np.ascontiguousarray(wide).view(np.float64)
+    subnormal = (np.abs(parts) < dtypes.tiny(dtype)) & (parts != 0)
+    if not subnormal.any():
+        return wide
+    return np.where(subnormal, np.copysign(0.0, parts), parts).view(wide.dtype).reshape(wide.shape)
+
+
+def _against_reference(
+    harness: Harness,
+    args: Sequence[np.ndarray],
+    wide_args: Sequence[np.ndarray],
+    observed: Sequence[np.ndarray],
+    expected: Sequence[Any],
+) -> Iterator[Measure]:
+    reference, tolerance = harness.reference, harness.tolerance
+    assert reference is not None
+    comparators = [tolerance] * len(observed) if isinstance(tolerance, Comparator) else tolerance
+    scales = {each: jax.tree.leaves(each.scales(reference, wide_args)) or [None] for each in set(comparators)}
+    flushed = [_flushed(wide, arg.dtype) for wide, arg in zip(wide_args, args, strict=True)]
+    has_subnormals = any(a is not b for a, b in zip(flushed, wide_args, strict=True))
+    alternatives = [jax.tree.leaves(reference(*flushed))] if has_subnormals else []
+    for position, (got, right, comparator) in enumerate(zip(observed, expected, comparators, strict=True)):
+        scale = scales[comparator]
+        yield comparator.measure(
+            "values" if len(observed) == 1 else f"values-{position}",
+            got,
+            right,
+            got.dtype,
+            scale=scale[position if len(scale) > 1 else 0],
+            alternatives=[other[position] for other in alternatives],
+        )

@@ -1,0 +1,163 @@
+"""Variants: the ways to execute one harness, each judged against the same oracle."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jax_conformance.harness.declarations import Case
+from jax_conformance.harness.errors import HarnessError
+from jax_conformance.harness.execution.backend import Backend
+from jax_conformance.harness.execution.derivatives import differentiated
+from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial
+from jax_conformance.harness.measures import holds
+from jax_conformance.harness.records import Requires
+
+VMAP_MEMBERS = 3
+EXPORT_BATCHES = (1, 2, 5)
+DEFAULT_LAYOUT = "y"
+# Out of order, so that a shard's place in the mesh is not its device's number.
+_DEVICE_ORDER = (5, 2, 7, 1, 4, 0, 3, 6)
+
+Member = tuple[str, Arguments]
+
+
+def requirements(case: Case) -> Requires:
+    if case.variant == "sharded":
+        return Requires(devices=4 if "x" in case.params.get("layout", DEFAULT_LAYOUT) else 2)
+    return Requires(feature="eager" if case.variant.startswith("eager") else None)
+
+
+def build_program(subject: Subject, backend: Backend) -> Program:
+    match subject.case.variant:
+        case "jit" | "eager" as variant:
+            return replace(_plain(subject), eager=variant == "eager")
+        case "grad" | "eager_grad" as variant:
+            return replace(differentiated(subject), eager=variant == "eager_grad")
+        case "vmap":
+            return _vmapped(subject)
+        case "export":
+            return _exported(subject)
+        case _:
+            return _sharded(subject, backend)
+
+
+def _plain(subject: Subject) -> Program:
+    def trial(name: str) -> Trial:
+        args = subject.arguments(name)
+        return Trial((name,), args, partial(subject.judge, name, args))
+
+    return Program(subject.harness.fn, map(trial, subject.inputs))
+
+
+def _batches(subject: Subject, sizes: Sequence[int]) -> Iterator[list[Member]]:
+    """Batches of unlike inputs, until each input and each size has been used."""
+    endless = ((name, subject.arguments(name, lap)) for lap in itertools.count() for name in subject.inputs)
+    used = 0
+    for size in itertools.cycle(sizes):
+        yield list(itertools.islice(endless, size))
+        used += size
+        if used >= max(len(subject.inputs), sum(sizes)):
+            return
+
+
+def _batch_trial(subject: Subject, members: Sequence[Member], axes: Sequence[int | None]) -> Trial:
+    """Stacks members along `axes`. Where an axis is None, all share the first member's argument."""
+    shared = members[0][1]
+    rows = [
+        tuple(shared[i] if axis is None else args[i] for i, axis in enumerate(axes)) for _, args in members
+    ]
+    names = tuple(name for name, _ in members)
+
+    def judge(outputs: Any) -> Findings:
+        if any(leaf.shape[:1] != (len(rows),) for leaf in jax.tree.leaves(outputs)):
+            yield names[0], holds("shape", False, f"an output has no leading axis of {len(rows)} members")
+            return
+        for position, (name, args) in enumerate(zip(names, rows, strict=True)):
+            yield from subject.judge(name, args, jax.tree.map(lambda leaf, i=position: leaf[i, ...], outputs))
+
+    stacked = tuple(
+        shared[i] if axis is None else np.stack([row[i] for row in rows], axis) for i, axis in enumerate(axes)
+    )
+    return Trial(names, stacked, judge)
+
+
+def _vmapped(subject: Subject) -> Program:
+    only = subject.case.params.get("vmap_only")
+    # The first argument is batched on its last axis and the next on its first, so that the two differ.
+    axes = tuple(
+        None if only not in (None, position) else 0 if position % 2 else arg.ndim
+        for position, arg in enumerate(subject.arguments(subject.inputs[0]))
+    )
+    if only is None:
+        batches = _batches(subject, [VMAP_MEMBERS])
+    else:
+        # An argument is shared only among draws of one input, where it is sure to fit the others.
+        batches = ([(n, subject.arguments(n, lap)) for lap in range(VMAP_MEMBERS)] for n in subject.inputs)
+    trials = (_batch_trial(subject, members, axes) for members in batches)
+    return Program(jax.vmap(subject.harness.fn, in_axes=axes), trials)
+
+
+def _exported(subject: Subject) -> Program:
+    restored: list[Callable[..., Any]] = []
+
+    def call_exported(*args: Any) -> Any:
+        # Exported on first use, so that a failure is the backend's, at the trace stage.
+        if not restored:
+            (batch,) = jax.export.symbolic_shape("batch")
+            specs = [jax.ShapeDtypeStruct((batch, *arg.shape[1:]), arg.dtype) for arg in args]
+            flat = jax.vmap(lambda *member: _serialisable(subject.harness.fn(*member)))
+            exported = jax.export.export(jax.jit(flat))(*specs)
+            restored.append(jax.export.deserialize(exported.serialize()).call)
+        return restored[0](*args)
+
+    trials = (
+        _batch_trial(subject, members, [0] * len(members[0][1]))
+        for members in _batches(subject, EXPORT_BATCHES)
+    )
+    return Program(call_exported, trials, polymorphic=True)
+
+
+def _serialisable(outputs: Any) -> Any:
+    """`jax.export` cannot serialise a named tuple that was not registered with it."""
+    return tuple(outputs) if isinstance(outputs, tuple) else outputs
+
+
+def _mesh(devices: Sequence[Any]) -> Mesh:
+    shape = (2, 4) if len(devices) >= 8 else (2, 2) if len(devices) >= 4 else (1, 2)
+    shuffled = [devices[i] for i in _DEVICE_ORDER if i < shape[0] * shape[1]]
+    return Mesh(np.reshape(shuffled, shape), ("x", "y"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
+
+
+def _sharded(subject: Subject, backend: Backend) -> Program:
+    layout = subject.case.params.get("layout", DEFAULT_LAYOUT)
+    if not set(layout) <= set("xy_"):
+        raise HarnessError(f"layout {layout!r} must have one of x, y and _ for each array axis")
+    mesh = _mesh(backend.devices)
+    split_anything = set(layout) == {"_"}
+
+    def sharding(shape: Sequence[int]) -> NamedSharding:
+        """Arrays of lower rank than the layout, and axes that do not divide, are replicated."""
+        nonlocal split_anything
+        named = zip(layout, shape, strict=False) if len(shape) >= len(layout) else ()
+        axes = [
+            name if name != "_" and size and size % mesh.shape[name] == 0 else None for name, size in named
+        ]
+        split_anything |= any(axes)
+        return NamedSharding(mesh, PartitionSpec(*axes))
+
+    def constrained(*args: Any) -> Any:
+        outputs = subject.harness.fn(*args)
+        outputs = jax.tree.map(
+            lambda out: jax.lax.with_sharding_constraint(out, sharding(out.shape)), outputs
+        )
+        if not split_anything:
+            raise HarnessError(f"layout {layout!r} splits no argument and no output of this case")
+        return outputs
+
+    return replace(_plain(subject), fn=constrained, mesh=mesh, sharding=sharding)

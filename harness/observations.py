@@ -1,0 +1,48 @@
+"""What happened to a case, before any limitation is consulted."""
+
+from dataclasses import dataclass, field
+
+from jax_conformance.harness.measures import Measure
+
+# In these stages the backend is at work. In the others, "inputs" and "judge", the suite is.
+BACKEND_STAGES = ("trace", "compile", "run")
+
+
+@dataclass(frozen=True)
+class Failure:
+    # "wrong", "error", "crash" or "timeout".
+    kind: str
+    stage: str
+    message: str
+    # Empty where no one input is to blame, as in compiling.
+    inputs: tuple[str, ...] = ()
+    measure: Measure | None = None
+    # The exception's class and its bases, or the signal.
+    types: tuple[str, ...] = ()
+
+
+@dataclass
+class Observation:
+    failures: list[Failure] = field(default_factory=list)
+    # For each check, the measure that came nearest to its tolerance.
+    worst: dict[str, Measure] = field(default_factory=dict)
+    judged: int = 0
+    compiled_only: bool = False
+    digest: str = ""
+    # The unmet requirement that kept the case from running.
+    skipped: str = ""
+    stderr: str = ""
+
+    def record(self, name: str | None, measure: Measure) -> None:
+        """Notes a measure of the named input, or of the whole case."""
+        known = self.worst.get(measure.check)
+        if known is None or _severity(measure) > _severity(known):
+            self.worst[measure.check] = Measure(measure.check, measure.error, measure.tolerance)
+        if not measure.ok:
+            excess = f"error {measure.error:.4g} against tolerance {measure.tolerance:.4g}"
+            message = "; ".join(filter(None, [measure.detail, excess]))
+            self.failures.append(Failure("wrong", "judge", message, (name,) if name else (), measure))
+
+
+def _severity(measure: Measure) -> tuple[bool, float]:
+    return not measure.ok, measure.error / (measure.tolerance or 1.0)

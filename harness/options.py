@@ -1,0 +1,88 @@
+"""The options that the command line, pytest and absltest share."""
+
+import math
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from jax_conformance.harness.declarations import TIERS
+from jax_conformance.harness.settings import Settings
+
+_BUILT_IN_PLATFORMS = ("cpu", "gpu", "cuda", "rocm", "tpu")
+
+
+def device_name(text: str) -> str:
+    if not text.strip():
+        raise ArgumentTypeError("name a device, such as cpu")
+    # A plugin may register its platform in capitals.
+    return text.lower() if text.lower() in _BUILT_IN_PLATFORMS else text
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return parse
+
+
+def seconds(text: str) -> float:
+    if not (math.isfinite(value := float(text)) and 0 < value <= 1e6):
+        raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0 and up to 1e6")
+    return value
+
+
+def _shard(text: str) -> str:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N")
+    return f"{int(match[1])}/{int(match[2])}"
+
+
+def _items(text: str) -> list[str]:
+    if not (items := [item.strip() for item in text.split(",") if item.strip()]):
+        raise ArgumentTypeError("name a suite, a primitive or a glob over case ids")
+    return items
+
+
+SELECTION: Mapping[str, Mapping[str, Any]] = {
+    "--only": {
+        "type": _items,
+        "action": "extend",
+        "metavar": "A,B",
+        "help": "suites, primitives, or globs over case ids",
+    },
+    "--tier": {
+        "type": str.lower,
+        "choices": TIERS,
+        "help": "each contains the one before (default: standard)",
+    },
+    "--exhaustive": {
+        "action": "store_true",
+        "help": "instead of a tier, all 2^32 inputs of float32 functions",
+    },
+    "--suite": {"action": "append", "metavar": "FILE_OR_MODULE", "help": "a suite of your own"},
+    "--shard": {"type": _shard, "metavar": "I/N", "help": "the I-th of N parts, counting from 1"},
+}
+EXECUTION: Mapping[str, Mapping[str, Any]] = {
+    "--device": {
+        "type": device_name,
+        "metavar": "NAME",
+        "help": "a JAX platform, or MODULE:CLASS of a backend",
+    },
+    "--limitations": {"action": "append", "metavar": "FILE", "help": "a table to add to the built-in one"},
+    "--seed": {"type": whole_number(0), "metavar": "N", "help": "changes every random input (default: 0)"},
+    "--compile-only": {"action": "store_true", "help": "compile each case and run nothing"},
+}
+# pytest and its plugins own these two names.
+VERDICT: Mapping[str, Mapping[str, Any]] = {
+    "--timeout": {"type": seconds, "metavar": "SECONDS", "help": "for one case (default: 120)"},
+    "--strict": {"action": "store_true", "help": "a stale limitation fails the run"},
+}
+
+
+def settings_from(parsed: Mapping[str, Any]) -> Settings:
+    return Settings(**{f.name: parsed[f.name] for f in fields(Settings) if parsed.get(f.name) is not None})

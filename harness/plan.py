@@ -1,0 +1,118 @@
+"""Finds suites, and selects and shards their cases."""
+
+import fnmatch
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+from jax_conformance.harness.declarations import EXHAUSTIVE, TIER_ORDER, TIERS, Case, Declaration
+from jax_conformance.harness.errors import HarnessError, UsageError, suggestion
+from jax_conformance.harness.loading import is_file_name, load_module
+from jax_conformance.harness.settings import Settings
+
+BUILT_IN = tuple(f"jax_conformance.suites.{name}" for name in ("lax", "linalg", "random"))
+
+
+def suite_name(source: str) -> str:
+    name = Path(source).stem if is_file_name(source) else source.rpartition(".")[2]
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _modules(source: str) -> Iterator[ModuleType]:
+    root = load_module(source)
+    yield root
+    for folder in map(Path, getattr(root, "__path__", [])):
+        for path in sorted(folder.rglob("[!_.]*.py")):
+            yield load_module(".".join([source, *path.relative_to(folder).with_suffix("").parts]))
+
+
+@cache
+def suite_cases(source: str) -> tuple[Case, ...]:
+    """Every case that a file, a module or a package declares at its top level."""
+    values = (value for module in _modules(source) for value in vars(module).values())
+    declarations = dict.fromkeys(value for value in values if isinstance(value, Declaration))
+    try:
+        cases = [case for declaration in declarations for case in declaration.cases(suite_name(source))]
+    except HarnessError as error:
+        raise UsageError(f"{source}: {error}") from error
+    by_id: dict[str, Case] = {}
+    # A row that two grids share belongs to the earlier tier.
+    for case in sorted(cases, key=lambda case: TIER_ORDER.index(case.tier)):
+        first = by_id.setdefault(case.id, case)
+        if first.declaration is not case.declaration or first.params != case.params:
+            raise UsageError(f"{source}: two cases have the id {case.id}; give one of them an `aspect`")
+    if not by_id and source not in BUILT_IN:
+        raise UsageError(f"{source} declares no case; decorate a top-level function with @harnesses")
+    return tuple(by_id.values())
+
+
+def all_sources(settings: Settings) -> dict[str, str]:
+    """The source of each suite, by the suite's name."""
+    sources: dict[str, str] = {}
+    for source in (*BUILT_IN, *settings.suite):
+        if sources.setdefault(name := suite_name(source), source) != source:
+            raise UsageError(f"two suites are named {name!r}; rename {source}")
+    return sources
+
+
+def every_case(settings: Settings) -> list[Case]:
+    return [case for source in all_sources(settings).values() for case in suite_cases(source)]
+
+
+def cases_by_id(settings: Settings, ids: Sequence[str]) -> list[Case]:
+    """Loads only the suites that the ids name."""
+    sources = all_sources(settings)
+    suites = {case_id.partition(".")[0] for case_id in ids}
+    known = {case.id: case for suite in suites for case in suite_cases(sources[suite])}
+    return [known[case_id] for case_id in ids]
+
+
+def _candidates(settings: Settings) -> list[Case]:
+    """The cases of those suites that the selection can reach; importing the others would be waste."""
+    sources = all_sources(settings)
+    named = {item.partition(".")[0] for item in settings.only}
+    if named and named <= sources.keys():
+        reached = [sources[name] for name in named]
+    else:
+        reached = list(sources.values() if named or not settings.suite else set(settings.suite))
+    return [case for source in reached for case in suite_cases(source)]
+
+
+def _named_by(item: str, cases: Sequence[Case]) -> list[Case]:
+    glob, word = re.compile(fnmatch.translate(item), re.IGNORECASE), item.lower()
+    found = [c for c in cases if word in (c.suite.lower(), c.primitive.lower()) or glob.match(c.id)]
+    if not found:
+        names = {name for case in cases for name in (case.suite, case.primitive)}
+        raise UsageError(f"--only={item} names no suite, primitive or case{suggestion(item, names)}")
+    return found
+
+
+def plan(settings: Settings) -> list[Case]:
+    """The selected cases of all shards, in the order of their ids."""
+    cases = _candidates(settings)
+    if settings.only:
+        cases = [case for item in settings.only for case in _named_by(item, cases)]
+    within = (EXHAUSTIVE,) if settings.exhaustive else TIERS[: TIERS.index(settings.tier) + 1]
+    by_id = {case.id: case for case in cases if case.tier in within}
+    if not by_id:
+        first = min((case.tier for case in cases), key=TIER_ORDER.index, default=settings.tier)
+        advice = "--exhaustive" if first == EXHAUSTIVE else f"--tier={first}"
+        raise UsageError(f"the selection has no {within[-1]} case; use {advice} instead")
+    return [by_id[case_id] for case_id in sorted(by_id)]
+
+
+def stable_hash(*words: object) -> int:
+    """The same on every machine and in every process, unlike `hash`."""
+    return int.from_bytes(hashlib.sha256("\n".join(map(str, words)).encode()).digest()[:16])
+
+
+def in_shard(cases: Iterable[Case], shard: str) -> list[Case]:
+    index, count = map(int, shard.split("/"))
+    return [case for case in cases if stable_hash(case.id) % count == index - 1]
+
+
+def plan_digest(cases: Iterable[Case]) -> str:
+    return f"{stable_hash(*(case.id for case in cases)):032x}"

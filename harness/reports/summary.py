@@ -1,0 +1,61 @@
+"""Counts and groups results, and says in plain text how a run went."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from jax_conformance.harness.results import NEWS, STATUSES, Result, Run
+
+MAX_CAUSES = 25
+
+
+def counts_line(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts.get(status)) or "no case"
+
+
+def by_cause(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
+    """The largest group first."""
+    groups = defaultdict(list)
+    for result in sorted(results, key=lambda result: (result.recheck != "confirmed", result.id)):
+        groups[result.cause].append(result)
+    return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
+
+
+def with_status(run: Run, *statuses: str) -> list[Result]:
+    return [result for result in run.results.values() if result.status in statuses]
+
+
+def cleared(run: Run) -> list[Result]:
+    return [result for result in run.results.values() if result.recheck == "cleared"]
+
+
+def exit_code(run: Run) -> int:
+    if with_status(run, "not-run") or len(run.results) < run.header.planned:
+        return 2
+    return int(
+        bool(with_status(run, *NEWS) or (run.header.flags.get("strict") and with_status(run, "stale")))
+    )
+
+
+def cases_text(count: int) -> str:
+    return f"{count:,} case{'s' * (count != 1)}"
+
+
+def console_summary(run: Run) -> str:
+    lines = []
+    news = by_cause(with_status(run, *NEWS))
+    for cause, group in news[:MAX_CAUSES]:
+        lines += ["", f"{cases_text(len(group))}: {cause}", group[0].describe(max_failures=3)]
+    if len(news) > MAX_CAUSES:
+        lines += ["", f"and {len(news) - MAX_CAUSES} more causes, in the report"]
+    for title, results in (
+        ("stale", with_status(run, "stale")),
+        ("failed in a used process, but not in a fresh one", cleared(run)),
+        ("not run", with_status(run, "not-run")),
+    ):
+        for cause, group in by_cause(results)[:MAX_CAUSES]:
+            lines.append(f"{cases_text(len(group))} {title}: {cause} (such as {group[0].id})")
+    counts = Counter(result.status for result in run.results.values())
+    judged = sum(result.inputs for result in run.results.values())
+    lines += ["", f"{cases_text(len(run.results))}, {judged:,} inputs judged: {counts_line(counts)}"]
+    # A backend's message must not drive the terminal.
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))

@@ -1,0 +1,164 @@
+"""`results.jsonl`: a header line, then one line a case. docs/results.md describes the fields."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar, get_origin
+
+from jax_conformance.harness.errors import UsageError
+
+FORMAT = 1
+FILE_NAME = "results.jsonl"
+STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
+# What no limitation foretold.
+NEWS = ("fail", "crash", "timeout", "error")
+
+
+@dataclass(frozen=True)
+class Header:
+    format: int
+    device: str
+    device_kind: str
+    versions: dict[str, str]
+    flags: dict[str, Any]
+    seed: int
+    shard: str
+    # A digest of the selected ids of all shards, and how many of them this shard has.
+    plan: str
+    planned: int
+    environment: dict[str, str] = field(default_factory=dict)
+    # The entries in force, so that a report needs no table.
+    limitations: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def differences(self, other: "Header") -> list[str]:
+        """What keeps two sets of results from being parts of one run."""
+        names = ("device", "device_kind", "plan", "seed", "shard", "versions", "limitations")
+        flags = ("compile_only", "tier")
+        return [name for name in names if getattr(self, name) != getattr(other, name)] + [
+            name for name in flags if self.flags.get(name) != other.flags.get(name)
+        ]
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    suite: str
+    primitive: str
+    dtype: str
+    variant: str
+    observed: str
+    status: str
+    limitations: list[str] = field(default_factory=list)
+    inputs: int = 0
+    params: dict[str, str] = field(default_factory=dict)
+    cause: str = ""
+    failures: list[dict[str, Any]] = field(default_factory=list)
+    # For each check, its worst error and the tolerance. The error is null where it is not finite.
+    checks: dict[str, list[float | None]] = field(default_factory=dict)
+    digest: str = ""
+    seconds: float = 0.0
+    stderr: str = ""
+    rerun: str = ""
+    # "confirmed" or "cleared" by a fresh process. A cleared case keeps its first cause.
+    recheck: str = ""
+
+    def describe(self, max_failures: int = 8) -> str:
+        news = [_failure_line(each) for each in self.failures if not each.get("limitation")] or [self.cause]
+        lines = [f"{self.status}: {self.id}", *(f"  {line}" for line in news[:max_failures])]
+        if len(news) > max_failures:
+            lines.append(f"  and {len(news) - max_failures} more, in {FILE_NAME}")
+        if self.stderr:
+            lines += ["  stderr ends:", *(f"    {line}" for line in self.stderr.splitlines())]
+        return "\n".join([*lines, f"  rerun: {self.rerun}"] if self.rerun else lines)
+
+
+def _failure_line(failure: dict[str, Any]) -> str:
+    what = f"check {failure['check']}" if failure.get("check") else f"stage {failure['stage']}"
+    where = f"input {', '.join(failure['inputs'])}, " if failure["inputs"] else ""
+    return f"{where}{what}: {failure['message']}"
+
+
+def finite_or_none(value: float) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return float(f"{value:.4g}") if math.isfinite(value) and abs(value) < 1e308 else None
+
+
+def to_line(record: Header | Result) -> str:
+    return json.dumps(asdict(record), allow_nan=False) + "\n"
+
+
+Record = TypeVar("Record", Header, Result)
+
+
+def from_fields(record_type: type[Record], values: dict[str, Any]) -> Record:
+    """Fields that a later release adds are passed over."""
+    known: dict[str, Any] = {f.name: get_origin(f.type) or f.type for f in fields(record_type)}
+    for name, wanted in known.items():
+        if name in values and not isinstance(values[name], int | float if wanted is float else wanted):
+            raise TypeError(f"{name!r} is not of type {wanted.__name__}")
+    return record_type(**{name: value for name, value in values.items() if name in known})
+
+
+@dataclass
+class Run:
+    header: Header
+    results: dict[str, Result]
+
+    def save(self, folder: Path) -> None:
+        """Replaces the file in one step, so that an interruption leaves the old one whole."""
+        draft = folder / f"{FILE_NAME}.draft"
+        records: Iterable[Header | Result] = [self.header, *(self.results[i] for i in sorted(self.results))]
+        draft.write_text("".join(map(to_line, records)), encoding="utf-8")
+        draft.replace(folder / FILE_NAME)
+
+    def append(self, folder: Path, result: Result) -> None:
+        self.results[result.id] = result
+        with (folder / FILE_NAME).open("a", encoding="utf-8") as file:
+            file.write(to_line(result))
+
+
+def load_run(folder: Path, *, allow_torn_end: bool = False) -> Run:
+    path = folder if folder.is_file() else folder / FILE_NAME
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+    run: Run | None = None
+    for number, line in enumerate(lines, start=1):
+        try:
+            if line.strip():
+                run = _with_line(run, json.loads(line))
+        except (TypeError, ValueError) as error:
+            # Only the last line can lack its newline: that is where a killed run stopped writing.
+            if number < len(lines) or not allow_torn_end:
+                hint = "; --resume finishes an interrupted run" * (number == len(lines))
+                raise UsageError(f"{path}, line {number}: {_problem(error)}{hint}") from error
+    if run is None:
+        raise UsageError(f"{path}, line 1: the header is missing")
+    return run
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return "damaged: not valid JSON"
+    return str(error).partition("__init__() ")[2] or str(error)
+
+
+def _with_line(run: Run | None, values: Any) -> Run:
+    if not isinstance(values, dict):
+        raise ValueError("damaged: not a JSON object")
+    if run is None:
+        if values.get("format") != FORMAT:
+            raise ValueError(
+                f"format {values.get('format')!r} is unknown; this release reads format {FORMAT}"
+            )
+        return Run(from_fields(Header, values), {})
+    result = from_fields(Result, values)
+    if result.status not in STATUSES:
+        raise ValueError(f"unknown status {result.status!r}")
+    if result.id in run.results:
+        raise ValueError(f"a second result for {result.id}")
+    run.results[result.id] = result
+    return run

@@ -1,0 +1,1 @@
+"""Runs many cases in processes that may die."""

@@ -1,0 +1,89 @@
+"""A worker's flight recorder: what it was doing, kept in files that outlive it."""
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from jax_conformance.harness.observations import Failure, Observation
+
+STDERR_LINES = 15
+STDERR_BYTES = 4000
+OPENING = "open"
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - STDERR_BYTES))
+        return "\n".join(file.read().decode(errors="replace").strip().splitlines()[-STDERR_LINES:])
+
+
+class BlackBox:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self.folder = folder
+        self._state, self._stderr, self._traceback = (
+            os.open(folder / name, os.O_WRONLY | os.O_CREAT | flags)
+            for name, flags in (("state", 0), ("stderr", os.O_APPEND), ("traceback", os.O_APPEND))
+        )
+        self.mark(OPENING)
+
+    def mark(self, stage: str, inputs: Sequence[str] = (), judged: int = 0) -> None:
+        # Overwritten in place; only the first line is read.
+        os.pwrite(self._state, json.dumps([os.getpid(), stage, inputs, judged]).encode() + b"\n", 0)
+
+    def stderr(self) -> str:
+        return _tail(self.folder / "stderr")
+
+    @contextmanager
+    def recording(self, timeout: float) -> Iterator[None]:
+        """Keeps stderr, and ends the process after `timeout`, even if C code holds the interpreter lock."""
+        os.ftruncate(self._stderr, 0)
+        terminal = os.dup(2)
+        os.dup2(self._stderr, 2)
+        faulthandler.dump_traceback_later(timeout, exit=True, file=self._traceback)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            sys.stderr.flush()
+            os.dup2(terminal, 2)
+            os.close(terminal)
+
+
+@dataclass(frozen=True)
+class Wreck:
+    """What a dead worker's black box holds."""
+
+    folder: Path
+    pid: int | None = None
+    stage: str = OPENING
+    inputs: Sequence[str] = ()
+    judged: int = 0
+
+    @classmethod
+    def read(cls, folder: Path) -> "Wreck":
+        with suppress(OSError, ValueError):
+            return cls(folder, *json.loads((folder / "state").read_bytes().partition(b"\n")[0]))
+        return cls(folder)
+
+    def observation(self, exit_code: int | None, timeout: float) -> Observation:
+        """`exit_code` is negative for a signal, as in `subprocess`."""
+        recorded = self.pid is not None
+        if recorded and (self.folder / "traceback").stat().st_size:
+            kind, how = "timeout", f"no answer within {timeout:g} s"
+        elif exit_code is not None and exit_code < 0:
+            names = {number.value: number.name for number in signal.Signals}
+            kind, how = "crash", f"the process died of {names.get(-exit_code, f'signal {-exit_code}')}"
+        else:
+            kind, how = "crash", f"the process exited with code {exit_code}"
+        return Observation(
+            [Failure(kind, self.stage, how, tuple(self.inputs))],
+            judged=self.judged,
+            stderr=_tail(self.folder / "stderr") if recorded else "",
+        )

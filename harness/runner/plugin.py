@@ -1,0 +1,54 @@
+"""The pytest plugin. Load it with `-p`; the checkout's conftest.py does."""
+
+import signal
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from jax_conformance.harness import options
+from jax_conformance.harness.errors import UsageError
+from jax_conformance.harness.results import Result, to_line
+from jax_conformance.harness.settings import Settings
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("jax-conformance")
+    for flag, keywords in {**options.SELECTION, **options.EXECUTION}.items():
+        group.addoption(flag, **keywords)
+    group.addoption("--case-timeout", **options.VERDICT["--timeout"])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if hasattr(config, "workerinput"):
+        if Settings.inherited().scratch:
+            # Ctrl-C is the controller's to handle. Here it would look like a crash.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return
+    settings = options.settings_from(vars(config.option) | {"timeout": config.option.case_timeout})
+    # The command line has checked already, and a session with none of our options may be any project's.
+    if Settings.inherited().scratch or (settings == Settings() and not config.option.device):
+        return
+    from jax_conformance.harness.runner.preflight import preflight
+
+    try:
+        cases = preflight(settings).cases
+    except UsageError as error:
+        pytest.exit(str(error), returncode=2)
+    settings.export()
+    # Past xdist's default of four restarts a worker, cases vanish from the counts.
+    if getattr(config.option, "maxworkerrestart", 0) is None:
+        config.option.maxworkerrestart = str(len(cases))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    result = getattr(getattr(item, "instance", None), "result", None) if call.when == "call" else None
+    report = yield
+    if isinstance(result, Result):
+        # One string, because xdist ends the whole run at a value that it cannot serialise.
+        report.conformance_result = to_line(result)
+        if result.status == "limited":
+            report.wasxfail = ", ".join(result.limitations)
+    return report

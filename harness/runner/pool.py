@@ -1,0 +1,121 @@
+"""Runs cases in pytest-xdist workers, and turns a worker's death into the result of one case."""
+
+import io
+import json
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import jax_conformance.suites
+from jax_conformance.harness.declarations import Case
+from jax_conformance.harness.results import Result, from_fields
+from jax_conformance.harness.runner import plugin
+from jax_conformance.harness.runner.blackbox import OPENING, Wreck
+from jax_conformance.harness.runner.preflight import PENDING_FILE
+from jax_conformance.harness.settings import Settings
+
+# Gives the result of a case from the wreck and exit code of the process that died in it.
+Coroner = Callable[[Case, Wreck, int | None], Result]
+
+
+def run_in_workers(
+    cases: Sequence[Case],
+    settings: Settings,
+    workers: int,
+    coroner: Coroner,
+    on_result: Callable[[Result], None],
+) -> str:
+    """Returns why it stopped early, if it did. Raises KeyboardInterrupt after an interruption."""
+    scratch = Path(settings.scratch or "")
+    (scratch / PENDING_FILE).write_text("\n".join(case.id for case in cases))
+    # None of the user's pytest configuration or plugins may reach these workers.
+    (scratch / "pytest.ini").write_text("[pytest]\n")
+    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+        os.environ.pop(name, None)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    settings.export()
+    suites = Path(jax_conformance.suites.__file__).parent
+    arguments = [
+        str(suites / "test_conformance.py"),
+        *("-c", str(scratch / "pytest.ini"), f"--rootdir={suites}", "--noconftest"),
+        *("-p", "xdist.plugin", "-p", plugin.__name__),
+        *(f"-pno:{name}" for name in ("cacheprovider", "faulthandler", "logging", "warnings")),
+        *("--capture=no", "--tb=line", "--assert=plain", "-qq"),
+        f"--numprocesses={min(workers, len(cases))}",
+        "--dist=load",
+        "--maxschedchunk=8",
+        f"--max-worker-restart={len(cases) + workers}",
+    ]
+    controller = _Controller({case.id: case for case in cases}, scratch, workers, coroner, on_result)
+    with redirect_stdout(io.StringIO()) as transcript:
+        pytest.main(arguments, plugins=[controller])
+    if controller.interrupted:
+        raise KeyboardInterrupt
+    if controller.pending and not controller.gave_up:
+        return f"pytest ended early: {' '.join(transcript.getvalue().split())[-400:]}"
+    return controller.gave_up
+
+
+class _Controller:
+    def __init__(
+        self,
+        pending: dict[str, Case],
+        scratch: Path,
+        workers: int,
+        coroner: Coroner,
+        on_result: Callable[[Result], None],
+    ) -> None:
+        self.pending, self.scratch, self.coroner, self.on_result = pending, scratch, coroner, on_result
+        self.false_starts_left = workers + 1
+        self.interrupted = False
+        self.gave_up = ""
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self.distributor: Any = session.config.pluginmanager.getplugin("dsession")
+
+    def _give_up(self, why: str) -> None:
+        self.gave_up = self.gave_up or why
+        self.distributor.shouldstop = why
+
+    def _finish(self, result: Result) -> None:
+        if self.pending.pop(result.id, None):
+            self.on_result(result)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if line := getattr(report, "conformance_result", None):
+            self._finish(from_fields(Result, json.loads(line)))
+        elif report.failed and report.when == "call":
+            self._give_up(f"a worker could not open the device: {report.longreprtext.splitlines()[-1]}")
+
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error and Wreck.read(self.scratch / node.gateway.id).stage == OPENING:
+            self.false_starts_left -= 1
+            if not self.false_starts_left:
+                self._give_up("workers keep dying before their first case")
+
+    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
+        wreck = Wreck.read(self.scratch / report.node.gateway.id)
+        case = self.pending.get(crashitem.partition("::test_")[2])
+        if case and wreck.stage == OPENING:
+            sched.mark_test_pending(crashitem)
+        elif case:
+            self._finish(self.coroner(case, wreck, _exit_code(wreck.pid)))
+
+    def pytest_keyboard_interrupt(self) -> None:
+        # xdist stops a session by an exception of the same kind.
+        self.interrupted = not self.gave_up
+        for node in self.distributor.nodemanager.group:
+            if pid := Wreck.read(self.scratch / node.id).pid:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+
+def _exit_code(pid: int | None) -> int | None:
+    with suppress(ChildProcessError):
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else None
+    return None

@@ -1,0 +1,73 @@
+"""What one worker process does: open the device once, then turn cases into results."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from jax_conformance.harness.declarations import Case
+from jax_conformance.harness.execution.backend import open_backend
+from jax_conformance.harness.execution.execute import execute, suite_fault
+from jax_conformance.harness.execution.program import Subject
+from jax_conformance.harness.observations import Observation
+from jax_conformance.harness.records import Harness
+from jax_conformance.harness.results import NEWS, Result
+from jax_conformance.harness.runner.blackbox import BlackBox
+from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.verdict import bare_result, decide
+from jax_conformance.limitations.schema import FATAL, Limitation
+from jax_conformance.limitations.tables import for_case, in_force, load_tables
+
+# Opening a TPU or a large GPU takes far longer than a small --timeout.
+MIN_OPEN_SECONDS = 120.0
+# Eager calls leave about a megabyte a case in JAX's caches.
+CASES_BETWEEN_CLEARS = 200
+
+
+class Worker:
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self.settings, self.box, self.cases_run = settings, BlackBox(folder), 0
+        with self.box.recording(max(settings.timeout, MIN_OPEN_SECONDS)):
+            self.backend = open_backend(settings.device)
+        entries = load_tables(self.backend.name, settings.limitations)
+        self.entries = in_force(entries, self.backend.kind, jax.__version__)
+
+    def run(self, case: Case) -> Result:
+        started = time.perf_counter()
+        self.box.mark("inputs")
+        with self.box.recording(self.settings.timeout):
+            try:
+                result = self._run(case)
+            except Exception as error:
+                result = decide(case, Observation([suite_fault(error)]), self.settings)
+        self.cases_run += 1
+        if self.cases_run % CASES_BETWEEN_CLEARS == 0:
+            jax.clear_caches()
+        return replace(result, seconds=round(time.perf_counter() - started, 3))
+
+    def _run(self, case: Case) -> Result:
+        harness = case.harness()
+        entries = [e for e in for_case(self.entries, case) if e.covers_input(list(harness.inputs))]
+        # The inputs that are known to be safe go first, so that a known death cannot hide news in them.
+        result = self._run_without(("skip", *FATAL), case, harness, entries)
+        has_fatal = any(entry.expect in FATAL for entry in entries)
+        if has_fatal and self.settings.tier == "full" and result.status not in NEWS:
+            return self._run_without(("skip",), case, harness, entries)
+        return result
+
+    def _run_without(
+        self, avoided: tuple[str, ...], case: Case, harness: Harness, entries: list[Limitation]
+    ) -> Result:
+        withheld = [entry for entry in entries if entry.expect in avoided]
+        inputs = [name for name in harness.inputs if not any(e.covers_input([name]) for e in withheld)]
+        if not inputs:
+            names = sorted(entry.name for entry in withheld)
+            return bare_result(case, "none", "skipped", limitations=names, cause=withheld[0].reason)
+        subject = Subject(case, harness, inputs, self.settings.seed)
+        observation = execute(
+            subject, self.backend, compile_only=self.settings.compile_only, on_stage=self.box.mark
+        )
+        observation.stderr = self.box.stderr()
+        foretelling = [e for e in entries if e.expect not in avoided and e.covers_input(inputs)]
+        return decide(case, observation, self.settings, foretelling, withheld)

@@ -1,0 +1,43 @@
+"""What a run was asked to do, and how that reaches its worker processes."""
+
+import json
+import os
+import shlex
+from dataclasses import asdict, dataclass, field
+
+ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str = "cpu"
+    only: list[str] = field(default_factory=list)
+    tier: str = "standard"
+    suite: list[str] = field(default_factory=list)
+    exhaustive: bool = False
+    shard: str = "1/1"
+    limitations: list[str] = field(default_factory=list)
+    seed: int = 0
+    timeout: float = 120.0
+    strict: bool = False
+    compile_only: bool = False
+    # The folder that the command line's controller shares with its workers.
+    scratch: str | None = None
+
+    def export(self) -> None:
+        os.environ[ENVIRONMENT_KEY] = json.dumps(asdict(self))
+
+    @classmethod
+    def inherited(cls) -> "Settings":
+        return cls(**json.loads(os.environ.get(ENVIRONMENT_KEY, "{}")))
+
+    def rerun_command(self, case_id: str) -> str:
+        words = ["python", "-m", "jax_conformance", f"--device={self.device}", f"--only={case_id}"]
+        words += [f"--tier={self.tier}"] * (self.tier == "full")
+        words += [f"--seed={self.seed}"] * (self.seed != Settings.seed)
+        words += [f"--timeout={self.timeout:g}"] * (self.timeout != Settings.timeout)
+        words += ["--exhaustive"] * self.exhaustive
+        words += ["--compile-only"] * self.compile_only
+        words += [f"--suite={source}" for source in self.suite]
+        words += [f"--limitations={path}" for path in self.limitations]
+        return shlex.join(words)

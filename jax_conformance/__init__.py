@@ -1,0 +1,49 @@
+"""The public API: all that a suite, a comparator or a backend needs. See docs/writing-suites.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jax_conformance.harness import dtypes, inputs
+from jax_conformance.harness.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
+from jax_conformance.harness.declarations import grid, harnesses
+from jax_conformance.harness.inputs import families
+from jax_conformance.harness.measures import Measure, at_most, holds
+from jax_conformance.harness.records import Budget, Derivative, Harness, Raises, Requires, Spec
+
+if TYPE_CHECKING:
+    from jax_conformance.harness.execution.backend import Backend
+    from jax_conformance.harness.runner.testcase import conformance_tests
+
+__all__ = [
+    "Accumulated",
+    "Backend",
+    "Budget",
+    "Close",
+    "Comparator",
+    "Derivative",
+    "Exact",
+    "Harness",
+    "Measure",
+    "Raises",
+    "Requires",
+    "Residual",
+    "Spec",
+    "Ulp",
+    "at_most",
+    "conformance_tests",
+    "dtypes",
+    "families",
+    "grid",
+    "harnesses",
+    "holds",
+    "inputs",
+]
+
+# These import JAX, which `--help` and `report` do without.
+_DEFERRED = {"Backend": "execution.backend", "conformance_tests": "runner.testcase"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _DEFERRED:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.harness.{_DEFERRED[name]}"), name)

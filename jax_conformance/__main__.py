@@ -1,0 +1,3 @@
+from jax_conformance.harness.cli import main
+
+raise SystemExit(main())

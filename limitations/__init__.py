@@ -1,0 +1,1 @@
+"""What each device is known not to do: the schema, and one TOML table a device."""

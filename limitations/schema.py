@@ -1,0 +1,131 @@
+"""A limitation, and which cases and failures it covers."""
+
+import fnmatch
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from jax_conformance.harness.declarations import Case, label
+from jax_conformance.harness.measures import PROTOCOL_CHECKS, Measure
+from jax_conformance.harness.observations import Failure
+
+EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout")
+FATAL = ("crash", "timeout")
+# Keys of `match` that are compared with the case's field of the same name.
+CASE_KEYS = ("suite", "primitive", "aspect", "dtype", "variant", "id")
+
+Globs = tuple[str, ...]
+
+
+def any_glob(globs: Globs, text: str) -> bool:
+    """Globs are held in lower case."""
+    return any(fnmatch.fnmatchcase(text.lower(), glob) for glob in globs)
+
+
+def family_of(input_name: str) -> str:
+    """`normal#2` is the second draw of `normal`."""
+    return input_name.partition("#")[0]
+
+
+@dataclass(frozen=True)
+class Range:
+    """Inclusive bounds on a number, or on the number of elements of a shape."""
+
+    min: float = -math.inf
+    max: float = math.inf
+
+    def __contains__(self, value: Any) -> bool:
+        parts = value if isinstance(value, tuple) else (value,)
+        numeric = all(isinstance(part, int | float) for part in parts)
+        return numeric and self.min <= math.prod(parts) <= self.max
+
+
+def admits(wanted: Globs | Range, value: Any) -> bool:
+    return value in wanted if isinstance(wanted, Range) else any_glob(wanted, label(value))
+
+
+@dataclass(frozen=True)
+class Match:
+    """One clause. All of its keys must hold, and any one of a key's values."""
+
+    fields: Mapping[str, Globs] = field(default_factory=dict)
+    params: Mapping[str, Globs | Range] = field(default_factory=dict)
+    x64: bool | None = None
+    input: Globs = ()
+    check: Globs = ()
+    device_kind: Globs = ()
+    jax: SpecifierSet = field(default_factory=SpecifierSet)
+
+    def covers_case(self, case: Case) -> bool:
+        return (
+            all(any_glob(globs, getattr(case, key)) for key, globs in self.fields.items())
+            and all(name in case.params and admits(p, case.params[name]) for name, p in self.params.items())
+            and self.x64 in (None, case.x64)
+        )
+
+    def covers_device(self, kind: str, jax_version: str) -> bool:
+        # A nightly counts as the release that it leads to.
+        release = Version(jax_version).base_version
+        return self.jax.contains(release) and (not self.device_kind or any_glob(self.device_kind, kind))
+
+    def covers_input(self, names: Sequence[str]) -> bool:
+        return not self.input or any(any_glob(self.input, family_of(name)) for name in names)
+
+    def covers_check(self, check: str) -> bool:
+        if check in PROTOCOL_CHECKS:
+            return check in self.check
+        return not self.check or any_glob(self.check, check)
+
+
+@dataclass(frozen=True)
+class ExpectedError:
+    types: tuple[str, ...]
+    messages: tuple[str, ...]
+    stage: str | None = None
+
+    def covers(self, failure: Failure) -> bool:
+        return (
+            not set(self.types).isdisjoint(failure.types)
+            and any(message in failure.message for message in self.messages)
+            and self.stage in (None, failure.stage)
+        )
+
+
+@dataclass(frozen=True)
+class Limitation:
+    name: str
+    file: str
+    match: Sequence[Match]
+    expect: str
+    reason: str
+    error: ExpectedError | None = None
+    custom_assert: Callable[[Measure], bool] | None = None
+    intermittent: bool = False
+    link: str = ""
+    # What it was measured on, and whether JAX or the vendor documents it.
+    measured: str = ""
+    documented: bool = False
+    # `match` as it was written, for reports.
+    scope: Sequence[Mapping[str, Any]] = ()
+
+    def covers_input(self, names: Sequence[str]) -> bool:
+        return any(clause.covers_input(names) for clause in self.match)
+
+    def excuses(self, failure: Failure) -> bool:
+        """Whether this is the very failure that the entry foretells."""
+        clauses = [clause for clause in self.match if clause.covers_input(failure.inputs)]
+        if failure.measure:
+            if not any(clause.covers_check(failure.measure.check) for clause in clauses):
+                return False
+            return self.custom_assert(failure.measure) if self.custom_assert else self.expect == "wrong"
+        return (
+            bool(clauses) and self.expect == failure.kind and (not self.error or self.error.covers(failure))
+        )
+
+    def summary(self) -> dict[str, Any]:
+        keys = ("expect", "reason", "link", "measured", "documented", "intermittent")
+        return {key: getattr(self, key) for key in keys} | {"match": list(self.scope)}
