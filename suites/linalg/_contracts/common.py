@@ -1,0 +1,128 @@
+"""What all contracts share: inputs from families, batches, and members that have no answer."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.random import Generator
+
+from jax_conformance import Harness, Spec, dtypes, holds
+from jax_conformance.suites.linalg import _matrices as matrices
+from jax_conformance.suites.linalg._matrices import Families, Family, Shape, adjoint
+from jax_conformance.suites.linalg._residuals import Measures, is_finite
+
+Function = Callable[..., Any]
+# Builds the arguments of one call, in double precision.
+Draw = Callable[[Generator], Sequence[np.ndarray]]
+
+# Families that survive rounding to whole numbers, and those that a 16-bit type has the range for.
+_WHOLE = ("whole", "dominant", "identity", "permutation")
+_NARROW = (*_WHOLE, "normal", "condition_2", "definite", "diagonal", "zero", "with_nan")
+
+
+def working(dtype: str) -> str:
+    """The dtype that a function computes in; integers are promoted."""
+    return dtype if dtypes.is_inexact(dtype) else "float32"
+
+
+def result(dtype: str, *shape: int) -> Spec:
+    return Spec(working(dtype), shape)
+
+
+def real_result(dtype: str, *shape: int) -> Spec:
+    return Spec(dtypes.real_of(working(dtype)), shape)
+
+
+def draws(families: Families, dtype: str, shape: Shape, *others: Shape) -> dict[str, Draw]:
+    """A matrix from each family that makes sense here, and normal operands of the `others` shapes."""
+
+    def draw(family: Family, rng: Generator) -> list[np.ndarray]:
+        filler = matrices.normal if dtypes.is_inexact(dtype) else matrices.whole
+        return [family(rng, shape, working(dtype)), *(filler(rng, each, dtype) for each in others)]
+
+    if 0 in shape:
+        return {"empty": partial(draw, matrices.zero)}
+    names = _WHOLE if not dtypes.is_inexact(dtype) else _NARROW if dtype in dtypes.HALF else families
+    return {
+        name: partial(draw, family)
+        for name, family in families.items()
+        if name in names and (name != "mixed" or len(shape) > 2)
+    }
+
+
+def rounded(inputs: Mapping[str, Draw], dtype: str) -> dict[str, Callable[[Generator], tuple[Any, ...]]]:
+    """Casts every argument but those that hold indices."""
+
+    def build(draw: Draw, rng: Generator) -> tuple[np.ndarray, ...]:
+        return tuple(arg if arg.dtype == np.int32 else dtypes.cast(arg, dtype) for arg in draw(rng))
+
+    return {name: partial(build, draw) for name, draw in inputs.items()}
+
+
+def with_junk(families: Families, unread: np.ndarray) -> dict[str, Family]:
+    """Overwrites the elements that must not be read: with finite junk, and in `unread_nan` with NaN."""
+
+    def spoil(family: Family, junk: float, rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        return np.where(unread, junk * rng.uniform(1, 2, shape), family(rng, shape, dtype))
+
+    spoiled: dict[str, Family] = {name: partial(spoil, family, 3.0) for name, family in families.items()}
+    return spoiled | {"unread_nan": partial(spoil, next(iter(families.values())), np.nan)}
+
+
+def hermitian_storage(
+    families: Families, n: int, *, lower: bool, symmetrize: bool
+) -> tuple[Families, Callable[[np.ndarray], np.ndarray]]:
+    """Families as a function with these options takes them, and the matrix that it must then see."""
+    if not symmetrize:
+        below = np.tri(n, k=-1, dtype=bool)
+        unread = below.T if lower else below
+        return with_junk(families, unread), lambda a: np.where(unread, adjoint(a), a)
+
+    def asymmetric(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        skew = matrices.normal(rng, shape, dtype) / (4 * n**0.5)
+        return next(iter(families.values()))(rng, shape, dtype) + skew - adjoint(skew)
+
+    return {**families, "asymmetric": asymmetric}, matrices.hermitian_part
+
+
+def contract(
+    fn: Function,
+    dtype: str,
+    batch: Shape,
+    inputs: Mapping[str, Draw],
+    returns: Any,
+    judge: Callable[..., Measures],
+    *,
+    read: Callable[[np.ndarray], np.ndarray] = lambda a: a,
+    fails: Callable[..., np.ndarray] | None = None,
+) -> Harness:
+    """A harness that calls `judge(*arguments, *outputs)` on stacks of members.
+
+    `read` maps the first argument to the matrix that it stands for. A member has no answer if an argument
+    is not finite, or if `fails(*arguments, *outputs)`. It must then show that in a NaN or an infinity,
+    and leave the other members right.
+    """
+
+    def stacked(array: np.ndarray) -> np.ndarray:
+        return array.reshape(math.prod(batch), *array.shape[len(batch) :])
+
+    def check(args: Sequence[np.ndarray], outputs: Any) -> Measures:
+        first, *rest = (stacked(arg if dtypes.is_inexact(dtype) else arg.astype(float)) for arg in args)
+        operands, results = [read(first), *rest], [stacked(leaf) for leaf in jax.tree.leaves(outputs)]
+        posed, answered = (np.all([is_finite(a) for a in arrays], axis=0) for arrays in (operands, results))
+        if fails and posed.any():
+            posed &= ~fails(*_only(posed, [*operands, *results]))
+        yield holds("failure", posed | ~answered, "there is no answer, yet every output is finite")
+        yield holds("finite", answered | ~posed, "an output is NaN or infinite")
+        if (posed & answered).any():
+            yield from judge(*_only(posed & answered, [*operands, *results]))
+
+    return Harness(fn=fn, inputs=rounded(inputs, dtype), check=check, returns=returns)
+
+
+def _only(kept: np.ndarray, stacks: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """Puts a copy of a kept member in the place of each other one, so that reports give true indices."""
+    return stacks if kept.all() else [a[np.where(kept, np.arange(len(kept)), kept.argmax())] for a in stacks]

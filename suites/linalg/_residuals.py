@@ -1,0 +1,129 @@
+"""Scaled residuals. Arrays are stacks of matrices in double precision, with one leading axis of members.
+
+Each residual is measured twice. LAPACK's ratio bounds the worst member, and allows an error that grows
+like n. The `-noise` measure bounds the mean member by what independent rounding errors add up to, which
+grows like √n, and so sees a loss of a few bits that the ratio would pass.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from jax_conformance import Measure, at_most, dtypes, holds
+from jax_conformance.suites.linalg._matrices import adjoint
+
+Measures = Iterator[Measure]
+
+
+def magnitude(a: np.ndarray) -> np.ndarray:
+    """A power of two near each member's largest entry. Dividing by it is exact, and keeps norms in range."""
+    largest = np.maximum(np.abs(a.real), np.abs(a.imag)).max((-2, -1), keepdims=True, initial=0.0)
+    return np.ldexp(1.0, np.frexp(largest)[1] - 1)
+
+
+def norm_1(a: np.ndarray) -> np.ndarray:
+    return np.abs(a).sum(-2).max(-1, initial=0.0)
+
+
+def frobenius(a: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(a, axis=(-2, -1))
+
+
+def terms_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The root sum of squares of all terms of a @ b, to which its rounding errors are proportional."""
+    return np.linalg.norm(np.linalg.norm(a, axis=-2) * np.linalg.norm(b, axis=-1), axis=-1)
+
+
+def relative(error: np.ndarray, size: np.ndarray | float) -> np.ndarray:
+    """0 / 0 is 0. A size that is not finite makes no error small."""
+    with np.errstate(all="ignore"):
+        return np.where(np.isfinite(size), np.where(error == 0, 0.0, error / size), np.inf)
+
+
+def off_diagonal(a: np.ndarray) -> np.ndarray:
+    return np.where(np.eye(*a.shape[-2:], dtype=bool), 0, a)
+
+
+def diagonal_of(a: np.ndarray, offset: int = 0) -> np.ndarray:
+    return np.diagonal(a, offset, -2, -1)
+
+
+def is_finite(a: np.ndarray) -> np.ndarray:
+    """For each member."""
+    return np.asarray(np.isfinite(a).all(tuple(range(1, a.ndim))))
+
+
+def upper_triangular(check: str, a: np.ndarray, subdiagonals: int = 0) -> Measure:
+    return holds(check, np.tril(a, -1 - subdiagonals) == 0, "an element outside the band is not zero")
+
+
+def permutes(check: str, indices: np.ndarray) -> Measure:
+    return holds(check, np.sort(indices) == np.arange(indices.shape[-1]), "not a permutation")
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    # LAPACK's threshold, and its unit as a share of `finfo.eps`: half for linear equations and QR.
+    ratio: float
+    unit: float
+    # The mean error may be this many eps · √n, and `outlier` eps / √members besides.
+    noise: float
+    outlier: float
+
+
+ELIMINATION = Thresholds(ratio=30, unit=0.5, noise=1, outlier=6)
+REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
+REDUCTION = Thresholds(ratio=20, unit=1, noise=3, outlier=12)
+HERMITIAN_ITERATION = Thresholds(ratio=60, unit=1, noise=4, outlier=16)
+# LAPACK's bidiagonal iteration neglects elements of up to 49 eps in double precision.
+SINGULAR_ITERATION = Thresholds(ratio=50, unit=1, noise=4, outlier=60)
+GENERAL_ITERATION = Thresholds(ratio=20, unit=1, noise=6, outlier=24)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Measures the errors of one problem of order `n`, computed in `dtype`."""
+
+    thresholds: Thresholds
+    dtype: str
+    n: int
+
+    @property
+    def eps(self) -> float:
+        return dtypes.eps(self.dtype)
+
+    def ratio(self, check: str, error: np.ndarray, size: np.ndarray | float) -> Measure:
+        """error / (n · size · eps), for the worst member."""
+        unit = max(self.n, 1) * self.eps * self.thresholds.unit
+        return at_most(check, relative(error, size) / unit, self.thresholds.ratio)
+
+    def noise(self, check: str, error: np.ndarray, size: np.ndarray | float, drift: float = 0) -> Measure:
+        """error / (size · eps), for the mean member. `drift` allows that many n besides."""
+        limit = self.thresholds.noise * self.n**0.5 + self.thresholds.outlier / len(error) ** 0.5
+        return at_most(f"{check}-noise", relative(error, size).mean() / self.eps, limit + drift * self.n)
+
+    def residual(self, check: str, a: np.ndarray, product: np.ndarray) -> Measures:
+        """‖A − product‖₁ / (n ‖A‖₁ eps), and ‖A − product‖_F / (‖A‖_F eps)."""
+        yield self.ratio(check, norm_1(a - product), norm_1(a))
+        yield self.noise(check, frobenius(a - product), frobenius(a))
+
+    def factors(self, check: str, a: np.ndarray, left: np.ndarray, right: np.ndarray) -> Measures:
+        """‖A − LR‖₁ / (n ‖A‖₁ eps). The noise is relative to the terms of LR, which pivots may have grown."""
+        error = a - left @ right
+        yield self.ratio(check, norm_1(error), norm_1(a))
+        yield self.noise(check, frobenius(error), terms_of(left, right) + frobenius(a))
+
+    def orthonormal(self, check: str, q: np.ndarray, drift: float = 0) -> Measures:
+        """‖I − QᴴQ‖₁ / (n eps). Angles and lengths have a noise each, since only lengths may drift."""
+        columns = q.shape[-1]
+        error = np.eye(columns) - adjoint(q) @ q
+        yield self.ratio(check, norm_1(error), 1.0)
+        yield self.noise(check, frobenius(off_diagonal(error)), columns**0.5)
+        yield self.noise(f"{check}-length", np.linalg.norm(diagonal_of(error), axis=-1), columns**0.5, drift)
+
+    def spectrum(self, observed: np.ndarray, expected: np.ndarray, a: np.ndarray, drift: float) -> Measures:
+        """Eigenvalues of a Hermitian A and singular values move no further than A does, in either norm."""
+        error = np.abs(observed - expected)
+        yield self.ratio("spectrum", error.max(-1, initial=0.0), norm_1(a))
+        yield self.noise("spectrum", np.linalg.norm(error, axis=-1), frobenius(a), drift)
