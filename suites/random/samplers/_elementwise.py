@@ -1,0 +1,187 @@
+"""Builds the harness of a sampler whose draws are independent scalars, from a table of its facts.
+
+A draw is four rows, each with parameters of its own, so one program covers broadcasting, and regimes or
+invalid values side by side.
+"""
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.random import Generator
+
+from jax_conformance import Harness, Measure, Requires, Spec, dtypes
+from jax_conformance.suites.random._generators import KEY_WORDS
+from jax_conformance.suites.random.samplers._intervals import Interval
+from jax_conformance.suites.random.samplers._laws import Law
+from jax_conformance.suites.random.samplers._statistics import judge
+from jax_conformance.suites.random.samplers._streams import IMPL, Source, places_to_compare, stream
+
+Shape = tuple[int, ...]
+Parameters = tuple[float, ...]
+
+ROWS = 4
+# Rows are of odd length, so that every blocked kernel has a remainder.
+SHAPE = (ROWS, 2**15 + 3)
+LONG = (ROWS, 2**22 + 3)
+# A scalar, nothing, and the parameters' own shape, which is then left for the sampler to infer.
+SMALL_SHAPES = [(), (ROWS, 0), (ROWS, 1)]
+# Keys whose first float32 uniform is the least and the greatest possible: one draw in 2²³ is.
+EXTREME_KEYS = {"least_bits": (0, 780233), "greatest_bits": (0, 20192286)}
+SPECIAL_VALUES = {"nan": math.nan, "infinite": math.inf, "negative": -1.5, "zero": 0.0, "negative_zero": -0.0}
+# How many values of one case are compared with the host's, shared among its inputs.
+STREAM_VALUES = 3 * 2**16
+
+
+@dataclass(frozen=True)
+class Sampler:
+    # The distribution at given parameters. Its support is NaN where they are invalid, as in SciPy.
+    law: Callable[..., Law]
+    # `stream(source, *parameters)` encloses the draws. None where a release may change them freely.
+    stream: Callable[..., Interval] | None
+    # The parameters' keywords, their ordinary values, and their values in each further named region.
+    names: Sequence[str] = ()
+    ordinary: Sequence[Parameters] = ((),)
+    regions: Mapping[str, Sequence[Parameters]] = field(default_factory=dict)
+    # `promise(draws, *parameters)` yields what JAX documents beyond the law.
+    promise: Callable[..., Iterator[Measure]] | None = None
+    # The host's cost of one value of the stream, in uniforms.
+    stream_cost: int = 1
+    infinite_parameters: bool = False
+    broadcasts: bool = True
+
+    def law_at(self, parameters: Parameters) -> Law | None:
+        if np.isnan(parameters).any() or (np.isinf(parameters).any() and not self.infinite_parameters):
+            return None
+        law = self.law(*parameters)
+        return None if np.isnan(law.support()).any() else law
+
+
+def key_data(rng: Generator, impl: str = IMPL) -> np.ndarray:
+    return rng.integers(0, 2**32, KEY_WORDS[impl], np.uint32)
+
+
+def wrap(data: Any, impl: str = IMPL) -> Any:
+    return jax.random.wrap_key_data(data, impl=impl)
+
+
+def numbered(name: str, count: int) -> list[str]:
+    return [name + (f"#{number + 1}" if number else "") for number in range(count)]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def keywords_of(primitive: str, options: Mapping[str, Any]) -> Requires:
+    """Skips the case under a JAX whose sampler lacks one of the keywords."""
+    known = inspect.signature(getattr(jax.random, primitive)).parameters
+    missing = [name for name in options if name not in known]
+    return Requires(api=f"jax.random.{primitive}.{missing[0]}") if missing else Requires()
+
+
+def fits(values: Any, dtype: str) -> bool:
+    """Whether `dtype` holds the values without overflow or underflow."""
+    sizes = np.abs(np.asarray(values, np.float64))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return bool(np.all((sizes >= dtypes.tiny(dtype)) & (sizes <= dtypes.huge(dtype))))
+
+
+def _named_rows(sampler: Sampler, dtype: str, thorough: bool, rows: int) -> dict[str, list[Parameters]]:
+    def usable(parameters: Parameters) -> bool:
+        rounded = tuple(dtypes.widen(dtypes.cast(parameters, dtype)))
+        return fits(parameters, dtype) and sampler.law_at(rounded) is not None
+
+    def cycled(sets: Sequence[Parameters]) -> list[Parameters]:
+        return list(itertools.islice(itertools.cycle(sets), rows))
+
+    named: dict[str, list[Parameters]] = {}
+    for region, sets in {"ordinary": sampler.ordinary, **(sampler.regions if thorough else {})}.items():
+        kept = list(filter(usable, sets))
+        named |= {name: [each] * rows for name, each in zip(numbered(region, len(kept)), kept, strict=True)}
+    base = sampler.ordinary[0]
+    if sampler.names and rows > 1:
+        named["mixed"] = cycled(sampler.ordinary[::-1])
+        for name, value in SPECIAL_VALUES.items() if thorough else ():
+            # One row for each parameter, and the last row ordinary.
+            changed = [(*base[:at], value, *base[at + 1 :]) for at in range(len(base))]
+            named[name] = [*changed, *[base] * (rows - len(changed))]
+    if dtype == "float32" and sampler.stream_cost == 1:
+        named |= {name: [base] * rows for name in EXTREME_KEYS}
+    return named
+
+
+def _check(
+    sampler: Sampler, dtype: str, out: str, compared: int, args: Sequence[np.ndarray], draws: np.ndarray
+) -> Iterator[Measure]:
+    key, *parameters = args
+    columns = [np.ravel(each) for each in parameters]
+    rows = draws.reshape(len(columns[0]) if columns else 1, -1)
+    groups: dict[Parameters, list[int]] = {}
+    for row in range(len(rows)):
+        groups.setdefault(tuple(float(column[row]) for column in columns), []).append(row)
+    # JAX promises nothing of a row with invalid parameters, but that it returns and spares the others.
+    valid = np.zeros(len(rows), bool)
+    for values, members in groups.items():
+        if law := sampler.law_at(values):
+            valid[members] = True
+            label = ", ".join(f"{name}={value:g}" for name, value in zip(sampler.names, values, strict=True))
+            yield from judge(rows[members], law, out, of=label)
+            if sampler.promise:
+                yield from sampler.promise(rows[members], *values)
+    if sampler.stream and compared and draws.size:
+        places = places_to_compare(draws, compared)
+        places = places[valid[places // rows.shape[1]]]
+        source = Source(key, places, draws.size, dtype)
+        expected = sampler.stream(source, *(source.exactly(c[places // rows.shape[1]]) for c in columns))
+        yield stream(draws.ravel()[places], expected, places)
+
+
+def elementwise(
+    primitive: str,
+    sampler: Sampler,
+    dtype: str,
+    variant: str,
+    shape: Shape,
+    *,
+    out: str | None = None,
+    impl: str = IMPL,
+    **options: Any,
+) -> Harness:
+    """`dtype` is that of the parameters and of the arithmetic; `out` is the draws', where it differs."""
+    function, options, returned = getattr(jax.random, primitive), given(**options), out or dtype
+    parameter_shape = (ROWS, 1) if shape and sampler.broadcasts else ()
+    signature = inspect.signature(function).parameters
+    keywords = {"dtype": returned} if "dtype" in signature else {}
+    if shape != parameter_shape or signature["shape"].default is not None:
+        options["shape"] = shape
+
+    def draw(data: Any, *parameters: Any) -> Any:
+        named = dict(zip(sampler.names, parameters, strict=True))
+        return function(wrap(data, impl), **named, **keywords, **options)
+
+    def arguments(name: str, rows: Sequence[Parameters], rng: Generator) -> tuple[np.ndarray, ...]:
+        key = np.array(EXTREME_KEYS[name], np.uint32) if name in EXTREME_KEYS else key_data(rng, impl)
+        return key, *(
+            dtypes.cast(column, dtype).reshape(parameter_shape) for column in zip(*rows, strict=True)
+        )
+
+    thorough = variant == "jit" and shape == SHAPE and impl == IMPL
+    named = _named_rows(sampler, dtype, thorough, math.prod(parameter_shape))
+    inputs = {
+        n: partial(arguments, n, rows) for n, rows in named.items() if impl == IMPL or n not in EXTREME_KEYS
+    }
+    compared = max(STREAM_VALUES // (len(inputs) * sampler.stream_cost), 1024) if impl == IMPL else 0
+    return Harness(
+        fn=draw,
+        inputs=inputs,
+        check=partial(_check, sampler, dtype, returned, compared),
+        returns=Spec(returned, shape),
+        requires=keywords_of(primitive, options),
+    )

@@ -1,0 +1,171 @@
+"""Interval arithmetic that encloses every value that a formula may legally take on a device.
+
+Each operation may be rounded or kept in excess precision, which covers fused multiply-add, and may flush a
+subnormal result. A NaN bound leaves the element free.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jax_conformance import dtypes
+
+# Last places allowed to a division or a square root, which accelerators approximate, and to a transcendental
+# function. Narrower types than float32 are computed in float32 and rounded, so they get one.
+DIVISION_ULPS = 2
+FUNCTION_ULPS = 4
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: np.ndarray
+    high: np.ndarray
+    dtype: str
+
+    # An array on the left of an operator then defers to this class.
+    __array_ufunc__ = None
+
+    @classmethod
+    def exactly(cls, values: Any, dtype: str) -> "Interval":
+        wide = np.asarray(values, np.float64)
+        return cls(wide, wide, dtype)
+
+    def to(self, dtype: str) -> "Interval":
+        return Interval(self.low, self.high, dtype)._rounded(self.low, self.high)
+
+    def within(self, ulps: float) -> "Interval":
+        return self._rounded(self.low, self.high, ulps)
+
+    def _rounded(self, low: np.ndarray, high: np.ndarray, ulps: float = 0) -> "Interval":
+        # The host rounds as float64 does, so there its own result is a last place off.
+        ulps = ulps + 1 if self.dtype == "float64" else ulps if self.dtype == "float32" else min(ulps, 1)
+        if ulps:
+            low = low - ulps * dtypes.spacing(low, self.dtype)
+            high = high + ulps * dtypes.spacing(high, self.dtype)
+        low = np.minimum(low, dtypes.widen(dtypes.cast(low, self.dtype)))
+        high = np.maximum(high, dtypes.widen(dtypes.cast(high, self.dtype)))
+        tiny = dtypes.tiny(self.dtype)
+        low, high = (
+            np.where((low > 0) & (low < tiny), 0.0, low),
+            np.where((high < 0) & (high > -tiny), -0.0, high),
+        )
+        return Interval(low, high, self.dtype)
+
+    def _operand(self, other: Any) -> "Interval":
+        """Python numbers are constants that the program rounds; arrays are exact."""
+        if isinstance(other, Interval):
+            return other
+        exact = Interval.exactly(other, self.dtype)
+        return exact.to(self.dtype) if type(other) is float else exact
+
+    def _corners(self, operation: Callable[..., Any], other: Any, ulps: float = 0) -> "Interval":
+        """For an operation that is monotone in each operand while the other is held."""
+        other = self._operand(other)
+        ends = (other.low,) if other.low is other.high else (other.low, other.high)
+        corners = [operation(a, b) for a in (self.low, self.high) for b in ends]
+        return self._rounded(reduce(np.minimum, corners), reduce(np.maximum, corners), ulps)
+
+    def _rising(self, function: Callable[..., Any], ulps: float = FUNCTION_ULPS) -> "Interval":
+        return self._rounded(function(self.low), function(self.high), ulps)
+
+    def __getitem__(self, index: Any) -> "Interval":
+        return Interval(self.low[index], self.high[index], self.dtype)
+
+    def __neg__(self) -> "Interval":
+        return Interval(-self.high, -self.low, self.dtype)
+
+    def __abs__(self) -> "Interval":
+        nearest = np.maximum(np.maximum(self.low, -self.high), 0)
+        return Interval(nearest, np.maximum(-self.low, self.high), self.dtype)
+
+    def __add__(self, other: Any) -> "Interval":
+        other = self._operand(other)
+        return self._rounded(self.low + other.low, self.high + other.high)
+
+    def __sub__(self, other: Any) -> "Interval":
+        return self + -self._operand(other)
+
+    def __rsub__(self, other: Any) -> "Interval":
+        return -self + other
+
+    def __mul__(self, other: Any) -> "Interval":
+        return self._corners(np.multiply, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Any) -> "Interval":
+        other = self._operand(other)
+        pole = (other.low < 0) & (other.high >= 0)
+        return self._corners(np.divide, other, DIVISION_ULPS).free_where(pole)
+
+    def __rtruediv__(self, other: Any) -> "Interval":
+        return self._operand(other) / self
+
+    def __pow__(self, other: Any) -> "Interval":
+        return self.at_least(0)._corners(np.power, other, FUNCTION_ULPS)
+
+    def __lt__(self, other: Any) -> "Interval":
+        """Truth as 0 or 1: `low` where it surely holds, and `high` where it may."""
+        other = self._operand(other)
+        return Interval(1.0 * (self.high < other.low), 1.0 - (self.low >= other.high), self.dtype)
+
+    def choose(self, if_true: Any, if_false: Any) -> "Interval":
+        """For a truth. Where it is undecided, the result encloses both."""
+        a, b = self._operand(if_true), self._operand(if_false)
+        cases = [self.low == 1, self.high == 0]
+        return Interval(
+            np.select(cases, [a.low, b.low], np.minimum(a.low, b.low)),
+            np.select(cases, [a.high, b.high], np.maximum(a.high, b.high)),
+            self.dtype,
+        )
+
+    def free_where(self, condition: np.ndarray) -> "Interval":
+        return Interval(
+            np.where(condition, np.nan, self.low), np.where(condition, np.nan, self.high), self.dtype
+        )
+
+    def at_least(self, other: Any) -> "Interval":
+        other = self._operand(other)
+        return Interval(np.maximum(self.low, other.low), np.maximum(self.high, other.high), self.dtype)
+
+    def at_most(self, other: Any) -> "Interval":
+        return -(-self).at_least(-self._operand(other))
+
+    def floor(self) -> "Interval":
+        return Interval(np.floor(self.low), np.floor(self.high), self.dtype)
+
+    def square(self) -> "Interval":
+        return abs(self)._rising(np.square, 0)
+
+    def sqrt(self) -> "Interval":
+        return self.at_least(0)._rising(np.sqrt, DIVISION_ULPS)
+
+    def exp(self) -> "Interval":
+        return self._rising(np.exp).at_least(0)
+
+    def log(self) -> "Interval":
+        return self.at_least(0)._rising(np.log)
+
+    def log1p(self) -> "Interval":
+        return self.at_least(-1)._rising(np.log1p)
+
+    def tan(self) -> "Interval":
+        return self._rising(np.tan).free_where(abs(self).high >= np.pi / 2)
+
+    def erf(self) -> "Interval":
+        return self._rising(special.erf)
+
+    def erfinv(self) -> "Interval":
+        """The usual algorithms start from 1 - x², whose rounding acts as a change of x by a quarter eps."""
+        shift = min(dtypes.eps(self.dtype), dtypes.eps("float32")) / (2 if self.dtype == "float64" else 4)
+        low, high = self.low - shift * np.abs(self.low), self.high + shift * np.abs(self.high)
+        return self._rounded(*special.erfinv(np.clip([low, high], -1, 1)), FUNCTION_ULPS)
+
+    def total(self) -> "Interval":
+        """The sum over the last axis, in any order, of terms that are not negative."""
+        slack = self.low.shape[-1] * dtypes.eps(self.dtype) / 2
+        return self._rounded(self.low.sum(-1) * (1 - slack), self.high.sum(-1) * (1 + slack))

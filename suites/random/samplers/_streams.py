@@ -1,0 +1,176 @@
+"""What a threefry2x32 key yields at chosen places of a draw, and the check that a device agrees."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jax_conformance import Measure, at_most, dtypes
+from jax_conformance.suites.random import _generators
+from jax_conformance.suites.random.samplers._intervals import FUNCTION_ULPS, Interval
+
+IMPL = "threefry2x32"
+# A round of the gamma sampler rejects at most one candidate in twenty.
+GAMMA_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Source:
+    """The elements at the row-major `places` of a draw of `size` elements."""
+
+    # One key, or one for each place.
+    key: np.ndarray
+    places: np.ndarray
+    size: int
+    dtype: str
+
+    def split(self, count: int = 2) -> list["Source"]:
+        return [replace(self, key=_generators.fold_in(IMPL, self.key, child)) for child in range(count)]
+
+    def layer(self, number: int) -> "Source":
+        """The same places in one layer of a draw that has a further leading axis."""
+        return replace(self, places=self.places + number * self.size)
+
+    def vectors(self, length: int) -> "Source":
+        """The same places in a draw that has a further last axis."""
+        return replace(
+            self, places=self.places[..., None] * length + np.arange(length), size=self.size * length
+        )
+
+    def bits(self, width: int) -> np.ndarray:
+        return _generators.condense(_generators.blocks_at(IMPL, self.key, self.places), width)
+
+    def exactly(self, values: Any) -> Interval:
+        return Interval.exactly(values, self.dtype)
+
+    def unit(self, extra_bits: int = 0) -> Interval:
+        """Uniform on [0, 1): the leading bits of a word, as many as the fraction of the dtype holds."""
+        fraction = dtypes.finfo(self.dtype).nmant
+        width = 8 if fraction < 8 else dtypes.finfo(self.dtype).bits
+        kept = fraction + extra_bits
+        return self.exactly((self.bits(width) >> (width - kept)) * 2.0**-kept)
+
+    def uniform(self, low: Any, high: Any) -> Interval:
+        low, high = (end if isinstance(end, Interval) else self.exactly(end) for end in (low, high))
+        return (self.unit() * (high - low) + low).at_least(low)
+
+    def signed_unit(self) -> Interval:
+        return self.uniform(dtypes.eps(self.dtype) / 2 - 1, 1)
+
+    def normal(self, mode: str = "low") -> Interval:
+        if mode == "low":
+            return math.sqrt(2) * self.signed_unit().erfinv()
+        # A sign bit, and then the midpoint of a cell of the size's own distribution function.
+        working = "float64" if self.dtype == "float64" else "float32"
+        width = dtypes.finfo(working).bits
+        words = self.streams(width) if mode == "highest" else [self.bits(width)]
+        digits = [(words[0] << 1) >> 1, *words[1:]]
+        flipped = [(~words[0] << 1) >> 1, *(~word for word in words[1:])]
+        below, above = (
+            sum(word * 2.0 ** (1 - width * (at + 1)) for at, word in enumerate(each))
+            + 2.0 ** (-width * len(words))
+            for each in (digits, flipped)
+        )
+        size = np.where(below < 0.5, math.sqrt(2) * special.erfinv(below), -special.ndtri(above / 2))
+        draws = Interval.exactly(np.where(words[0] >> (width - 1), -size, size), working)
+        return draws.within(FUNCTION_ULPS + 2).to(self.dtype)
+
+    def complex_normal(self) -> list[Interval]:
+        return [part.normal() / math.sqrt(2) for part in self.split()]
+
+    def exponential(self) -> Interval:
+        return -(-self.unit()).log1p()
+
+    def sign(self) -> Interval:
+        """A fair sign, which is drawn in JAX's default floating type whatever the dtype."""
+        width = 64 if self.dtype in dtypes.NEEDS_X64 else 32
+        return self.exactly(np.where(self.bits(width) >> (width - 1), -1, 1))
+
+    def gumbel(self, mode: str = "low") -> Interval:
+        tiny = dtypes.tiny(self.dtype)
+        if mode == "low":
+            return -(-self.uniform(tiny, 1).log()).log()
+        if mode == "highest" and self.dtype == "float32":
+            # 64 bits, cut to a float at their distance from the nearer end of (0, 1).
+            word = _generators.join(self.bits(32), self.layer(1).bits(32))
+            upper = word >> 63 == 1
+            distance = np.where(upper, -word, word) * 2.0**-64
+            near = Interval(distance * (1 - dtypes.eps(self.dtype)), distance, self.dtype)
+            return -(-self.exactly(upper).choose(near.log(), (-near).log1p())).log()
+        coarse, fine, step = self.unit(), self.layer(1).unit(), dtypes.eps(self.dtype)
+        # Releases differ in the offset that keeps the sum from zero.
+        offset = Interval(np.array(tiny), np.array(max(tiny, step**2 / 2)), self.dtype)
+        return -(-(-(coarse < 0.5).choose(coarse + step * fine + offset, coarse)).log1p()).log()
+
+    def _gamma_parts(self, a: Interval) -> tuple[Interval, Interval, "Source"]:
+        """Marsaglia and Tsang's d and v³ for a shape of at least 1, and the source of the boost below 1.
+
+        An element is free if rounding could decide a rejection, or if its first rounds all reject.
+        """
+        own = Source(_generators.fold_in(IMPL, self.key, self.places), np.zeros((), int), 1, self.dtype)
+        chain, boost = own.split()
+        d = (a < 1).choose(a + 1, a) - 1 / 3
+        c = (1 / 3) / d.sqrt()
+        cubes, pending = self.exactly(np.nan), np.True_
+        for _ in range(GAMMA_ROUNDS):
+            chain, normals, uniforms = chain.split(3)
+            x, u = normals.split()[1].normal(), uniforms.unit()
+            v, xx = 1 + x * c, x.square()
+            cube = v * v * v
+            squeezed, exact = u < 1 - 0.0331 * xx.square(), u.log() < xx * 0.5 + d * (1 - cube + cube.log())
+            pending = pending & (v.low > 0)
+            cubes = self.exactly(pending & (squeezed.low + exact.low > 0)).choose(cube, cubes)
+            pending &= squeezed.high + exact.high == 0
+        return d, cubes, boost
+
+    def gamma(self, a: Interval) -> Interval:
+        d, cubes, boost = self._gamma_parts(a)
+        return d * cubes * (a < 1).choose((1 - boost.unit()) ** (1 / a), 1)
+
+    def loggamma(self, a: Interval) -> Interval:
+        d, cubes, boost = self._gamma_parts(a)
+        return d.log() + cubes.log() + (a < 1).choose(-boost.exponential() * (1 / a), 0)
+
+
+def places_to_compare(draws: np.ndarray, count: int) -> np.ndarray:
+    """Row-major places: all if they are few, else an even spread, both ends and the most extreme draws."""
+    if draws.size <= count:
+        return np.arange(draws.size)
+    edge = 32
+    extremes = np.argpartition(draws.ravel(), [edge, -edge])
+    spread = np.linspace(0, draws.size - 1, count).astype(np.intp)
+    ends = np.r_[:edge, draws.size - edge : draws.size]
+    return np.unique(np.concatenate([spread, ends, extremes[:edge], extremes[-edge:]]))
+
+
+def stream(observed: np.ndarray, expected: Interval, places: np.ndarray) -> Measure:
+    """The error is in last places outside the legal interval. A failure names the first place that differs."""
+    low, high = (np.broadcast_to(end, observed.shape).ravel() for end in (expected.low, expected.high))
+    got = observed.ravel()
+    differs = ~((low <= got) & (got <= high) | np.isnan(low) | np.isnan(high))
+    if not differs.any():
+        return at_most("stream", 0, 0)
+    low, high, got = low[differs], high[differs], got[differs]
+    nearest = np.clip(got, low, high)
+    errors = np.nan_to_num(np.abs(got - nearest) / dtypes.spacing(nearest, expected.dtype), nan=np.inf)
+    legal = f"{low[0]}" if low[0] == high[0] else f"{low[0]} to {high[0]}"
+    return stream_changed(differs, places, f"is {got[0]}, and its bits give {legal}", errors.max())
+
+
+def same_stream(observed: np.ndarray, expected: np.ndarray, places: np.ndarray) -> Measure:
+    """For integers, which have no legal rounding."""
+    differs = (observed != expected).ravel()
+    if not differs.any():
+        return at_most("stream", 0, 0)
+    first = differs.argmax()
+    return stream_changed(
+        differs, places, f"is {observed.flat[first]}, and its bits give {expected.flat[first]}"
+    )
+
+
+def stream_changed(differs: np.ndarray, places: np.ndarray, how: str, error: float = 1.0) -> Measure:
+    first, count = places.flat[differs.argmax()], np.count_nonzero(differs)
+    detail = f"stream changed: draw {first} {how} ({count} of {differs.size} compared differ)"
+    return Measure("stream", float(error), 0.0, detail)

@@ -1,0 +1,211 @@
+"""Continuous samplers that transform a fixed number of uniforms."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from jax_conformance import Harness, Measure, dtypes, grid, harnesses, holds
+from jax_conformance.suites.random.samplers._elementwise import (
+    LONG,
+    SHAPE,
+    SMALL_SHAPES,
+    Sampler,
+    Shape,
+    elementwise,
+)
+from jax_conformance.suites.random.samplers._intervals import Interval
+from jax_conformance.suites.random.samplers._laws import TwoSided
+from jax_conformance.suites.random.samplers._streams import IMPL, Source
+
+INF = math.inf
+
+
+def _below_maxval(draws: np.ndarray, minval: float, maxval: float) -> Iterator[Measure]:
+    yield holds("open-end", draws != maxval, f"drew maxval, {maxval}")
+
+
+def _strictly_between(draws: np.ndarray, lower: float, upper: float) -> Iterator[Measure]:
+    yield holds("open-end", (draws != lower) & (draws != upper), f"drew an end of ({lower}, {upper})")
+
+
+def _cauchy(source: Source) -> Interval:
+    return (math.pi * (source.uniform(dtypes.eps(source.dtype), 1) - 0.5)).tan()
+
+
+def _laplace(source: Source) -> Interval:
+    u = source.signed_unit()
+    size = -(-abs(u)).log1p()
+    return (u < 0).choose(size, -size)
+
+
+def _logistic(source: Source) -> Interval:
+    u = source.uniform(dtypes.tiny(source.dtype), 1)
+    return u.log() - (-u).log1p()
+
+
+def _maxwell(source: Source) -> Interval:
+    return source.vectors(3).normal().square().total().sqrt()
+
+
+def _double_sided_maxwell(source: Source, loc: Interval, scale: Interval) -> Interval:
+    sizes, signs = source.split()
+    return signs.sign() * _maxwell(sizes) * scale + loc
+
+
+def _triangular(source: Source, left: Interval, mode: Interval, right: Interval) -> Interval:
+    u, width = source.unit(), right - left
+    rising, falling = (u * width * (mode - left)).sqrt(), ((1 - u) * width * (right - mode)).sqrt()
+    return (u < (mode - left) / width).choose(left + rising, right - falling)
+
+
+def _triangular_law(left: float, mode: float, right: float) -> Any:
+    return stats.triang(np.divide(mode - left, right - left), left, right - left)
+
+
+def _truncated_normal(source: Source, lower: Interval, upper: Interval) -> Interval:
+    ends = ((end / math.sqrt(2)).erf() for end in (lower, upper))
+    draws = math.sqrt(2) * source.uniform(*ends).erfinv()
+    # An end is moved inward by a last place.
+    steps = (dtypes.spacing(end.low, source.dtype) for end in (lower, upper))
+    return draws.at_least(replace(lower, high=lower.high + next(steps))).at_most(
+        replace(upper, low=upper.low - next(steps))
+    )
+
+
+def _wald(source: Source, mean: Interval) -> Interval:
+    """Michael, Schucany and Haas: one of the two roots of a quadratic in a squared normal."""
+    normals, uniforms = source.split()
+    y, squared = normals.normal().square(), mean.square()
+    root = mean + squared * y * 0.5 - mean * 0.5 * (4 * mean * y + squared * y.square()).sqrt()
+    return (mean / (mean + root) < uniforms.unit()).choose(squared / root, root)
+
+
+SAMPLERS = {
+    "uniform": Sampler(
+        lambda low, high: stats.uniform(low, high - low),
+        Source.uniform,
+        ("minval", "maxval"),
+        ordinary=[(1, 2.5), (0, 1), (-3, 5)],
+        regions={
+            "narrow": [(1000, 1001), (-1.0625, -1)],
+            "small": [(0, 1e-30), (-1e-3, 1e-3)],
+            "large": [(-1e30, 0), (0, 6e4)],
+            "whole_range": [(-3e38, 3e38), (-6e4, 6e4)],
+        },
+        promise=_below_maxval,
+    ),
+    "normal": Sampler(stats.norm, Source.normal),
+    "exponential": Sampler(stats.expon, Source.exponential),
+    "cauchy": Sampler(stats.cauchy, _cauchy),
+    "laplace": Sampler(stats.laplace, _laplace),
+    "logistic": Sampler(stats.logistic, _logistic),
+    "gumbel": Sampler(stats.gumbel_r, Source.gumbel),
+    "maxwell": Sampler(stats.maxwell, _maxwell, stream_cost=4),
+    "double_sided_maxwell": Sampler(
+        lambda loc, scale: TwoSided(stats.maxwell(scale=scale), loc),
+        _double_sided_maxwell,
+        ("loc", "scale"),
+        ordinary=[(0, 1), (-2, 3)],
+        regions={"small": [(0, 1e-30)], "large": [(0, 1e30)], "far": [(1e4, 50)]},
+        stream_cost=4,
+        broadcasts=False,
+    ),
+    "lognormal": Sampler(
+        stats.lognorm,
+        lambda source, sigma: (source.normal() * sigma).exp(),
+        ("sigma",),
+        ordinary=[(1,), (0.25,)],
+        regions={"narrow": [(1e-3,)], "wide": [(10,), (100,)]},
+    ),
+    "pareto": Sampler(
+        stats.pareto,
+        lambda source, b: (source.exponential() / b).exp(),
+        ("b",),
+        ordinary=[(3,), (1,)],
+        regions={"narrow": [(1e3,)], "wide": [(0.1,), (1e-3,)]},
+    ),
+    "rayleigh": Sampler(
+        lambda scale: stats.rayleigh(scale=scale),
+        lambda source, scale: scale * (-2 * source.unit().log()).sqrt(),
+        ("scale",),
+        ordinary=[(1,), (7.5,)],
+        regions={"small": [(1e-30,), (1e-3,)], "large": [(1e30,), (1e4,)]},
+    ),
+    "weibull_min": Sampler(
+        lambda scale, concentration: stats.weibull_min(concentration, scale=scale),
+        lambda source, scale, concentration: source.exponential() ** (1 / concentration) * scale,
+        ("scale", "concentration"),
+        ordinary=[(2, 3), (1, 1), (0.5, 0.75)],
+        regions={"narrow": [(1, 1e3)], "wide": [(1, 0.05)], "small": [(1e-30, 2)], "large": [(1e30, 2)]},
+    ),
+    "triangular": Sampler(
+        _triangular_law,
+        _triangular,
+        ("left", "mode", "right"),
+        ordinary=[(-2, 1, 3), (0, 0.125, 1)],
+        regions={
+            "mode_at_an_end": [(1, 1, 2), (1, 2, 2)],
+            "narrow": [(1000, 1000.5, 1002)],
+            "small": [(0, 1e-25, 3e-25), (0, 1e-3, 3e-3)],
+            "large": [(0, 1e25, 3e25), (0, 1e3, 3e3)],
+        },
+    ),
+    "truncated_normal": Sampler(
+        stats.truncnorm,
+        _truncated_normal,
+        ("lower", "upper"),
+        ordinary=[(-2, 2), (-0.5, 3), (1, 1.5)],
+        regions={
+            "unbounded": [(-INF, INF), (0, INF), (-INF, -1)],
+            "narrow": [(-1e-3, 1e-3), (1, 1.03125)],
+            "tail": [(3, 4)],
+            "far_tail": [(6, 7), (-INF, -10)],
+            "beyond_erfc": [(40, 41)],
+        },
+        promise=_strictly_between,
+        infinite_parameters=True,
+    ),
+    "wald": Sampler(
+        stats.invgauss,
+        _wald,
+        ("mean",),
+        ordinary=[(1,), (0.25,), (3,)],
+        regions={"small": [(1e-3,)], "large": [(1e4,), (1e8,)]},
+        stream_cost=3,
+    ),
+}
+
+
+@harnesses(
+    list(SAMPLERS),
+    grid(dtype=["float32"], tier="smoke"),
+    grid(primitive=["uniform", "normal"], dtype=["bfloat16"], tier="smoke"),
+    grid(dtype=dtypes.FLOAT),
+    grid(primitive=["uniform"], dtype=["float8_e4m3fn", "float8_e5m2"]),
+    grid(primitive=["gumbel"], dtype=dtypes.FLOAT, mode=["high"]),
+    grid(primitive=["gumbel", "normal"], dtype=["float32"], mode=["highest"]),
+    grid(primitive=["normal", "truncated_normal"], dtype=dtypes.FLOAT, mode=["high"]),
+    grid(primitive=["uniform", "normal"], dtype=["float32"], shape=SMALL_SHAPES[:2]),
+    grid(primitive=["truncated_normal"], dtype=["float32"], shape=SMALL_SHAPES[2:]),
+    grid(primitive=["uniform", "normal"], dtype=["float32"], variant=["eager", "vmap", "sharded", "export"]),
+    grid(primitive=["normal"], dtype=["float32"], impl=["rbg"]),
+    grid(primitive=["gumbel", "normal"], dtype=dtypes.FLOAT, mode=["highest"], tier="full"),
+    grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
+    grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
+    grid(primitive=["uniform", "normal"], dtype=["float64"], shape=[LONG], tier="full"),
+    grid(primitive=["uniform", "normal"], dtype=["float32"], impl=["rbg", "unsafe_rbg"], tier="full"),
+)
+def transform(
+    primitive: str, dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None = None, impl: str = IMPL
+) -> Harness:
+    sampler = SAMPLERS[primitive]
+    if mode:
+        # The precise truncated normal is held to its law alone: nothing bounds the error of its inversion.
+        stream = {"gumbel": Source.gumbel, "normal": Source.normal}.get(primitive)
+        sampler = replace(sampler, stream=stream and partial(stream, mode=mode))
+    return elementwise(primitive, sampler, dtype, variant, shape, impl=impl, mode=mode)
