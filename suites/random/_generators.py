@@ -95,15 +95,14 @@ def _spread(numbers: Any, words: int, at: int) -> np.ndarray:
     return out
 
 
-def _positions(shape: Sequence[int]) -> np.ndarray:
+def positions_in(shape: Sequence[int]) -> np.ndarray:
     return np.arange(math.prod(shape), dtype=np.uint64).reshape(shape)
 
 
-def _original_words(key_data: np.ndarray, count: int) -> np.ndarray:
-    """threefry2x32 before it was partitionable: the first half of the counts is paired with the second."""
-    counts = np.arange(count + count % 2, dtype=np.uint32)
-    counts[count:] = 0
-    return block("threefry2x32", key_data, counts.reshape(2, -1).T).T.ravel()[:count]
+def hash_counts(key_data: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """threefry2x32 before it was partitionable: the first half of the counts pairs with the second."""
+    pairs = np.pad(counts.ravel(), (0, counts.size % 2)).reshape(2, -1).T
+    return block("threefry2x32", key_data, pairs).T.ravel()[: counts.size].reshape(counts.shape)
 
 
 def seed(impl: str, seeds: np.ndarray) -> np.ndarray:
@@ -135,8 +134,8 @@ def split(impl: str, key_data: np.ndarray, shape: Sequence[int], *, partitionabl
             [split("threefry2x32", h, shape, partitionable=partitionable) for h in halves], -1
         )
     if impl == "threefry2x32" and not partitionable:
-        return _original_words(key_data, 2 * math.prod(shape)).reshape(*shape, 2)
-    return fold_in(impl, key_data, _positions(shape))
+        return hash_counts(key_data, positions_in((*shape, 2)))
+    return fold_in(impl, key_data, positions_in(shape))
 
 
 def blocks_at(impl: str, key_data: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -155,13 +154,19 @@ def condense(blocks: np.ndarray, width: int) -> np.ndarray:
     return np.bitwise_xor.reduce(blocks, -1).astype(f"uint{width}")
 
 
+def earlier_wide_bits(impl: str, key_data: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The 64-bit stream of a four-word generator in JAX 0.10, which condensed the same blocks otherwise."""
+    words = np.moveaxis(blocks_at(impl, key_data, positions_in(shape)), -1, 0)
+    return join(*(words[:2] ^ words[2:] if impl == "threefry4x32" else words[:2]))
+
+
 def random_bits(
     impl: str, key_data: np.ndarray, width: int, shape: Sequence[int], *, partitionable: bool = True
 ) -> np.ndarray:
     if impl != "threefry2x32" or partitionable:
-        return np.asarray(condense(blocks_at(impl, key_data, _positions(shape)), width))
+        return np.asarray(condense(blocks_at(impl, key_data, positions_in(shape)), width))
     size = math.prod(shape)
-    words = _original_words(key_data, -(-size * width // 32))
+    words = hash_counts(key_data, np.arange(-(-size * width // 32)))
     if width == 64:
         return join(words[:size], words[size:]).reshape(shape)
     return words.astype("<u4").view(f"<u{width // 8}")[:size].reshape(shape)

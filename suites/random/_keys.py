@@ -1,0 +1,91 @@
+"""What the generators' declarations share: keys as inputs, JAX's flags, and the check of one layer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_conformance import Measure, at_most
+from jax_conformance.suites.random._generators import GENERATORS, KEY_WORDS
+
+Build = Callable[[np.random.Generator], tuple[Any, ...]]
+
+DEFAULT = "threefry2x32"
+COUNTER_BASED = list(GENERATORS)
+EVERY_GENERATOR = list(KEY_WORDS)
+UNSIGNED = ["uint8", "uint16", "uint32", "uint64"]
+
+# Numbered, so that the failing check that sorts first is the first layer that differs.
+BLOCK = "layer1-block"
+SEEDING = "layer2-seeding"
+SPLIT = "layer3-split"
+FOLD_IN = "layer4-fold_in"
+BITS = "layer5-bits"
+SAMPLER = "layer6-sampler"
+
+
+def width_of(dtype: Any) -> int:
+    return 8 * np.dtype(dtype).itemsize
+
+
+def random_words(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return rng.integers(0, 1 << 32, shape, np.uint32)
+
+
+def key_inputs(words: int, *, then: Build = lambda rng: (), few: bool = False) -> dict[str, Build]:
+    """Key data, followed by the arguments that `then` builds. `few` is for draws that are slow to judge."""
+    keys: dict[str, Callable[[np.random.Generator], Any]] = {
+        "random": lambda rng: random_words(rng, words),
+        # Every addition carries.
+        "ones": lambda rng: np.full(words, 0xFFFFFFFF),
+    }
+    if not few:
+        keys |= {
+            "random#2": keys["random"],
+            "zeros": lambda rng: np.zeros(words),
+            # Where signed and unsigned arithmetic part.
+            "top_bit": lambda rng: np.full(words, 0x80000000),
+            "small": lambda rng: rng.integers(1, 100, words),
+        }
+
+    def with_rest(key: Callable[[np.random.Generator], Any]) -> Build:
+        return lambda rng: (key(rng).astype(np.uint32), *then(rng))
+
+    return {name: with_rest(key) for name, key in keys.items()}
+
+
+def flags(partitionable: bool = True, raw: str = DEFAULT) -> Callable[[Any], AbstractContextManager[None]]:
+    """Pins what the user's environment could otherwise change. `raw` is the generator of raw keys."""
+
+    @contextmanager
+    def context(backend: Any) -> Iterator[None]:
+        with (
+            jax.threefry_partitionable(partitionable),
+            jax.default_prng_impl(raw),
+            jax.legacy_prng_key("allow"),
+        ):
+            yield
+
+    return context
+
+
+def identical(check: str, observed: Any, expected: Any) -> Measure:
+    """Equal in every element. A failure gives the first index that differs, in row-major order."""
+    got, right = np.broadcast_arrays(observed, expected)
+
+    def show(value: Any) -> str:
+        return f"{value:#0{2 + 2 * value.itemsize}x}" if value.dtype.kind == "u" else str(value)
+
+    return at_most(
+        check,
+        got != right,
+        0,
+        lambda i: f"is the first to differ: observed {show(got[i])}, expected {show(right[i])}",
+    )
+
+
+def unit_floats(bits: np.ndarray) -> np.ndarray:
+    """What float32 `uniform` makes of 32 bits. No step of it rounds."""
+    return (bits >> 9) * 2.0**-23
