@@ -62,7 +62,7 @@ class Comparator(ABC):
             measure = at_most(
                 check, errors, judge.tolerance, lambda i: f"observed {got[i]}, expected {filled(expected)[i]}"
             )
-        return replace(measure, rejudge=again)
+        return replace(measure, rejudge=again, errors=errors)
 
 
 def _real_distance(observed: np.ndarray, expected: np.ndarray, dtype: np.dtype) -> np.ndarray:

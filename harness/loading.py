@@ -4,11 +4,20 @@ import importlib
 import importlib.util
 import sys
 from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from jax_conformance.harness.errors import UsageError, one_line, suggestion
+
+USER_MODULE_PREFIX = "jax_conformance_user_"
+
+
+@cache
+def registered(group: str) -> dict[str, EntryPoint]:
+    """What installed packages offer under the entry point group `jax_conformance.<group>`."""
+    return {point.name: point for point in entry_points(group=f"jax_conformance.{group}")}
 
 
 def is_file_name(source: str) -> bool:
@@ -28,7 +37,7 @@ def load_module(source: str) -> ModuleType:
 def _load_file(path: Path) -> ModuleType:
     # Last, so that the file can import its neighbours and they shadow nothing.
     sys.path.append(str(path.parent))
-    name = f"jax_conformance_user_{path.stem}"
+    name = USER_MODULE_PREFIX + path.stem
     spec = importlib.util.spec_from_file_location(name, path)
     if not spec or not spec.loader:
         raise ImportError("a Python file's name ends in .py")
@@ -37,9 +46,13 @@ def _load_file(path: Path) -> ModuleType:
     return module
 
 
-def load_name(reference: str) -> Any:
-    """The object named by `module:name` or `file.py:name`."""
+def load_name(reference: str, group: str) -> Any:
+    """The object named by `module:name`, `file.py:name` or an entry point of `group`; else None."""
+    if point := registered(group).get(reference):
+        reference = point.value
     source, _, name = reference.rpartition(":")
+    if not source:
+        return None
     module = load_module(source)
     if not hasattr(module, name):
         raise UsageError(f"{source} has no {name!r}{suggestion(name, vars(module))}")

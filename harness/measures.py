@@ -19,6 +19,8 @@ class Measure:
     detail: str = ""
     # Judges the same values with another comparator, for a limitation's custom assert.
     rejudge: Callable[[Any], "Measure"] | None = field(default=None, repr=False, compare=False)
+    # Each element's error, where a comparator made the measure.
+    errors: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:

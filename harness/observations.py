@@ -1,5 +1,6 @@
 """What happened to a case, before any limitation is consulted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jax_conformance.harness.measures import Measure
@@ -17,8 +18,20 @@ class Failure:
     # Empty where no one input is to blame, as in compiling.
     inputs: tuple[str, ...] = ()
     measure: Measure | None = None
-    # The exception's class and its bases, or the signal.
+    # The exception's class and its bases.
     types: tuple[str, ...] = ()
+
+    @property
+    def check(self) -> str:
+        return self.measure.check if self.measure else ""
+
+    def __str__(self) -> str:
+        return failure_line(self.inputs, self.check, self.stage, self.message)
+
+
+def failure_line(inputs: Sequence[str], check: str, stage: str, message: str) -> str:
+    where = f"input {', '.join(inputs)}, " if inputs else ""
+    return f"{where}{f'check {check}' if check else f'stage {stage}'}: {message}"
 
 
 @dataclass
@@ -26,6 +39,7 @@ class Observation:
     failures: list[Failure] = field(default_factory=list)
     # For each check, the measure that came nearest to its tolerance.
     worst: dict[str, Measure] = field(default_factory=dict)
+    profile: dict[float, float] = field(default_factory=dict)
     judged: int = 0
     compiled_only: bool = False
     digest: str = ""

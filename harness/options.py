@@ -4,11 +4,9 @@ import math
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from typing import Any
 
 from jax_conformance.harness.declarations import TIERS
-from jax_conformance.harness.settings import Settings
 
 _BUILT_IN_PLATFORMS = ("cpu", "gpu", "cuda", "rocm", "tpu")
 
@@ -35,7 +33,7 @@ def seconds(text: str) -> float:
     return value
 
 
-def _shard(text: str) -> str:
+def shard(text: str) -> str:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N")
@@ -65,7 +63,7 @@ SELECTION: Mapping[str, Mapping[str, Any]] = {
         "help": "instead of a tier, all 2^32 inputs of float32 functions",
     },
     "--suite": {"action": "append", "metavar": "FILE_OR_MODULE", "help": "a suite of your own"},
-    "--shard": {"type": _shard, "metavar": "I/N", "help": "the I-th of N parts, counting from 1"},
+    "--shard": {"type": shard, "metavar": "I/N", "help": "the I-th of N parts, counting from 1"},
 }
 EXECUTION: Mapping[str, Mapping[str, Any]] = {
     "--device": {
@@ -84,5 +82,10 @@ VERDICT: Mapping[str, Mapping[str, Any]] = {
 }
 
 
-def settings_from(parsed: Mapping[str, Any]) -> Settings:
-    return Settings(**{f.name: parsed[f.name] for f in fields(Settings) if parsed.get(f.name) is not None})
+def pick(*flags: str) -> dict[str, Mapping[str, Any]]:
+    return {flag: {**SELECTION, **EXECUTION, **VERDICT}[flag] for flag in flags}
+
+
+TABLES = pick("--limitations", "--suite") | {
+    "--device": {"type": device_name, "metavar": "NAME", "help": "the device whose built-in table to take"}
+}

@@ -10,7 +10,7 @@ from types import ModuleType
 
 from jax_conformance.harness.declarations import EXHAUSTIVE, TIER_ORDER, TIERS, Case, Declaration
 from jax_conformance.harness.errors import HarnessError, UsageError, suggestion
-from jax_conformance.harness.loading import is_file_name, load_module
+from jax_conformance.harness.loading import is_file_name, load_module, registered
 from jax_conformance.harness.settings import Settings
 
 BUILT_IN = tuple(f"jax_conformance.suites.{name}" for name in ("lax", "linalg", "random"))
@@ -29,24 +29,30 @@ def _modules(source: str) -> Iterator[ModuleType]:
             yield load_module(".".join([source, *path.relative_to(folder).with_suffix("").parts]))
 
 
-@cache
-def suite_cases(source: str) -> tuple[Case, ...]:
-    """Every case that a file, a module or a package declares at its top level."""
-    values = (value for module in _modules(source) for value in vars(module).values())
+def cases_in(modules: Iterable[ModuleType], suite: str) -> list[Case]:
+    values = (value for module in modules for value in vars(module).values())
     declarations = dict.fromkeys(value for value in values if isinstance(value, Declaration))
-    try:
-        cases = [case for declaration in declarations for case in declaration.cases(suite_name(source))]
-    except HarnessError as error:
-        raise UsageError(f"{source}: {error}") from error
+    cases = [case for declaration in declarations for case in declaration.cases(suite)]
     by_id: dict[str, Case] = {}
     # A row that two grids share belongs to the earlier tier.
     for case in sorted(cases, key=lambda case: TIER_ORDER.index(case.tier)):
         first = by_id.setdefault(case.id, case)
         if first.declaration is not case.declaration or first.params != case.params:
-            raise UsageError(f"{source}: two cases have the id {case.id}; give one of them an `aspect`")
-    if not by_id and source not in BUILT_IN:
+            raise HarnessError(f"two cases have the id {case.id}; give one of them an `aspect`")
+    return list(by_id.values())
+
+
+@cache
+def suite_cases(source: str) -> tuple[Case, ...]:
+    """Every case that a file, a module, a package or an entry point declares at its top level."""
+    entry_point = registered("suites").get(source)
+    try:
+        cases = cases_in(_modules(entry_point.module if entry_point else source), suite_name(source))
+    except HarnessError as error:
+        raise UsageError(f"{source}: {error}") from error
+    if not cases and source not in BUILT_IN:
         raise UsageError(f"{source} declares no case; decorate a top-level function with @harnesses")
-    return tuple(by_id.values())
+    return tuple(cases)
 
 
 def all_sources(settings: Settings) -> dict[str, str]:

@@ -2,18 +2,22 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar, get_origin
 
 from jax_conformance.harness.errors import UsageError
+from jax_conformance.harness.observations import failure_line
+from jax_conformance.harness.settings import Settings
 
 FORMAT = 1
 FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
 # What no limitation foretold.
 NEWS = ("fail", "crash", "timeout", "error")
+_FAILURE_KEYS = {"kind", "stage", "inputs", "message", "limitation"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,23 @@ class Header:
     environment: dict[str, str] = field(default_factory=dict)
     # The entries in force, so that a report needs no table.
     limitations: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        kind = f" ({self.device_kind})" * (self.device_kind != self.device)
+        mode = ", compiled only" * bool(self.flags.get("compile_only"))
+        return f"{self.device}{kind}, JAX {self.versions.get('jax')}{mode}"
+
+    @property
+    def selection(self) -> str:
+        asked = self.settings()
+        parts = ["exhaustive" if asked.exhaustive else f"{asked.tier} tier", *(asked.only or asked.suite)]
+        return ", ".join([*parts, *[f"shard {self.shard}"] * (self.shard != "1/1"), f"seed {self.seed}"])
+
+    def settings(self) -> Settings:
+        return Settings.from_mapping(
+            self.flags | {"device": self.device, "seed": self.seed, "shard": self.shard}
+        )
 
     def differences(self, other: "Header") -> list[str]:
         """What keeps two sets of results from being parts of one run."""
@@ -52,11 +73,15 @@ class Result:
     status: str
     limitations: list[str] = field(default_factory=list)
     inputs: int = 0
+    aspect: str = ""
+    x64: bool = False
     params: dict[str, str] = field(default_factory=dict)
     cause: str = ""
     failures: list[dict[str, Any]] = field(default_factory=list)
     # For each check, its worst error and the tolerance. The error is null where it is not finite.
     checks: dict[str, list[float | None]] = field(default_factory=dict)
+    # For a unary function judged in ULP: the worst error in each band of its domain.
+    profile: list[list[float | None]] = field(default_factory=list)
     digest: str = ""
     seconds: float = 0.0
     stderr: str = ""
@@ -65,19 +90,17 @@ class Result:
     recheck: str = ""
 
     def describe(self, max_failures: int = 8) -> str:
-        news = [_failure_line(each) for each in self.failures if not each.get("limitation")] or [self.cause]
+        news = [
+            failure_line(each["inputs"], each.get("check", ""), each["stage"], each["message"])
+            for each in self.failures
+            if not each["limitation"]
+        ] or [self.cause]
         lines = [f"{self.status}: {self.id}", *(f"  {line}" for line in news[:max_failures])]
         if len(news) > max_failures:
             lines.append(f"  and {len(news) - max_failures} more, in {FILE_NAME}")
         if self.stderr:
             lines += ["  stderr ends:", *(f"    {line}" for line in self.stderr.splitlines())]
         return "\n".join([*lines, f"  rerun: {self.rerun}"] if self.rerun else lines)
-
-
-def _failure_line(failure: dict[str, Any]) -> str:
-    what = f"check {failure['check']}" if failure.get("check") else f"stage {failure['stage']}"
-    where = f"input {', '.join(failure['inputs'])}, " if failure["inputs"] else ""
-    return f"{where}{what}: {failure['message']}"
 
 
 def finite_or_none(value: float) -> float | None:
@@ -154,10 +177,15 @@ def _with_line(run: Run | None, values: Any) -> Run:
             raise ValueError(
                 f"format {values.get('format')!r} is unknown; this release reads format {FORMAT}"
             )
-        return Run(from_fields(Header, values), {})
+        header = from_fields(Header, values)
+        if not re.fullmatch(r"[1-9]\d*/[1-9]\d*", header.shard):
+            raise ValueError(f"shard {header.shard!r} is not I/N")
+        return Run(header, {})
     result = from_fields(Result, values)
     if result.status not in STATUSES:
         raise ValueError(f"unknown status {result.status!r}")
+    if not all(isinstance(each, dict) and each.keys() >= _FAILURE_KEYS for each in result.failures):
+        raise ValueError("damaged: a failure lacks some of its fields")
     if result.id in run.results:
         raise ValueError(f"a second result for {result.id}")
     run.results[result.id] = result

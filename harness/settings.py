@@ -3,9 +3,12 @@
 import json
 import os
 import shlex
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
 
 ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
+DEFAULT_OUT = "conformance-results"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Settings:
     timeout: float = 120.0
     strict: bool = False
     compile_only: bool = False
+    # How this run was started, for the commands that rerun its cases.
+    launcher: str = "python -m jax_conformance"
     # The folder that the command line's controller shares with its workers.
     scratch: str | None = None
 
@@ -28,11 +33,16 @@ class Settings:
         os.environ[ENVIRONMENT_KEY] = json.dumps(asdict(self))
 
     @classmethod
+    def from_mapping(cls, values: Mapping[str, Any]) -> "Settings":
+        """Takes the settings among `values`; those that are missing or None keep their defaults."""
+        return cls(**{f.name: values[f.name] for f in fields(cls) if values.get(f.name) is not None})
+
+    @classmethod
     def inherited(cls) -> "Settings":
         return cls(**json.loads(os.environ.get(ENVIRONMENT_KEY, "{}")))
 
     def rerun_command(self, case_id: str) -> str:
-        words = ["python", "-m", "jax_conformance", f"--device={self.device}", f"--only={case_id}"]
+        words = [f"--device={self.device}", f"--only={case_id}"]
         words += [f"--tier={self.tier}"] * (self.tier == "full")
         words += [f"--seed={self.seed}"] * (self.seed != Settings.seed)
         words += [f"--timeout={self.timeout:g}"] * (self.timeout != Settings.timeout)
@@ -40,4 +50,5 @@ class Settings:
         words += ["--compile-only"] * self.compile_only
         words += [f"--suite={source}" for source in self.suite]
         words += [f"--limitations={path}" for path in self.limitations]
-        return shlex.join(words)
+        # A folder of its own, or the rerun would replace the results that named it.
+        return f"{self.launcher} {shlex.join(words)} --out={DEFAULT_OUT}/rerun"

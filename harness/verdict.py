@@ -17,17 +17,8 @@ _GRAVITY = ("crash", "timeout", "error", "wrong")
 
 def bare_result(case: Case, observed: str, status: str, **details: Any) -> Result:
     params = {name: label(value) for name, value in case.params.items()}
-    return Result(
-        case.id,
-        case.suite,
-        case.primitive,
-        case.dtype,
-        case.variant,
-        observed,
-        status,
-        params=params,
-        **details,
-    )
+    identity = (case.id, case.suite, case.primitive, case.dtype, case.variant)
+    return Result(*identity, observed, status, aspect=case.aspect, x64=case.x64, params=params, **details)
 
 
 def decide(
@@ -48,7 +39,7 @@ def decide(
     observed = next((failure.kind for failure in failures if not _is_suites(failure)), ran)
 
     if broken := next(filter(_is_suites, news), None):
-        status, cause = "error", f"the suite's own fault: {_gist(broken.message)}"
+        status, cause = "error", f"the suite's own fault: {gist(broken.message)}"
     elif news:
         status, cause = news[0].kind if news[0].kind in NEWS[1:3] else "fail", _cause(case, news[0])
     elif stale:
@@ -74,6 +65,7 @@ def decide(
             m.check: [finite_or_none(m.error), finite_or_none(m.tolerance)]
             for m in observation.worst.values()
         },
+        profile=[list(map(finite_or_none, point)) for point in sorted(observation.profile.items())],
         digest=observation.digest,
         stderr=observation.stderr if news else "",
         rerun=settings.rerun_command(case.id) if news or stale else "",
@@ -93,7 +85,7 @@ def _could_show(entry: Limitation, observation: Observation) -> bool:
     return observation.judged > 0
 
 
-def _gist(message: str) -> str:
+def gist(message: str) -> str:
     """A message without the sizes, dtypes and addresses that make one cause look like many."""
     general = re.sub(r"0x[0-9a-f]+|\b\d+(\.\d+)*\b", "N", message)
     general = re.sub(r"\b(b?float|complex|u?int|b?f|[csu])\d+\b", "T", general)
@@ -103,7 +95,7 @@ def _gist(message: str) -> str:
 def _cause(case: Case, failure: Failure) -> str:
     if failure.measure:
         return f"{case.primitive}: check {failure.measure.check} failed"
-    return f"{_gist(failure.message)} (stage {failure.stage})"
+    return f"{gist(failure.message)} (stage {failure.stage})"
 
 
 def _failure_fields(failure: Failure, excuses: Sequence[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from jax_conformance.harness.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
 from jax_conformance.harness.declarations import Case, label
 from jax_conformance.harness.errors import UsageError, suggestion
-from jax_conformance.harness.loading import load_name
+from jax_conformance.harness.loading import load_name, registered
 from jax_conformance.harness.measures import Measure
 from jax_conformance.harness.observations import BACKEND_STAGES
 from jax_conformance.limitations.schema import (
@@ -48,7 +48,9 @@ class EntryError(Exception):
 
 
 def built_in_tables() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+    """By device name: this package's tables, and those that other packages register."""
+    others = {name: Path(load_name(name, "limitations")) for name in registered("limitations")}
+    return others | {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
 def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitation]:
@@ -219,8 +221,7 @@ def _custom_assert(value: Any) -> Callable[[Measure], bool]:
     name = arguments.get("comparator")
     if name is None:
         raise EntryError("assert.comparator", "is missing")
-    if ":" in str(name):
-        factory = load_name(name)
+    if factory := load_name(_typed("assert.comparator", name, str), "comparators"):
         if not (isinstance(factory, type) and issubclass(factory, Comparator)):
             raise EntryError("assert.comparator", f"{name} is not a subclass of jax_conformance.Comparator")
     elif (name := _choice("assert.comparator", name, [*COMPARATORS, "limit"])) == "limit":

@@ -21,7 +21,7 @@ class Backend:
         _prepare(platform)
         self.devices: Sequence[Any] = _open(platform)
         # Names the built-in limitations table that applies.
-        self.name: str = self.devices[0].platform.lower()
+        self.name: str = "gpu" if platform in ("cuda", "rocm") else platform.lower()
         self.kind: str = self.devices[0].device_kind
         self.features: set[str] = {self.name, "eager"}
         # A TPU chip admits one process, and nothing is known of a plugin.
@@ -85,9 +85,8 @@ def _available() -> str:
 
 
 def open_backend(device: str) -> Backend:
-    if ":" not in device:
+    if (factory := load_name(device, "backends")) is None:
         return Backend(device)
-    factory = load_name(device)
     if not (isinstance(factory, type) and issubclass(factory, Backend)):
         raise UsageError(f"{device} is not a subclass of jax_conformance.Backend")
     return factory()

@@ -13,8 +13,10 @@ import jax
 import numpy as np
 
 from jax_conformance.harness import dtypes
+from jax_conformance.harness.comparators import Ulp
 from jax_conformance.harness.errors import HarnessError, one_line
 from jax_conformance.harness.execution.backend import Backend
+from jax_conformance.harness.execution.profile import error_profile
 from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial
 from jax_conformance.harness.execution.variants import build_program, requirements
 from jax_conformance.harness.measures import at_most, holds
@@ -197,8 +199,17 @@ class _Execution:
         self._enter("judge", trial.inputs)
         for name, measure in trial.judge(outputs):
             self.observation.record(name, measure)
+            if measure.check == "values" and measure.errors is not None:
+                self._extend_profile(trial.args, measure.errors)
         self.observation.judged += 1
         return _fingerprint(outputs)
+
+    def _extend_profile(self, args: Arguments, errors: np.ndarray) -> None:
+        unary = len(args) == 1 and dtypes.kind(args[0].dtype) == "f" and args[0].shape == errors.shape
+        if unary and self.subject.case.variant == "jit" and isinstance(self.harness.tolerance, Ulp):
+            profile = self.observation.profile
+            for edge, error in error_profile(dtypes.widen(args[0]), errors).items():
+                profile[edge] = max(error, profile.get(edge, 0.0))
 
     def _expect_refusal(self, trial: Trial) -> None:
         demanded = self.harness.raises

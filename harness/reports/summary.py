@@ -24,8 +24,9 @@ def with_status(run: Run, *statuses: str) -> list[Result]:
     return [result for result in run.results.values() if result.status in statuses]
 
 
-def cleared(run: Run) -> list[Result]:
-    return [result for result in run.results.values() if result.recheck == "cleared"]
+def printable(text: str) -> str:
+    """Without the control characters by which a backend's message could drive a terminal or break XML."""
+    return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else "?" for c in text)
 
 
 def exit_code(run: Run) -> int:
@@ -40,6 +41,25 @@ def cases_text(count: int) -> str:
     return f"{count:,} case{'s' * (count != 1)}"
 
 
+def notes(run: Run, *, with_skips: bool = False) -> list[str]:
+    """A line for each cause that is neither a pass, nor a limitation, nor a new failure."""
+    groups = {
+        "not run": with_status(run, "not-run"),
+        "failed in a used process, but not in a fresh one": [
+            result for result in run.results.values() if result.recheck == "cleared"
+        ],
+        "stale": with_status(run, "stale"),
+        "skipped": [
+            result for result in with_status(run, "skipped") if with_skips and not result.limitations
+        ],
+    }
+    return [
+        f"{cases_text(len(group))} {title}: {cause} (such as {group[0].id})"
+        for title, results in groups.items()
+        for cause, group in by_cause(results)
+    ]
+
+
 def console_summary(run: Run) -> str:
     lines = []
     news = by_cause(with_status(run, *NEWS))
@@ -47,15 +67,8 @@ def console_summary(run: Run) -> str:
         lines += ["", f"{cases_text(len(group))}: {cause}", group[0].describe(max_failures=3)]
     if len(news) > MAX_CAUSES:
         lines += ["", f"and {len(news) - MAX_CAUSES} more causes, in the report"]
-    for title, results in (
-        ("stale", with_status(run, "stale")),
-        ("failed in a used process, but not in a fresh one", cleared(run)),
-        ("not run", with_status(run, "not-run")),
-    ):
-        for cause, group in by_cause(results)[:MAX_CAUSES]:
-            lines.append(f"{cases_text(len(group))} {title}: {cause} (such as {group[0].id})")
+    lines += notes(run)[:MAX_CAUSES]
     counts = Counter(result.status for result in run.results.values())
     judged = sum(result.inputs for result in run.results.values())
     lines += ["", f"{cases_text(len(run.results))}, {judged:,} inputs judged: {counts_line(counts)}"]
-    # A backend's message must not drive the terminal.
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
+    return printable("\n".join(lines))

@@ -72,10 +72,12 @@ class Wreck:
             return cls(folder, *json.loads((folder / "state").read_bytes().partition(b"\n")[0]))
         return cls(folder)
 
+    def stderr(self) -> str:
+        return _tail(self.folder / "stderr") if self.pid else ""
+
     def observation(self, exit_code: int | None, timeout: float) -> Observation:
         """`exit_code` is negative for a signal, as in `subprocess`."""
-        recorded = self.pid is not None
-        if recorded and (self.folder / "traceback").stat().st_size:
+        if self.pid and (self.folder / "traceback").stat().st_size:
             kind, how = "timeout", f"no answer within {timeout:g} s"
         elif exit_code is not None and exit_code < 0:
             names = {number.value: number.name for number in signal.Signals}
@@ -85,5 +87,5 @@ class Wreck:
         return Observation(
             [Failure(kind, self.stage, how, tuple(self.inputs))],
             judged=self.judged,
-            stderr=_tail(self.folder / "stderr") if recorded else "",
+            stderr=self.stderr(),
         )

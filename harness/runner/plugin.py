@@ -26,7 +26,7 @@ def pytest_configure(config: pytest.Config) -> None:
             # Ctrl-C is the controller's to handle. Here it would look like a crash.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         return
-    settings = options.settings_from(vars(config.option) | {"timeout": config.option.case_timeout})
+    settings = Settings.from_mapping(vars(config.option) | {"timeout": config.option.case_timeout})
     # The command line has checked already, and a session with none of our options may be any project's.
     if Settings.inherited().scratch or (settings == Settings() and not config.option.device):
         return

@@ -13,14 +13,15 @@ import pytest
 
 import jax_conformance.suites
 from jax_conformance.harness.declarations import Case
+from jax_conformance.harness.observations import Observation
 from jax_conformance.harness.results import Result, from_fields
 from jax_conformance.harness.runner import plugin
 from jax_conformance.harness.runner.blackbox import OPENING, Wreck
 from jax_conformance.harness.runner.preflight import PENDING_FILE
 from jax_conformance.harness.settings import Settings
 
-# Gives the result of a case from the wreck and exit code of the process that died in it.
-Coroner = Callable[[Case, Wreck, int | None], Result]
+# Gives the result of a case, by its id, from what is known of the process that died in it.
+Coroner = Callable[[str, Observation], Result]
 
 
 def run_in_workers(
@@ -51,7 +52,7 @@ def run_in_workers(
         "--maxschedchunk=8",
         f"--max-worker-restart={len(cases) + workers}",
     ]
-    controller = _Controller({case.id: case for case in cases}, scratch, workers, coroner, on_result)
+    controller = _Controller({case.id for case in cases}, settings, workers, coroner, on_result)
     with redirect_stdout(io.StringIO()) as transcript:
         pytest.main(arguments, plugins=[controller])
     if controller.interrupted:
@@ -64,13 +65,14 @@ def run_in_workers(
 class _Controller:
     def __init__(
         self,
-        pending: dict[str, Case],
-        scratch: Path,
+        pending: set[str],
+        settings: Settings,
         workers: int,
         coroner: Coroner,
         on_result: Callable[[Result], None],
     ) -> None:
-        self.pending, self.scratch, self.coroner, self.on_result = pending, scratch, coroner, on_result
+        self.pending, self.coroner, self.on_result = pending, coroner, on_result
+        self.scratch, self.timeout = Path(settings.scratch or ""), settings.timeout
         self.false_starts_left = workers + 1
         self.interrupted = False
         self.gave_up = ""
@@ -83,7 +85,8 @@ class _Controller:
         self.distributor.shouldstop = why
 
     def _finish(self, result: Result) -> None:
-        if self.pending.pop(result.id, None):
+        if result.id in self.pending:
+            self.pending.remove(result.id)
             self.on_result(result)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -100,11 +103,11 @@ class _Controller:
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
         wreck = Wreck.read(self.scratch / report.node.gateway.id)
-        case = self.pending.get(crashitem.partition("::test_")[2])
-        if case and wreck.stage == OPENING:
+        case_id = crashitem.partition("::test_")[2]
+        if wreck.stage == OPENING:
             sched.mark_test_pending(crashitem)
-        elif case:
-            self._finish(self.coroner(case, wreck, _exit_code(wreck.pid)))
+        else:
+            self._finish(self.coroner(case_id, wreck.observation(_exit_code(wreck.pid), self.timeout)))
 
     def pytest_keyboard_interrupt(self) -> None:
         # xdist stops a session by an exception of the same kind.

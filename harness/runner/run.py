@@ -8,11 +8,10 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from jax_conformance.harness.declarations import Case
 from jax_conformance.harness.errors import UsageError
+from jax_conformance.harness.observations import Observation
 from jax_conformance.harness.plan import in_shard, plan_digest
 from jax_conformance.harness.results import FILE_NAME, FORMAT, NEWS, Header, Result, Run, load_run
-from jax_conformance.harness.runner.blackbox import Wreck
 from jax_conformance.harness.runner.pool import run_in_workers
 from jax_conformance.harness.runner.preflight import Preflight, preflight
 from jax_conformance.harness.runner.progress import progress
@@ -42,10 +41,8 @@ def run_cases(settings: Settings, out: Path, *, workers: int | None, resume: boo
         flush=True,
     )
 
-    def coroner(case: Case, wreck: Wreck, exit_code: int | None) -> Result:
-        return decide(
-            case, wreck.observation(exit_code, settings.timeout), settings, for_case(checked.entries, case)
-        )
+    def coroner(case_id: str, death: Observation) -> Result:
+        return decide(cases[case_id], death, settings, for_case(checked.entries, cases[case_id]))
 
     stopped = ""
     with tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True) as scratch:
@@ -61,8 +58,8 @@ def run_cases(settings: Settings, out: Path, *, workers: int | None, resume: boo
             ]
             if failed and confirmations:
                 print(f"rechecking {len(failed)} failures in fresh processes", flush=True)
-                rechecker = Rechecker(cases, shared, coroner, confirmations)
-                rechecker.run(failed, workers, lambda result: run.results.update({result.id: result}))
+                rechecker = Rechecker(failed, settings, coroner, confirmations)
+                rechecker.run(workers, lambda result: run.results.update({result.id: result}))
         except KeyboardInterrupt:
             stopped = "the run was interrupted; --resume finishes it"
     for case_id in cases.keys() - run.results.keys():

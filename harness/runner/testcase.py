@@ -27,7 +27,7 @@ def conformance_tests(module_name: str) -> type[parameterized.TestCase]:
     for flag, keywords in {**options.SELECTION, **options.EXECUTION, **options.VERDICT}.items():
         parser.add_argument(flag, **keywords)
     parsed, sys.argv[1:] = parser.parse_known_args()
-    settings = options.settings_from(vars(parsed))
+    settings = Settings.from_mapping(vars(parsed))
     try:
         preflight(settings, start_method="fork")
         return _test_class(module_name, settings)

@@ -19,16 +19,19 @@ from jax_conformance.harness.verdict import bare_result, decide
 from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case, in_force, load_tables
 
-# Opening a TPU or a large GPU takes far longer than a small --timeout.
-MIN_OPEN_SECONDS = 120.0
 # Eager calls leave about a megabyte a case in JAX's caches.
 CASES_BETWEEN_CLEARS = 200
+
+
+def opening_timeout(settings: Settings) -> float:
+    """Opening a TPU or a large GPU takes far longer than a small --timeout."""
+    return max(settings.timeout, Settings.timeout)
 
 
 class Worker:
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings, self.box, self.cases_run = settings, BlackBox(folder), 0
-        with self.box.recording(max(settings.timeout, MIN_OPEN_SECONDS)):
+        with self.box.recording(opening_timeout(settings)):
             self.backend = open_backend(settings.device)
         entries = load_tables(self.backend.name, settings.limitations)
         self.entries = in_force(entries, self.backend.kind, jax.__version__)

@@ -1,0 +1,66 @@
+"""Runs one case again on stored inputs. A repro folder carries this module, and all that it imports."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jax_conformance.harness.execution.backend import open_backend
+from jax_conformance.harness.execution.execute import execute
+from jax_conformance.harness.execution.program import Arguments, Subject
+from jax_conformance.harness.loading import load_module
+from jax_conformance.harness.plan import cases_in
+
+
+def save_arrays(path: Path, groups: Mapping[str, Iterable[Any]]) -> None:
+    """Keys are group.position.dtype. The dtype is there because NumPy stores bfloat16 as raw bytes."""
+    named: dict[str, Any] = {
+        f"{group}.{position}.{array.dtype.name}": array
+        for group, arrays in groups.items()
+        for position, array in enumerate(map(np.asarray, arrays))
+    }
+    np.savez_compressed(path, **named)
+
+
+def load_arrays(path: Path) -> dict[str, Arguments]:
+    groups: dict[str, Arguments] = {}
+    with np.load(path) as archive:
+        for key in archive.files:
+            group, _, dtype = key.rsplit(".", 2)
+            groups[group] = (*groups.get(group, ()), archive[key].view(dtype))
+    return groups
+
+
+@dataclass(frozen=True)
+class StoredSubject(Subject):
+    """Takes its arguments from `stored`, and adds to it those that it has to build."""
+
+    stored: dict[str, Arguments]
+
+    def arguments(self, name: str, repeat: int = 0) -> Arguments:
+        key = name + f"@{repeat}" * bool(repeat)
+        if key not in self.stored:
+            self.stored[key] = super().arguments(name, repeat)
+        return self.stored[key]
+
+
+def replay(
+    module: str,
+    case_id: str,
+    inputs: Sequence[str],
+    stored: Path,
+    *,
+    device: str,
+    seed: int,
+    blamed: Sequence[str],
+) -> list[str]:
+    """What goes wrong for the `blamed` inputs. The others only fill the rest of a batch."""
+    case = next(
+        case for case in cases_in([load_module(module)], case_id.partition(".")[0]) if case.id == case_id
+    )
+    subject = StoredSubject(case, case.harness(), inputs, seed, load_arrays(stored))
+    seen = execute(subject, open_backend(device), compile_only=False, on_stage=lambda *_: None)
+    relevant = [each for each in seen.failures if not each.inputs or set(each.inputs) & set(blamed)]
+    return [f"not run: {seen.skipped}"] if seen.skipped else [str(failure) for failure in relevant]

@@ -1,0 +1,115 @@
+"""Renders reports from templates. Whatever a user or a backend wrote is escaped, and stays text."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from jax_conformance.harness.reports import model, summary
+from jax_conformance.harness.reports.junit import junit_xml
+from jax_conformance.harness.results import NEWS, Run
+
+_MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+
+
+class _Verbatim(str):
+    """Markdown that is already safe."""
+
+
+def _markdown_text(value: object) -> str:
+    if isinstance(value, _Verbatim):
+        return value
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(summary.printable(str(value)).split()))
+
+
+def _code_block(text: str) -> _Verbatim:
+    """Indented, since no content can end an indented block as it could a fenced one."""
+    return _Verbatim("\n".join(f"    {line}" for line in summary.printable(text).split("\n")))
+
+
+def _scope_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} {_scope_text(item)}".removeprefix("params ") for key, item in value.items())
+    return " / ".join(map(_scope_text, value)) if isinstance(value, list) else str(value)
+
+
+def render_template(name: str, /, **values: Any) -> str:
+    """The template's name, such as report.md.j2, says how text is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=".html" in name,
+        finalize=_markdown_text if ".md" in name else None,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
+        verbatim=_Verbatim, code_block=_code_block, scope=_scope_text, cases=summary.cases_text, literal=repr
+    )
+    # A backend's message can hold a lone surrogate, which no file can.
+    return environment.get_template(name).render(values).encode(errors="replace").decode()
+
+
+def render(runs: Sequence[Run], table: model.TableView | None, output_format: str) -> str:
+    details = (
+        {"data": _page_data(runs)} if output_format == "html" else {"matrices": model.result_matrices(runs)}
+    )
+    return render_template(
+        f"report.{output_format}.j2", runs=list(map(_run_view, runs)), table=table, **details
+    )
+
+
+def write_reports(run: Run, folder: Path) -> None:
+    for output_format in ("md", "html"):
+        (folder / f"report.{output_format}").write_text(render([run], None, output_format), encoding="utf-8")
+    (folder / "junit.xml").write_bytes(junit_xml(run))
+
+
+def _run_view(run: Run) -> dict[str, Any]:
+    return {
+        "header": run.header,
+        "cases": len(run.results),
+        "inputs": sum(result.inputs for result in run.results.values()),
+        "counts": summary.counts_line(Counter(result.status for result in run.results.values())),
+        "news": summary.by_cause(summary.with_status(run, *NEWS)),
+        "limitations": model.applied_limitations(run),
+        "notes": summary.notes(run, with_skips=True),
+    }
+
+
+def _page_data(runs: Sequence[Run]) -> dict[str, Any]:
+    """What the page's script needs. Each case is described once, however many runs have it."""
+    cases = {result.id: result for run in runs for result in run.results.values()}
+    position = {case_id: index for index, case_id in enumerate(cases)}
+
+    def rows(run: Run) -> list[list[Any]]:
+        return [
+            [
+                position[r.id],
+                model.outcome(r, run),
+                r.checks,
+                r.limitations,
+                r.describe() if r.status in NEWS else next((f["message"] for f in r.failures), r.cause),
+                r.profile,
+            ]
+            for r in run.results.values()
+        ]
+
+    return {
+        "dtypes": model.dtype_order(result.dtype for result in cases.values()),
+        "cases": [[r.id, r.suite, r.primitive, r.dtype, r.variant, r.params] for r in cases.values()],
+        "runs": [
+            {
+                "title": run.header.title,
+                "rerun": run.header.settings().rerun_command("CASE_ID"),
+                "reasons": {name: entry.get("reason") for name, entry in run.header.limitations.items()},
+                "rows": rows(run),
+            }
+            for run in runs
+        ],
+    }

@@ -1,0 +1,88 @@
+"""Does one piece of work with the device in another process, since the device may crash or hang it."""
+
+import multiprocessing
+import signal
+import tempfile
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from jax_conformance.harness.errors import UsageError, one_line
+from jax_conformance.harness.observations import Observation
+from jax_conformance.harness.runner.blackbox import OPENING, Wreck
+from jax_conformance.harness.runner.worker import Worker, opening_timeout
+from jax_conformance.harness.settings import Settings
+
+
+class Died(Exception):
+    """The process crashed or timed out in the task."""
+
+    def __init__(self, observation: Observation) -> None:
+        super().__init__(observation.failures[0].message)
+        self.observation = observation
+
+
+def _serve(connection: Connection, settings: Settings, folder: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        worker = Worker(settings, folder)
+    except Exception as error:
+        problem = (
+            str(error)
+            if isinstance(error, UsageError)
+            else f"cannot open {settings.device}: {one_line(error)}"
+        )
+        connection.send(UsageError(problem))
+        return
+    while True:
+        task, args = connection.recv()
+        worker.box.mark("inputs")
+        connection.send(task(worker, *args))
+
+
+class IsolatedWorker:
+    """A `Worker` in a process of its own, forked from one that has imported JAX and opened no device."""
+
+    def __init__(self, settings: Settings, start_method: str = "forkserver") -> None:
+        self.settings = settings
+        self._folder = tempfile.TemporaryDirectory(prefix="jax-conformance-")
+        context: Any = multiprocessing.get_context(start_method)
+        context.set_forkserver_preload([__name__])
+        self.connection, theirs = context.Pipe()
+        self._process = context.Process(
+            target=_serve, args=(theirs, settings, Path(self._folder.name)), daemon=True
+        )
+        self._process.start()
+        theirs.close()
+
+    def submit(self, task: Callable[..., Any], *args: Any) -> None:
+        """Starts `task(worker, *args)`."""
+        self.connection.send((task, args))
+
+    def answer(self) -> Any:
+        """Raises Died if the task killed the process, and UsageError if the device did not open."""
+        try:
+            answer = self.connection.recv()
+        except (EOFError, ConnectionResetError):
+            self._process.join()
+            wreck = Wreck.read(Path(self._folder.name))
+            if wreck.stage != OPENING:
+                raise Died(wreck.observation(self._process.exitcode, self.settings.timeout)) from None
+            death = wreck.observation(self._process.exitcode, opening_timeout(self.settings)).failures[0]
+            answer = UsageError(f"cannot open {self.settings.device}: {death.message}")
+        if isinstance(answer, UsageError):
+            # A plugin that fails to load says why only on stderr.
+            last_words = Wreck.read(Path(self._folder.name)).stderr().splitlines()[-1:]
+            raise UsageError("; stderr ends: ".join([str(answer), *last_words]))
+        return answer
+
+    def call(self, task: Callable[..., Any], *args: Any) -> Any:
+        self.submit(task, *args)
+        return self.answer()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self.connection.close()
+        self._folder.cleanup()

@@ -1,0 +1,124 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from support import ROOT, failure, result, run_of, saved
+
+from jax_conformance.harness.cli import main
+from jax_conformance.harness.reports.junit import junit_xml
+from jax_conformance.harness.reports.render import render
+from jax_conformance.harness.reports.summary import console_summary
+from jax_conformance.harness.results import load_run
+
+MARKUP = "</script><img src=x> | [a](b) **c** _d_ `e` ``` &lt; \x1b[2J \x00 \ud800\n# f\r\n<!--"
+ENTRY = {"expect": "wrong", "reason": "Why.", "link": "", "measured": "a CPU", "documented": False}
+ENTRY |= {"intermittent": False, "match": [{"dtype": "float32"}]}
+
+
+def hostile_run():
+    return run_of(
+        result("a", "fail", cause=MARKUP, failures=[failure(message=MARKUP)], stderr=MARKUP),
+        result("b", "limited", limitations=[MARKUP]),
+        result("c", "skipped", cause=MARKUP),
+        device=MARKUP,
+        limitations={MARKUP: ENTRY | {"reason": MARKUP, "link": MARKUP, "match": [{"id": MARKUP}]}},
+    )
+
+
+def test_markup_stays_text_in_markdown():
+    page = MarkdownIt("commonmark").enable("table").render(render([hostile_run()], None, "md"))
+    assert not any(tag in page for tag in ("<img", "<a ", "<strong>", "<em>", "<h1>f", "<!--", "\x1b"))
+    assert "<td>&lt;/script&gt;&lt;img src=x&gt; | [a](b) **c** _d_ `e` ``` &amp;lt;" in page
+
+
+def test_markup_stays_text_in_html_xml_and_the_terminal():
+    page = render([hostile_run()], None, "html")
+    assert "<img" not in page and "<!--" not in page and page.count("</script>") == 2
+    assert "</script><img src=x>" in ElementTree.fromstring(junit_xml(hostile_run())).find(".//failure").text
+    assert "\x1b" not in console_summary(hostile_run())
+
+
+def test_the_matrix_tells_measured_compiled_and_documented_apart():
+    entries = {"rare": ENTRY, "common": ENTRY, "manual": ENTRY | {"measured": "", "documented": True}}
+    measured = run_of(
+        result("a"),
+        result("b", "limited", limitations=["common", "rare"]),
+        result("c", "limited", limitations=["common"]),
+        result("d", "skipped", dtype="float64", limitations=["manual"]),
+        limitations=entries,
+    )
+    compiled = run_of(result("a", "compiled"), device="tpu", flags={"compile_only": True})
+    text = render([measured, compiled], None, "md")
+    assert "| op | cpu, JAX 0.10.2 | 1/3 L | 0/1 D |" in text
+    assert "| op | tpu, JAX 0.10.2, compiled only | 0/1 C |  |" in text
+    landmarks = ["### Measured", "| common | 2 |", "| rare | 1 |", "### From documentation", "| manual | 1 |"]
+    assert sorted(landmarks, key=text.index) == landmarks
+
+
+def test_only_a_pass_passes_in_junit():
+    statuses = ["pass", "limited", "compiled", "stale", "not-run"]
+    for strict, stale in ((False, "skipped"), (True, "failure")):
+        root = ElementTree.fromstring(
+            junit_xml(run_of(*(result(s, s) for s in statuses), flags={"strict": strict}))
+        )
+        tags = [[child.tag for child in case] for case in root.iter("testcase")]
+        assert tags == [[], ["skipped"], ["skipped"], [stale], ["error"]]
+
+
+def test_a_table_renders_alone(tmp_path, capsys):
+    path = tmp_path / "mine.toml"
+    path.write_text(
+        '[short]\nmatch = { suite = "toy", params.n = { max = 20 } }\nexpect = "skip"\nreason = "Why."'
+    )
+    assert main(["report", f"--limitations={path}", f"--suite={ROOT}/tests/fixtures/toy.py"]) == 0
+    text = capsys.readouterr().out
+    assert "Nothing was run" in text and "| short | 1 | skip | Why. |" in text and "| double | 1/17 |" in text
+
+
+@pytest.mark.parametrize(
+    ("second", "words"),
+    [
+        ({"shard": "1/2"}, "overlap"),
+        ({"shard": "2/3"}, "number of shards differs"),
+        ({"shard": "2/2", "plan": "other"}, "plan differs"),
+        ({"shard": "2/2", "seed": 1}, "seed differs"),
+        ({"shard": "2/2", "planned": 2}, "1 of 2 results"),
+        ({"shard": "2/2", "jax": "0.11.0"}, "shard 2/2 of cpu, JAX 0.10.2 is missing"),
+    ],
+)
+def test_shards_that_do_not_make_a_whole_are_refused(tmp_path, capsys, second, words):
+    saved(tmp_path / "1", run_of(result("a"), shard="1/2"))
+    saved(tmp_path / "2", run_of(result("b"), **second))
+    assert main(["report", str(tmp_path / "1"), str(tmp_path / "2")]) == 2
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: text.replace('"format": 1', '"format": 7'), "line 1: format 7 is unknown"),
+        (lambda text: text.replace('"toy.a",', '"toy.a"'), "line 2: damaged"),
+        (lambda text: text.replace('"toy.b"', '"toy.a"'), "line 3: a second result"),
+        (lambda text: text.replace('"status": "pass", ', ""), "line 2: missing 1 required"),
+        (lambda text: text.replace('"pass"', '"fine"'), "line 2: unknown status"),
+        (lambda text: text.replace('"inputs": 0', '"inputs": "0"'), "line 2: 'inputs' is not of type int"),
+        (lambda text: text.replace('"failures": []', '"failures": [3]'), "line 2: damaged"),
+        (lambda text: text + "[]\n", "line 4: damaged"),
+        (lambda text: text[:-20], "line 3: damaged: not valid JSON; --resume"),
+        (lambda text: "", "line 1: the header is missing"),
+    ],
+)
+def test_a_damaged_file_is_named_with_its_line(tmp_path, capsys, damage, words):
+    path = saved(tmp_path, run_of(result("a"), result("b"))) / "results.jsonl"
+    path.write_text(damage(path.read_text()))
+    assert main(["report", str(tmp_path)]) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_results_survive_windows_and_added_fields(tmp_path):
+    run = hostile_run()
+    path = saved(tmp_path, run) / "results.jsonl"
+    lines = [json.dumps(json.loads(line) | {"later": 1}) for line in path.read_text().splitlines()]
+    path.write_bytes(("\r\n".join(lines) + "\r\n\r\n").encode("utf-8-sig"))
+    assert load_run(tmp_path) == run
