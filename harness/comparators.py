@@ -117,7 +117,7 @@ class Exact(Comparator):
                 observed.imag, expected.imag, part, scale
             )
         right = dtypes.widen(dtypes.cast(expected, dtype))
-        flushed = (observed == 0) & (np.abs(right) < dtypes.tiny(dtype))
+        flushed = (observed == 0) & (np.abs(expected) < dtypes.tiny(dtype))
         wrong = ~((observed == right) | flushed | (np.isnan(observed) & np.isnan(right)))
         return wrong | _wrong_zero(observed, right) if self.signed_zero else wrong
 
