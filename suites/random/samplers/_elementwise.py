@@ -20,6 +20,7 @@ from jax_conformance import Harness, Measure, Requires, Spec, dtypes
 from jax_conformance.suites.random._generators import KEY_WORDS
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Law
+from jax_conformance.suites.random.samplers._significance import ALPHA
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import IMPL, Source, places_to_compare, stream
 
@@ -29,6 +30,7 @@ Parameters = tuple[float, ...]
 ROWS = 4
 # Rows are of odd length, so that every blocked kernel has a remainder.
 SHAPE = (ROWS, 2**15 + 3)
+SHORT = (ROWS, 2**13 + 3)
 LONG = (ROWS, 2**22 + 3)
 # A scalar, nothing, and the parameters' own shape, which is then left for the sampler to infer.
 SMALL_SHAPES = [(), (ROWS, 0), (ROWS, 1)]
@@ -67,6 +69,11 @@ def key_data(rng: Generator, impl: str = IMPL) -> np.ndarray:
     return rng.integers(0, 2**32, KEY_WORDS[impl], np.uint32)
 
 
+def keyed(*arguments: np.ndarray) -> Callable[[Generator], tuple[np.ndarray, ...]]:
+    """An input of a fresh key and fixed further arguments."""
+    return lambda rng: (key_data(rng), *arguments)
+
+
 def wrap(data: Any, impl: str = IMPL) -> Any:
     return jax.random.wrap_key_data(data, impl=impl)
 
@@ -93,10 +100,16 @@ def fits(values: Any, dtype: str) -> bool:
     return bool(np.all((sizes >= dtypes.tiny(dtype)) & (sizes <= dtypes.huge(dtype))))
 
 
-def _named_rows(sampler: Sampler, dtype: str, thorough: bool, rows: int) -> dict[str, list[Parameters]]:
+def _named_rows(
+    sampler: Sampler, dtype: str, out: str, thorough: bool, rows: int
+) -> dict[str, list[Parameters]]:
     def usable(parameters: Parameters) -> bool:
         rounded = tuple(dtypes.widen(dtypes.cast(parameters, dtype)))
-        return fits(parameters, dtype) and sampler.law_at(rounded) is not None
+        law = sampler.law_at(rounded) if fits(parameters, dtype) else None
+        # JAX does not say what becomes of a count that its integer type cannot hold.
+        return law is not None and (
+            out not in dtypes.INTEGER or law.sf(float(np.iinfo(out).max)) < ALPHA / 1e6
+        )
 
     def cycled(sets: Sequence[Parameters]) -> list[Parameters]:
         return list(itertools.islice(itertools.cycle(sets), rows))
@@ -107,12 +120,12 @@ def _named_rows(sampler: Sampler, dtype: str, thorough: bool, rows: int) -> dict
         named |= {name: [each] * rows for name, each in zip(numbered(region, len(kept)), kept, strict=True)}
     base = sampler.ordinary[0]
     if sampler.names and rows > 1:
-        named["mixed"] = cycled(sampler.ordinary[::-1])
+        named["mixed"] = cycled(list(filter(usable, sampler.ordinary))[::-1])
         for name, value in SPECIAL_VALUES.items() if thorough else ():
             # One row for each parameter, and the last row ordinary.
             changed = [(*base[:at], value, *base[at + 1 :]) for at in range(len(base))]
             named[name] = [*changed, *[base] * (rows - len(changed))]
-    if dtype == "float32" and sampler.stream_cost == 1:
+    if dtype == "float32" and sampler.stream and sampler.stream_cost == 1:
         named |= {name: [base] * rows for name in EXTREME_KEYS}
     return named
 
@@ -129,7 +142,7 @@ def _check(
     # JAX promises nothing of a row with invalid parameters, but that it returns and spares the others.
     valid = np.zeros(len(rows), bool)
     for values, members in groups.items():
-        if law := sampler.law_at(values):
+        if (law := sampler.law_at(values)) is not None:
             valid[members] = True
             label = ", ".join(f"{name}={value:g}" for name, value in zip(sampler.names, values, strict=True))
             yield from judge(rows[members], law, out, of=label)
@@ -172,8 +185,8 @@ def elementwise(
             dtypes.cast(column, dtype).reshape(parameter_shape) for column in zip(*rows, strict=True)
         )
 
-    thorough = variant == "jit" and shape == SHAPE and impl == IMPL
-    named = _named_rows(sampler, dtype, thorough, math.prod(parameter_shape))
+    thorough = variant == "jit" and shape in (SHAPE, SHORT) and impl == IMPL
+    named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
     inputs = {
         n: partial(arguments, n, rows) for n, rows in named.items() if impl == IMPL or n not in EXTREME_KEYS
     }

@@ -1,6 +1,5 @@
 """Distributions that SciPy lacks, or cannot evaluate at the sizes needed, with SciPy's method names."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -77,6 +76,27 @@ class Integers:
 
 
 @dataclass(frozen=True)
+class Root:
+    """The `degree`-th root of a draw of `power`, which is not negative."""
+
+    power: Law
+    degree: float
+
+    def cdf(self, x: Any) -> Any:
+        return self.power.cdf(np.maximum(x, 0) ** self.degree)
+
+    def sf(self, x: Any) -> Any:
+        return self.power.sf(np.maximum(x, 0) ** self.degree)
+
+    def ppf(self, p: Any) -> Any:
+        return self.power.ppf(p) ** (1 / self.degree)
+
+    def support(self) -> tuple[float, float]:
+        low, high = self.power.support()
+        return low ** (1 / self.degree), high ** (1 / self.degree)
+
+
+@dataclass(frozen=True)
 class TwoSided:
     """`centre` plus or minus a draw of `distance`, with equal odds."""
 
@@ -94,4 +114,5 @@ class TwoSided:
         return self.centre + np.sign(p - 0.5) * self.distance.ppf(np.abs(2 * p - 1))
 
     def support(self) -> tuple[float, float]:
-        return -math.inf, math.inf
+        reach = self.distance.support()[1]
+        return self.centre - reach, self.centre + reach

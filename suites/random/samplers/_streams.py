@@ -26,6 +26,10 @@ class Source:
     size: int
     dtype: str
 
+    @classmethod
+    def whole(cls, key: np.ndarray, shape: tuple[int, ...], dtype: str) -> "Source":
+        return cls(key, np.arange(math.prod(shape)).reshape(shape), math.prod(shape), dtype)
+
     def split(self, count: int = 2) -> list["Source"]:
         return [replace(self, key=_generators.fold_in(IMPL, self.key, child)) for child in range(count)]
 
@@ -41,6 +45,12 @@ class Source:
 
     def bits(self, width: int) -> np.ndarray:
         return _generators.condense(_generators.blocks_at(IMPL, self.key, self.places), width)
+
+    def two_words(self, width: int) -> list[np.ndarray]:
+        """What `bits(num_streams=2)` gives."""
+        if width == 64:
+            return [child.bits(width) for child in self.split()]
+        return list(np.moveaxis(_generators.blocks_at(IMPL, self.key, self.places), -1, 0))
 
     def exactly(self, values: Any) -> Interval:
         return Interval.exactly(values, self.dtype)
@@ -65,7 +75,7 @@ class Source:
         # A sign bit, and then the midpoint of a cell of the size's own distribution function.
         working = "float64" if self.dtype == "float64" else "float32"
         width = dtypes.finfo(working).bits
-        words = self.streams(width) if mode == "highest" else [self.bits(width)]
+        words = self.two_words(width) if mode == "highest" else [self.bits(width)]
         digits = [(words[0] << 1) >> 1, *words[1:]]
         flipped = [(~words[0] << 1) >> 1, *(~word for word in words[1:])]
         below, above = (
@@ -77,8 +87,23 @@ class Source:
         draws = Interval.exactly(np.where(words[0] >> (width - 1), -size, size), working)
         return draws.within(FUNCTION_ULPS + 2).to(self.dtype)
 
-    def complex_normal(self) -> list[Interval]:
-        return [part.normal() / math.sqrt(2) for part in self.split()]
+    def complex_normal(self, mode: str = "low") -> list[Interval]:
+        """The real and the imaginary part. A complex division rounds more often than a real one."""
+        return [(part.normal(mode) / math.sqrt(2)).within(2) for part in self.split()]
+
+    def generalized_normal(self, p: Interval) -> Interval:
+        sizes, signs = self.split()
+        return signs.sign() * sizes.gamma(1 / p) ** (1 / p)
+
+    def offsets(self, span: Any, width: int) -> np.ndarray:
+        """Integers below `span`, from two words in wrapping arithmetic. A span of 0 stands for 2^width."""
+        high, low = (child.bits(width) for child in self.split())
+        span = np.asarray(span, low.dtype)
+        modulus = np.where(span == 0, 1, span)
+        weight = np.array(2 ** (width // 2), low.dtype) % modulus
+        return np.where(
+            span == 0, low, (high % modulus * (weight * weight % modulus) + low % modulus) % modulus
+        )
 
     def exponential(self) -> Interval:
         return -(-self.unit()).log1p()

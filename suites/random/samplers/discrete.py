@@ -1,0 +1,195 @@
+"""Samplers of whole numbers and truth values."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import stats
+
+from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds
+from jax_conformance.suites.random.samplers._elementwise import (
+    LONG,
+    ROWS,
+    SHAPE,
+    SMALL_SHAPES,
+    Sampler,
+    Shape,
+    elementwise,
+    keyed,
+    wrap,
+)
+from jax_conformance.suites.random.samplers._intervals import Interval
+from jax_conformance.suites.random.samplers._laws import Integers, Table
+from jax_conformance.suites.random.samplers._statistics import judge
+from jax_conformance.suites.random.samplers._streams import Source, places_to_compare, same_stream
+
+
+def _bernoulli(source: Source, p: Interval, mode: str | None) -> Interval:
+    if mode == "high":
+        return source.layer(1).unit() * dtypes.eps(source.dtype) < p - source.unit()
+    return source.unit() < p
+
+
+def _geometric(source: Source, p: Interval) -> Interval:
+    u = source.unit()
+    return (source.exactly(u.low > 0).choose(u, 1).log() / (-p).log1p()).floor() + 1
+
+
+def bernoulli_sampler(mode: str | None = None) -> Sampler:
+    return Sampler(
+        stats.bernoulli,
+        partial(_bernoulli, mode=mode),
+        ("p",),
+        ordinary=[(0.3,), (0.5,), (0.9,)],
+        regions={"certain": [(1,)], "rare": [(2e-4,)], "nearly_certain": [(0.996,)], "tiny": [(1e-30,)]},
+    )
+
+
+SAMPLERS = {
+    "bernoulli": bernoulli_sampler(),
+    "rademacher": Sampler(lambda: Table([1, 0, 1], first=-1), Source.sign),
+    "geometric": Sampler(
+        stats.geom,
+        _geometric,
+        ("p",),
+        ordinary=[(0.25,), (0.75,), (0.02,)],
+        regions={"certain": [(1,)], "rare": [(1e-4,)], "tiny": [(2e-8,)]},
+    ),
+    # These two reject, and which accepted candidate they keep has changed between releases. Each switches
+    # algorithm where its mean is 10.
+    "poisson": Sampler(
+        stats.poisson,
+        None,
+        ("lam",),
+        ordinary=[(3,), (40,), (0.5,), (100,)],
+        regions={
+            "switch": [(9.99,), (10,), (6.9,), (7,)],
+            "rare": [(1e-4,), (1e-30,)],
+            "large": [(1e3,), (1e4,)],
+            "huge": [(1e7,), (1e8,), (1e9,)],
+        },
+    ),
+    "binomial": Sampler(
+        stats.binom,
+        None,
+        ("n", "p"),
+        ordinary=[(10, 0.3), (100, 0.25), (1, 0.5), (60, 0.875)],
+        regions={
+            "switch": [(20, 0.5), (21, 0.5)],
+            "certain": [(10, 1)],
+            "rare": [(1e4, 1e-4), (1e9, 3e-9)],
+            "large": [(1e4, 0.5), (1e3, 0.9)],
+            "huge": [(1e8, 0.25), (1e9, 1e-6)],
+        },
+    ),
+}
+
+
+@harnesses(
+    "bernoulli",
+    grid(dtype=["float32"], tier="smoke"),
+    grid(dtype=dtypes.FLOAT, mode=[None, "high"]),
+    grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
+    grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
+)
+def bernoulli(dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None = None) -> Harness:
+    return elementwise("bernoulli", bernoulli_sampler(mode), dtype, variant, shape, out="bool", mode=mode)
+
+
+@harnesses(
+    ["rademacher", "binomial"],
+    grid(dtype=["float32"], tier="smoke"),
+    grid(primitive=["rademacher"], dtype=["int8", "int32", "int64", "bfloat16"]),
+    grid(primitive=["binomial"], dtype=["bfloat16", "float64"]),
+    grid(primitive=["rademacher"], dtype=[*dtypes.SIGNED, *dtypes.FLOAT], tier="full"),
+    grid(primitive=["binomial"], dtype=dtypes.FLOAT, tier="full"),
+    grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
+    grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
+)
+def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE) -> Harness:
+    return elementwise(primitive, SAMPLERS[primitive], dtype, variant, shape)
+
+
+@harnesses(
+    ["geometric", "poisson"],
+    grid(dtype=["float32"], tier="smoke"),
+    grid(primitive=["geometric"], dtype=dtypes.FLOAT),
+    grid(primitive=["geometric"], dtype=["float32"], out=["uint8"]),
+    grid(primitive=["poisson"], dtype=["float32", "float64"], method=["approximate"]),
+    grid(dtype=["float32"], out=[name for name in dtypes.INTEGER if name != "int32"], tier="full"),
+    grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
+    grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
+)
+def counts(
+    primitive: str,
+    dtype: str,
+    variant: str,
+    shape: Shape = SHAPE,
+    out: str = "int32",
+    method: str | None = None,
+) -> Harness:
+    return elementwise(primitive, SAMPLERS[primitive], dtype, variant, shape, out=out, method=method)
+
+
+def _ranges(dtype: str) -> dict[str, tuple[int, int]]:
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    ranges = {
+        "ordinary": (3, 10),
+        "ordinary#2": (0, 100),
+        "negative": (-100, -3),
+        "power_of_two": (0, 64),
+        "single": (5, 6),
+        "bottom": (low, low + 3),
+        "top": (high - 3, high),
+        "thousands": (7, 30_000),
+        "million": (0, 10**6),
+        "billion": (0, 10**9),
+        "most_of_range": (low, low + (high - low) // 3 * 2),
+        "whole_range": (low, high),
+    }
+    return {name: ends for name, ends in ranges.items() if low <= ends[0] and ends[1] <= high}
+
+
+def check_integers(dtype: str, args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
+    key, minval, maxval = args
+    low, span = int(minval), int(maxval) - int(minval)
+    # Offsets from minval keep their last digits, which a float of a 64-bit draw would lose.
+    width = 8 * np.dtype(dtype).itemsize
+    offsets = (draws.ravel() - np.array(low, dtype)).view(f"uint{width}")
+    yield from judge(offsets, Integers(span), offsets.dtype.name)
+    # A bias of the last digits does not show in the distribution function of a wide range.
+    for modulus in (7, 64) if span > 1024 else ():
+        residues = Table([span // modulus + (r < span % modulus) for r in map(float, range(modulus))])
+        yield from judge(offsets % modulus, residues, "uint8", of=f"modulo {modulus}")
+    places = places_to_compare(offsets, 2**13)
+    expected = Source(key, places, draws.size, dtype).offsets(span % 2 ** max(width, 32), max(width, 32))
+    yield same_stream(draws.ravel()[places], expected.astype(dtype) + np.array(low, dtype), places)
+
+
+@harnesses(
+    "randint",
+    grid(dtype=["int32"], tier="smoke"),
+    grid(dtype=dtypes.INTEGER),
+    # Bounds of a wider type can name the end past the dtype's greatest value.
+    grid(dtype=["uint8"], bounds=["int32"]),
+    grid(dtype=["int32", "uint32"], bounds=["int64"], tier="full"),
+    grid(dtype=["int32"], shape=[*SMALL_SHAPES[:2], LONG], tier="full"),
+    grid(dtype=["int32"], variant=["vmap", "sharded"], tier="full"),
+)
+def randint(dtype: str, shape: Shape = SHAPE, bounds: str | None = None) -> Harness:
+    ranges = _ranges(dtype)
+    if bounds:
+        ranges = {
+            name: (low, high + (name in ("top", "whole_range"))) for name, (low, high) in ranges.items()
+        }
+    if shape == LONG:
+        ranges = {name: ranges[name] for name in ("ordinary", "thousands", "million")}
+    return Harness(
+        fn=lambda data, minval, maxval: jax.random.randint(wrap(data), shape, minval, maxval, dtype),
+        inputs={name: keyed(*np.array(ends, bounds or dtype)) for name, ends in ranges.items()},
+        check=partial(check_integers, dtype),
+        returns=Spec(dtype, shape),
+    )

@@ -1,0 +1,167 @@
+"""The gamma sampler, which rejects, and the scalar samplers that are built on it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special, stats
+
+from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses
+from jax_conformance.suites.random.samplers._elementwise import (
+    ROWS,
+    SHAPE,
+    SHORT,
+    SMALL_SHAPES,
+    Sampler,
+    Shape,
+    elementwise,
+    keyed,
+    wrap,
+)
+from jax_conformance.suites.random.samplers._intervals import Interval
+from jax_conformance.suites.random.samplers._streams import IMPL, Source
+
+# A draw costs as much as fifty normals, so the full tier's long run is shorter than the others'.
+LONG = (ROWS, 2**20 + 3)
+COST = 10
+
+
+def _beta(source: Source, a: Interval, b: Interval) -> Interval:
+    x, y = (child.loggamma(shape) for child, shape in zip(source.split(), (a, b), strict=True))
+    # The larger term is exactly 1, which intervals cannot know of x - max(x, y).
+    first, second = (x - y).at_most(0).exp(), (y - x).at_most(0).exp()
+    return first / (first + second)
+
+
+def _chisquare(source: Source, df: Interval) -> Interval:
+    return source.loggamma(df * 0.5).exp() * 2
+
+
+def _f(source: Source, dfnum: Interval, dfden: Interval) -> Interval:
+    below, above = source.split()
+    return (_chisquare(above, dfnum) / dfnum) / (_chisquare(below, dfden) / dfden)
+
+
+def _t(source: Source, df: Interval) -> Interval:
+    normals, gammas = source.split()
+    return normals.normal() * (df * 0.5 / gammas.gamma(df * 0.5)).sqrt()
+
+
+def _of_shape(law: Any, stream: Any, name: str, scale: float = 1) -> Sampler:
+    """Shapes below 1 take another path than the rest, so the ordinary ones lie on both sides."""
+    regions = {"small": [0.05], "tiny": [1e-4], "large": [1e4], "huge": [1e8]}
+    return Sampler(
+        law,
+        stream,
+        (name,),
+        ordinary=[(scale * a,) for a in (2.5, 1, 0.625, 30)],
+        regions={region: [(scale * a,) for a in shapes] for region, shapes in regions.items()},
+        stream_cost=COST,
+    )
+
+
+SAMPLERS = {
+    "gamma": _of_shape(stats.gamma, Source.gamma, "a"),
+    "loggamma": _of_shape(stats.loggamma, Source.loggamma, "a"),
+    "chisquare": _of_shape(stats.chi2, _chisquare, "df", scale=2),
+    "t": Sampler(
+        stats.t,
+        _t,
+        ("df",),
+        ordinary=[(5,), (1,)],
+        regions={"small": [(0.0625,)], "large": [(1e4,)], "huge": [(1e8,)]},
+        stream_cost=COST,
+    ),
+    "beta": Sampler(
+        stats.beta,
+        _beta,
+        ("a", "b"),
+        ordinary=[(2, 5), (0.5, 0.75)],
+        regions={
+            "small": [(0.01, 0.02)],
+            "large": [(1e4, 2e4)],
+            "lopsided": [(0.05, 1e3)],
+            "huge": [(1e8, 1e8)],
+        },
+        stream_cost=2 * COST,
+    ),
+    "f": Sampler(
+        stats.f,
+        _f,
+        ("dfnum", "dfden"),
+        ordinary=[(5, 12), (1, 1.5)],
+        regions={"small": [(0.0625, 0.0625)], "large": [(1e4, 2e4)], "lopsided": [(1, 1e4)]},
+        stream_cost=2 * COST,
+    ),
+    "generalized_normal": Sampler(
+        stats.gennorm,
+        Source.generalized_normal,
+        ("p",),
+        ordinary=[(2,), (0.75,), (4,)],
+        regions={"small": [(0.125,)], "large": [(50,)]},
+        stream_cost=COST,
+    ),
+}
+APPROXIMATED = ["gamma", "loggamma", "chisquare", "beta"]
+
+
+@harnesses(
+    list(SAMPLERS),
+    grid(primitive=["gamma"], dtype=["float32"], tier="smoke"),
+    grid(primitive=list(SAMPLERS)[1:], dtype=["float32"], shape=[SHORT], tier="smoke"),
+    grid(primitive=["gamma"], dtype=dtypes.FLOAT, shape=[SHORT]),
+    grid(primitive=APPROXIMATED, dtype=["float32"], method=["approximate"]),
+    grid(dtype=dtypes.FLOAT, shape=[SHORT], tier="full"),
+    grid(primitive=APPROXIMATED, dtype=dtypes.FLOAT, method=["approximate"], tier="full"),
+    grid(dtype=["float32"], shape=[*SMALL_SHAPES[:2], LONG], tier="full"),
+    grid(primitive=["gamma"], dtype=["float32"], variant=["vmap", "sharded", "eager"], tier="full"),
+    grid(primitive=["gamma"], dtype=["float32"], shape=[SHORT], impl=["rbg"], tier="full"),
+)
+def built_on_gamma(
+    primitive: str,
+    dtype: str,
+    variant: str,
+    shape: Shape = SHAPE,
+    method: str | None = None,
+    impl: str = IMPL,
+) -> Harness:
+    # The approximation's coefficients are JAX's to choose, so it is held to the law alone.
+    sampler = replace(SAMPLERS[primitive], stream=None) if method else SAMPLERS[primitive]
+    return elementwise(primitive, sampler, dtype, variant, shape, impl=impl, method=method)
+
+
+# The series and the continued fraction behind the slope take tens of terms, each rounded.
+SLOPE_EPS = 256
+
+
+def check_slopes(dtype: str, args: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Iterator[Measure]:
+    """A draw x moves with a so as to keep its quantile: dx/da = -(∂F/∂a) / density."""
+    (_, a), (x, slopes) = args, outputs
+    step = 1e-5 * np.minimum(a, np.sqrt(a))
+    # Differenced in the nearer tail, where the probability keeps its digits.
+    lower = special.gammainc(a + step, x) - special.gammainc(a - step, x)
+    upper = special.gammaincc(a - step, x) - special.gammaincc(a + step, x)
+    expected = -np.where(x < a, lower, upper) / (2 * step) / stats.gamma.pdf(x, a)
+    errors = np.abs(slopes / expected - 1) / dtypes.eps(dtype)
+    yield at_most(
+        "slope", errors, SLOPE_EPS, lambda i: f"at x={x[i]}: observed {slopes[i]}, expected {expected[i]}"
+    )
+
+
+@harnesses("gamma", grid(dtype=["float32"]), aspect="slope")
+def gamma_slope(dtype: str) -> Harness:
+    size = 1027
+
+    def draw(data: Any, a: Any) -> Any:
+        return jax.jvp(partial(jax.random.gamma, wrap(data), dtype=dtype), (a,), (jax.numpy.ones_like(a),))
+
+    shapes = {"below_one": (0.4, 1), "ordinary": (1, 10), "large": (10, 100)}
+    return Harness(
+        fn=draw,
+        inputs={name: keyed(np.geomspace(*ends, size).astype(dtype)) for name, ends in shapes.items()},
+        check=partial(check_slopes, dtype),
+        returns=(Spec(dtype, (size,)),) * 2,
+    )

@@ -1,0 +1,325 @@
+"""Samplers that pick or arrange the members of a population."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.random import Generator
+
+from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses, holds, inputs
+from jax_conformance.suites.random import _generators
+from jax_conformance.suites.random.samplers._elementwise import (
+    EXTREME_KEYS,
+    Shape,
+    given,
+    key_data,
+    keyed,
+    wrap,
+)
+from jax_conformance.suites.random.samplers._intervals import Interval
+from jax_conformance.suites.random.samplers._laws import Integers, Table
+from jax_conformance.suites.random.samplers._statistics import judge
+from jax_conformance.suites.random.samplers._streams import IMPL, Source, same_stream, stream_changed
+
+TRIALS = 2**15 + 3
+# How many picks a trial without replacement makes.
+PICKS = 3
+# How many scores of one input are recomputed on the host.
+STREAM_SCORES = 2**14
+
+Logits = Callable[[Generator, int], np.ndarray]
+
+
+def _masked(rng: Generator, size: int) -> np.ndarray:
+    """Both ends, and about half of the rest, cannot be drawn."""
+    logits = np.where(rng.random(size) < 0.5, -np.inf, rng.standard_normal(size))
+    logits[[0, -1]], logits[1 : 1 + PICKS] = -np.inf, 0
+    return logits
+
+
+# The logarithms of weights. A trial without replacement needs PICKS of them to be finite.
+LOGITS: dict[str, Logits] = {
+    "ordinary": lambda rng, size: rng.standard_normal(size),
+    "equal": lambda rng, size: np.zeros(size),
+    "peaked": lambda rng, size: rng.permutation(np.linspace(-8, 4, size)),
+    "masked": _masked,
+    "shifted_down": lambda rng, size: rng.standard_normal(size) - 60,
+    "shifted_up": lambda rng, size: rng.standard_normal(size) + 60,
+}
+
+
+def _weights(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(logits - logits.max()))
+
+
+def _index_dtype(dtype: str) -> str:
+    return "int64" if dtype in dtypes.NEEDS_X64 else "int32"
+
+
+def check_picks(picks: np.ndarray, weights: np.ndarray) -> Iterator[Measure]:
+    """`picks` is trials × picks. Each pick is in proportion to the weights of the members still left."""
+    size, first = len(weights), picks[:, 0]
+    yield from judge(first, Table(weights), "int64")
+    if picks.shape[1] == 1:
+        return
+    ordered = np.sort(picks)
+    yield holds("distinct", ordered[:, 1:] != ordered[:, :-1], "a member was picked twice")
+    yield holds("support", Table(weights).pmf(picks) > 0, "picked a member that has no weight")
+    if size**2 <= 1024:
+        others = np.where(np.eye(size, dtype=bool), 0, weights)
+        pairs = weights[:, None] * others / others.sum(1, keepdims=True)
+        yield from judge(first * size + picks[:, 1], Table(pairs.ravel()), "int64", of="the first two picks")
+
+
+def ranked_stream(picks: np.ndarray, scores: Interval) -> Measure:
+    """Each pick may have had the greatest score of the members still left."""
+    trials, rivals = np.arange(len(picks)), scores.low.copy()
+    differs = np.zeros(len(picks), bool)
+    for pick in np.clip(picks, 0, rivals.shape[1] - 1).T:
+        differs |= scores.high[trials, pick] < rivals.max(1)
+        rivals[trials, pick] = -np.inf
+    if not differs.any():
+        return at_most("stream", 0, 0)
+    first = differs.argmax()
+    best = np.argsort(-scores.high[first])[: picks.shape[1]]
+    return stream_changed(differs, trials, f"is {picks[first]}, and its bits give {best}")
+
+
+@harnesses(
+    "categorical",
+    grid(dtype=["float32"], size=[13], tier="smoke"),
+    grid(dtype=dtypes.FLOAT, size=[13]),
+    grid(dtype=["float32", "bfloat16"], size=[1000]),
+    grid(dtype=["float32"], size=[13], axis=[0, -1], replace=[True, False]),
+    grid(dtype=["float32"], size=[13], mode=["high"]),
+    grid(dtype=dtypes.FLOAT, size=[13, 1000], replace=[True, False], mode=[None, "high"], tier="full"),
+    grid(dtype=["float32"], size=[13], mode=["highest"], tier="full"),
+    grid(dtype=["float32"], size=[13], variant=["vmap", "eager"], tier="full"),
+)
+def categorical(
+    dtype: str, size: int, axis: int = -1, replace: bool = True, mode: str | None = None
+) -> Harness:
+    """The trials are the batch of the logits, so that `axis` has something to differ from."""
+    trials, count = TRIALS if size < 100 else 2**11 + 3, 1 if replace else PICKS
+
+    def draw(data: Any, logits: Any) -> Any:
+        batch = jnp.moveaxis(jnp.broadcast_to(logits, (trials, size)), -1, axis)
+        shape = None if replace else (count, trials)
+        picks = jax.random.categorical(wrap(data), batch, axis, shape, replace, **given(mode=mode))
+        return picks.reshape(count, trials).T.astype("int32")
+
+    def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
+        key, logits = args
+        yield from check_picks(picks, _weights(logits))
+        trial, member = np.ogrid[: STREAM_SCORES // size, :size]
+        places = member * trials + trial if axis == 0 else trial * size + member
+        noise = Source(key, places, trials * size, dtype).gumbel(mode or "low")
+        yield ranked_stream(picks[: trial.size], noise + logits)
+
+    def arguments(logits: Logits, rng: Generator) -> tuple[np.ndarray, ...]:
+        return key_data(rng), dtypes.cast(logits(rng, size), dtype)
+
+    # A softmax does not change when all its logits are shifted, however far.
+    far: dict[str, Logits] = {"shifted_far": lambda rng, size: np.full(size, -1 / dtypes.eps(dtype))}
+    return Harness(
+        fn=draw,
+        inputs={name: partial(arguments, logits) for name, logits in (LOGITS | far).items()},
+        check=check,
+        returns=Spec("int32", (trials, count)),
+    )
+
+
+def _inverted_stream(source: Source, picks: np.ndarray, weights: np.ndarray) -> Measure:
+    """A pick is the first member whose running total reaches the whole times 1 - u."""
+    slack = len(weights) * dtypes.eps(source.dtype)
+    totals, target = np.cumsum(weights) / weights.sum(), 1 - source.unit()
+    first, last = np.searchsorted(totals, [target.low * (1 - slack), target.high * (1 + slack)])
+    differs = (picks < first) | (picks > last)
+    if not differs.any():
+        return at_most("stream", 0, 0)
+    at = differs.argmax()
+    return stream_changed(differs, source.places, f"is {picks[at]}, and its bits give {first[at]}")
+
+
+@harnesses(
+    "choice",
+    grid(dtype=["float32"], size=[13], tier="smoke"),
+    grid(dtype=dtypes.FLOAT, size=[13]),
+    grid(dtype=["float32", "bfloat16"], size=[1000]),
+    grid(dtype=["float32"], size=[100_003]),
+    grid(dtype=["float32"], size=[13], replace=[False]),
+    grid(dtype=dtypes.FLOAT, size=[13], replace=[False], mode=[None, "high"], tier="full"),
+    grid(dtype=["float64"], size=[100_003], tier="full"),
+    aspect="weighted",
+)
+def weighted_choice(dtype: str, size: int, replace: bool = True, mode: str | None = None) -> Harness:
+    trials, count = TRIALS if size < 10_000 else 2**20, 1 if replace else PICKS
+
+    def draw(data: Any, p: Any) -> Any:
+        if replace:
+            return jax.random.choice(wrap(data), size, (trials, 1), p=p)
+        one = partial(jax.random.choice, a=size, shape=(count,), replace=False, p=p, **given(mode=mode))
+        return jax.vmap(one)(jax.random.split(wrap(data), trials))
+
+    def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
+        key, weights = args
+        yield from check_picks(picks, weights)
+        if replace:
+            source = Source.whole(key, (STREAM_SCORES,), dtype)
+            yield _inverted_stream(source, picks[:STREAM_SCORES, 0], weights)
+        else:
+            keys = _generators.split(IMPL, key, (STREAM_SCORES // size, 1))
+            source = Source.whole(keys, (size,), dtype)
+            yield ranked_stream(
+                picks[: len(keys)], source.gumbel(mode or "low") + source.exactly(weights).log()
+            )
+
+    def arguments(logits: Logits, rng: Generator) -> tuple[np.ndarray, ...]:
+        weights = _weights(logits(rng, size))
+        # Zero rather than subnormal, which a backend may or may not flush.
+        p = np.where(weights / weights.sum() < dtypes.tiny(dtype), 0, weights / weights.sum())
+        return key_data(rng), dtypes.cast(p, dtype)
+
+    names = ("ordinary", "equal", "peaked", "masked")
+    return Harness(
+        fn=draw,
+        inputs={name: partial(arguments, LOGITS[name]) for name in names},
+        check=check,
+        returns=Spec(_index_dtype(dtype), (trials, count)),
+    )
+
+
+@harnesses("choice", grid(dtype=["float32"]), aspect="zero_tail")
+def choice_of_millions(dtype: str) -> Harness:
+    """Running totals of millions of weights round, and the members after the last weight must not gain."""
+    weighted, size = 5_000_000, 7_000_000
+
+    def arguments(key: Sequence[int], rng: Generator) -> tuple[np.ndarray, ...]:
+        return np.array(key, np.uint32), dtypes.cast((np.arange(size) < weighted) / weighted, dtype)
+
+    return Harness(
+        fn=lambda data, p: jax.random.choice(wrap(data), size, (size,), p=p),
+        inputs={"key_zero": partial(arguments, (0, 0))},
+        check=lambda args, picks: judge(picks, Integers(weighted), "int32"),
+        returns=Spec("int32", (size,)),
+    )
+
+
+def shuffled(key: np.ndarray, values: np.ndarray, axis: int, size: int) -> np.ndarray:
+    """Stable sorts by fresh 32-bit keys, until ties among `size` elements are unlikely to have survived.
+
+    With several keys, the leading axis of `values` has a member for each.
+    """
+    source = Source.whole(key, values.shape[key.ndim > 1 :], "uint32")
+    for _ in range(math.ceil(3 * math.log(max(size, 1)) / math.log(2**32 - 1))):
+        source, sorting = source.split()
+        values = np.take_along_axis(values, np.argsort(sorting.bits(32), axis, kind="stable"), axis)
+    return values
+
+
+def check_orders(orders: np.ndarray, size: int) -> Iterator[Measure]:
+    """`orders` is trials × the first places of a shuffle of `size` members."""
+    length = orders.shape[1]
+    arrangements = np.array(list(itertools.permutations(range(size), length)))
+    digits = size ** np.arange(length)
+    yield holds("support", (orders >= 0) & (orders < size), "picked what is not a member")
+    yield from judge(
+        orders @ digits, Table(np.bincount(arrangements @ digits)), "int64", of="the arrangement"
+    )
+
+
+@harnesses(
+    ["permutation", "choice"],
+    grid(primitive=["permutation"], dtype=["int32"], tier="smoke"),
+    grid(dtype=["int32"]),
+    aspect="orders",
+)
+def all_orders(primitive: str, dtype: str) -> Harness:
+    """Every arrangement of a few members is as likely as any other."""
+    size, length = (4, 4) if primitive == "permutation" else (6, PICKS)
+
+    def one(key: Any) -> Any:
+        if primitive == "permutation":
+            return jax.random.permutation(key, size)
+        return jax.random.choice(key, size, (length,), replace=False)
+
+    def check(args: Sequence[np.ndarray], orders: np.ndarray) -> Iterator[Measure]:
+        yield from check_orders(orders, size)
+        members = np.broadcast_to(np.arange(size), (TRIALS, size))
+        expected = shuffled(_generators.split(IMPL, args[0], (TRIALS, 1)), members, -1, size)
+        yield same_stream(orders, expected[:, :length], np.arange(orders.size))
+
+    return Harness(
+        fn=lambda data: jax.vmap(one)(jax.random.split(wrap(data), TRIALS)),
+        inputs={"ordinary": keyed()},
+        check=check,
+        returns=Spec(dtype, (TRIALS, length)),
+    )
+
+
+@harnesses(
+    "permutation",
+    # From 1,626 elements there are two sorts, and from 2.7 million three. Some of 200,003 sort keys tie.
+    grid(dtype=["int32"], shape=[(200_003,)], tier="smoke"),
+    grid(dtype=["int32"], shape=[(0,), (1,), (1625,)]),
+    grid(dtype=["float32"], shape=[(33, 65)], axis=[0, 1], independent=[False, True]),
+    grid(dtype=["bool", "int8", "bfloat16", "float64", "complex64"], shape=[(1031,)]),
+    grid(dtype=dtypes.ALL, shape=[(1031,)], tier="full"),
+    grid(dtype=["int32"], shape=[(3_000_001,)], tier="full"),
+    grid(dtype=["float32"], shape=[(32, 64)], independent=[True], variant=["vmap", "sharded"], tier="full"),
+)
+def permutation(dtype: str, shape: Shape, axis: int = 0, independent: bool = False) -> Harness:
+    def check(args: Sequence[np.ndarray], mixed: np.ndarray) -> Iterator[Measure]:
+        key, values = args
+        yield holds("support", np.sort(mixed, axis) == np.sort(values, axis), "the members have changed")
+        if dtype == "int32" and mixed.size:
+            yield from judge(mixed, Integers(mixed.size), dtype)
+        if independent or values.ndim == 1:
+            expected = shuffled(key, values, axis, values.size)
+        else:
+            expected = values.take(shuffled(key, np.arange(shape[axis]), 0, shape[axis]), axis)
+        yield same_stream(mixed, expected, np.arange(mixed.size))
+
+    def arguments(rng: Generator) -> tuple[np.ndarray, ...]:
+        numbered = np.arange(math.prod(shape), dtype="int32").reshape(shape)
+        return key_data(rng), numbered if dtype == "int32" else inputs.normal(rng, shape, dtype)
+
+    return Harness(
+        fn=lambda data, values: jax.random.permutation(wrap(data), values, axis, independent),
+        inputs={"ordinary": arguments},
+        check=check,
+        returns=Spec(dtype, shape),
+    )
+
+
+@harnesses(
+    "choice",
+    grid(dtype=["float32"], axis=[1]),
+    grid(dtype=["float32", "int8"], axis=[0, 1, -1], replace=[True, False], tier="full"),
+    aspect="slices",
+)
+def choice_of_slices(dtype: str, axis: int, replace: bool = True) -> Harness:
+    """Without weights, from an array whose slices along `axis` hold their own number."""
+    population = (11, 13, 7)
+    size, shape = population[axis], (129, 33) if replace else (2, 3)
+    before, after = population[: axis % 3], population[axis % 3 + 1 :]
+
+    def check(args: Sequence[np.ndarray], slices: np.ndarray) -> Iterator[Measure]:
+        flat = slices.reshape(math.prod(before), math.prod(shape), -1).astype(np.int64)
+        picks, source = flat[0, :, 0], Source.whole(args[0], (math.prod(shape),), "int32")
+        yield holds("support", flat == picks[:, None], "a slice was not taken whole")
+        yield from judge(picks, Integers(size), "int64")
+        expected = source.offsets(size, 32) if replace else shuffled(args[0], np.arange(size), 0, size)
+        yield same_stream(picks, expected[: picks.size], source.places)
+
+    return Harness(
+        fn=lambda data, members: jax.random.choice(wrap(data), members, shape, replace, axis=axis),
+        inputs={"ordinary": keyed(np.indices(population)[axis].astype(dtype))},
+        check=check,
+        returns=Spec(dtype, (*before, *shape, *after)),
+    )
