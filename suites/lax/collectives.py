@@ -1,0 +1,151 @@
+"""Collectives under `shard_map`. Each device holds a block of rows, and the results are stacked again."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import PartitionSpec
+
+from jax_conformance import Harness, Requires, dtypes, families, harnesses
+from jax_conformance.suites.lax._families import moved
+from jax_conformance.suites.lax._folds import UFUNCS, fold_families, fold_tolerance
+from jax_conformance.suites.lax._grids import smoke, standard
+
+# Every block has at least as many rows as there are devices, and its width divides among them too.
+ROWS, MOST_DEVICES = 64, 8
+REDUCTIONS = {"psum": "sum", "psum_scatter": "sum", "pmax": "max", "pmin": "min"}
+EXCHANGES = ("all_gather", "all_to_all", "ppermute", "axis_index")
+
+on_mesh_smoke, on_mesh = (partial(tier, variant=["sharded"]) for tier in (smoke, standard))
+
+
+def _device_count(over: str) -> int:
+    """The mesh depends on the backend. The engine keeps it current while it judges."""
+    return math.prod(jax.sharding.get_abstract_mesh().shape[name] for name in over)
+
+
+def _groups(over: str, grouped: bool) -> list[list[int]]:
+    """All the devices, or the even ones and the odd ones."""
+    devices = list(range(_device_count(over)))
+    return [devices[0::2], devices[1::2]] if grouped else [devices]
+
+
+def _on_each_device(fn: Callable[..., Any], over: str, grouped: bool) -> Callable[..., Any]:
+    def mapped(x: Any) -> Any:
+        names, spec = tuple(over), PartitionSpec(tuple(over))
+        options = {"axis_index_groups": _groups(over, grouped)} if grouped else {}
+        return jax.shard_map(
+            lambda block: fn(block, names, **options), in_specs=spec, out_specs=spec, check_vma=False
+        )(x)
+
+    return mapped
+
+
+def _on_host(
+    result: Callable[[Sequence[np.ndarray], int], np.ndarray], over: str, grouped: bool, x: np.ndarray
+) -> np.ndarray:
+    """`result(blocks, rank)` is what the device of that rank gets, from the blocks of its group."""
+    blocks = np.split(x, _device_count(over))
+    results = {
+        device: result([blocks[member] for member in group], rank)
+        for group in _groups(over, grouped)
+        for rank, device in enumerate(group)
+    }
+    return np.concatenate([results[device] for device in range(len(blocks))])
+
+
+def _requirements(over: str) -> Requires:
+    return Requires(devices=4 if "x" in over else 2)
+
+
+@harnesses(
+    list(REDUCTIONS),
+    on_mesh_smoke(),
+    on_mesh(dtype=["int8", "uint32", "int64", "bfloat16", "float64"]),
+    on_mesh(primitive=["psum", "psum_scatter"], dtype=["complex64"]),
+    on_mesh(over=["x", "xy", "yx"]),
+    on_mesh(grouped=[True]),
+    on_mesh(width=[1032]),
+)
+def reduction(
+    primitive: str, dtype: str, variant: str, over: str = "y", grouped: bool = False, width: int = 8
+) -> Harness:
+    op, scatters = REDUCTIONS[primitive], primitive == "psum_scatter"
+    options = {"scatter_dimension": 1, "tiled": True} if scatters else {}
+
+    def fold(op: str, x: np.ndarray) -> np.ndarray:
+        def result(blocks: Sequence[np.ndarray], rank: int) -> np.ndarray:
+            total = UFUNCS[op].reduce(blocks, dtype=x.dtype)
+            return np.split(total, len(blocks), axis=1)[rank] if scatters else total
+
+        return _on_host(result, over, grouped, x)
+
+    return Harness(
+        fn=_on_each_device(partial(getattr(lax, primitive), **options), over, grouped),
+        inputs=families((ROWS, width), dtype, fold_families(op, dtype, MOST_DEVICES, variant)),
+        reference=partial(fold, op),
+        tolerance=fold_tolerance(op, fold, dtype, MOST_DEVICES),
+        requires=_requirements(over),
+    )
+
+
+def _shift(block: Any, names: Any) -> Any:
+    """To the next device, and not around: the first gets nothing, which is zeros."""
+    return lax.ppermute(block, names, [(i, i + 1) for i in range(lax.axis_size(names) - 1)])
+
+
+def _ragged_exchange(block: Any, names: Any) -> Any:
+    """Device i sends its row j to row i of device j if i + j is even, and otherwise nothing."""
+    here, peers = lax.axis_index(names), jnp.arange(lax.axis_size(names), dtype=np.int32)
+    sizes = (here + peers + 1) % 2
+    return lax.ragged_all_to_all(
+        block, block, peers, sizes, jnp.full_like(peers, here), sizes, axis_name=names
+    )
+
+
+def _ragged_result(blocks: Sequence[np.ndarray], rank: int) -> np.ndarray:
+    result = blocks[rank].copy()
+    for sender in range(rank % 2, len(blocks), 2):
+        result[sender] = blocks[sender][rank]
+    return result
+
+
+# Each on a device, and on the host.
+MOVES: dict[str, tuple[Callable[..., Any], Callable[[Sequence[np.ndarray], int], np.ndarray]]] = {
+    "all_gather": (partial(lax.all_gather, axis=1), lambda blocks, rank: np.stack(blocks, axis=1)),
+    "all_to_all": (
+        partial(lax.all_to_all, split_axis=1, concat_axis=0, tiled=True),
+        lambda blocks, rank: np.concatenate([np.split(block, len(blocks), axis=1)[rank] for block in blocks]),
+    ),
+    "ppermute": (_shift, lambda blocks, rank: blocks[rank - 1] if rank else np.zeros_like(blocks[0])),
+    "axis_index": (
+        lambda block, names: block[lax.axis_index(names)],
+        lambda blocks, rank: blocks[rank][rank],
+    ),
+    "ragged_all_to_all": (_ragged_exchange, _ragged_result),
+}
+
+
+@harnesses(
+    list(MOVES),
+    on_mesh_smoke(),
+    on_mesh(primitive=EXCHANGES[:3], dtype=[*dtypes.BOOL, "int8", "bfloat16", "int64", "complex64"]),
+    on_mesh(primitive=EXCHANGES, over=["x", "xy", "yx"]),
+    on_mesh(primitive=EXCHANGES[:2], grouped=[True]),
+    on_mesh(primitive=EXCHANGES[:3], width=[1032]),
+)
+def exchange(
+    primitive: str, dtype: str, variant: str, over: str = "y", grouped: bool = False, width: int = 8
+) -> Harness:
+    on_device, result = MOVES[primitive]
+    return Harness(
+        fn=_on_each_device(on_device, over, grouped),
+        inputs=families((ROWS, width), dtype, moved(variant)),
+        reference=partial(_on_host, result, over, grouped),
+        requires=_requirements(over),
+    )

@@ -1,0 +1,159 @@
+"""Branches and loops. The arithmetic is on whole numbers, so that only the flow is judged."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Exact, Harness, families, harnesses, inputs
+from jax_conformance.suites.lax._grids import MATRIX, every_variant, smoke, standard
+
+WHOLE = Exact(signed_zero=False)
+TYPES = ("int32", "bfloat16", "float64", "complex64")
+# They work on NumPy's arrays and on JAX's.
+BRANCHES = (lambda x: x + 1, lambda x: x * x, lambda x: x[::-1] - x, lambda x: -3 * x)
+
+
+def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
+    """One input for each value of the scalar that steers the flow."""
+
+    def operands(control: Any, rng: Generator) -> tuple[Any, ...]:
+        return control, inputs.with_ties(rng, MATRIX, dtype)
+
+    return {name: lambda rng, control=control: operands(control, rng) for name, control in controls.items()}
+
+
+@harnesses(
+    "cond",
+    smoke(),
+    standard(dtype=TYPES),
+    *every_variant(["xy"]),
+    standard(variant=["vmap"], vmap_only=[0, 1]),
+)
+def cond(dtype: str) -> Harness:
+    return Harness(
+        fn=lambda chosen, x: lax.cond(chosen, BRANCHES[1], BRANCHES[2], x),
+        inputs=_steered(dtype, {"true": np.True_, "false": np.False_}),
+        reference=lambda chosen, x: BRANCHES[1 if chosen else 2](x),
+        tolerance=WHOLE,
+    )
+
+
+@harnesses("switch", smoke(), standard(index=["int8", "uint8", "int64"]), *every_variant(["xy"]))
+def switch(dtype: str, index: str = "int32") -> Harness:
+    """An index out of range is clamped."""
+    info = np.iinfo(index)
+    choices = {f"branch_{i}": i for i in range(len(BRANCHES))}
+    choices |= {"below": max(info.min, -1), "above": len(BRANCHES), "lowest": info.min, "highest": info.max}
+    return Harness(
+        fn=lambda i, x: lax.switch(i, BRANCHES, x),
+        inputs=_steered(dtype, {name: np.asarray(i, index) for name, i in choices.items()}),
+        reference=lambda i, x: BRANCHES[min(max(int(i), 0), len(BRANCHES) - 1)](x),
+        tolerance=WHOLE,
+    )
+
+
+@harnesses(
+    ["while_loop", "fori_loop"],
+    smoke(),
+    standard(dtype=["int32", "float64", "complex64"]),
+    *every_variant(["xy"], grad=False),
+    standard(variant=["vmap"], vmap_only=[0, 1]),
+)
+def counted_loop(primitive: str, dtype: str) -> Harness:
+    """The two halves of the state change places at each step, which a buffer reused too soon spoils."""
+
+    def step(i: Any, pair: Any) -> Any:
+        return pair[1][::-1], pair[0] + (i % 3).astype(pair[0].dtype)
+
+    def fn(count: Any, x: Any) -> Any:
+        if primitive == "fori_loop":
+            return lax.fori_loop(np.int32(0), count, step, (x, -x))
+        start = (np.int32(0), (x, -x))
+        return lax.while_loop(
+            lambda state: state[0] < count, lambda state: (state[0] + 1, step(*state)), start
+        )[1]
+
+    def reference(count: np.ndarray, x: np.ndarray) -> Any:
+        pair = x, -x
+        for i in np.arange(count):
+            pair = step(i, pair)
+        return pair
+
+    counts = {"negative": -2, "never": 0, "once": 1, "few": 7, "many": 1031}
+    return Harness(fn, _steered(dtype, {name: np.int32(n) for name, n in counts.items()}), reference, WHOLE)
+
+
+@harnesses("while_loop", standard(dtype=["int32"], variant=["jit", "eager", "vmap"]), aspect="nested")
+def collatz(dtype: str) -> Harness:
+    """Loops of unforeseeable length, with a branch inside, inside a scan."""
+
+    def steps_from(n: Any) -> Any:
+        def step(state: Any) -> Any:
+            return lax.cond(state[0] % 2 == 0, lambda n: n // 2, lambda n: 3 * n + 1, state[0]), state[1] + 1
+
+        return lax.while_loop(lambda state: state[0] > 1, step, (n, jnp.zeros_like(n)))[1]
+
+    def count(n: int) -> int:
+        return 0 if n == 1 else 1 + count(3 * n + 1 if n % 2 else n // 2)
+
+    return Harness(
+        fn=lambda starts: lax.map(steps_from, starts),
+        inputs=families((9,), dtype, [inputs.positive], draws=3),
+        reference=lambda starts: np.array([count(n) for n in starts.tolist()], dtype),
+    )
+
+
+@harnesses(
+    "scan",
+    smoke(length=[131], reverse=[False, True], unroll=[4]),
+    standard(dtype=TYPES),
+    standard(length=[0, 1, 7, 1031], reverse=[False, True], unroll=[1, 3]),
+    standard(unroll=[True]),
+    *every_variant(["y", "_y"]),
+    standard(variant=["grad"], reverse=[True], unroll=[3]),
+    standard(variant=["vmap"], vmap_only=[0, 1]),
+)
+def scan(dtype: str, length: int = 8, reverse: bool = False, unroll: int = 1) -> Harness:
+    def step(carry: Any, x: Any) -> Any:
+        return x - carry[::-1], carry * x
+
+    def reference(carry: np.ndarray, xs: np.ndarray) -> Any:
+        ys = np.empty_like(xs)
+        for i in range(length)[:: -1 if reverse else 1]:
+            carry, ys[i] = step(carry, xs[i])
+        return carry, ys
+
+    return Harness(
+        fn=lambda carry, xs: lax.scan(step, carry, xs, reverse=reverse, unroll=unroll),
+        inputs=families((12,), dtype, [inputs.with_ties], others=[(length, 12)], draws=3),
+        reference=reference,
+        tolerance=WHOLE,
+    )
+
+
+@harnesses("map", standard(batch_size=[None, 4, 11, 16]))
+def map_(dtype: str, batch_size: int | None) -> Harness:
+    return Harness(
+        fn=lambda xs: lax.map(BRANCHES[2], xs, batch_size=batch_size),
+        inputs=families((11, 5), dtype, [inputs.with_ties], draws=2),
+        reference=lambda xs: np.stack([BRANCHES[2](x) for x in xs]),
+        tolerance=WHOLE,
+    )
+
+
+@harnesses("custom_linear_solve", smoke(), standard(variant=["eager", "vmap", "grad"]))
+def custom_linear_solve(dtype: str) -> Harness:
+    """Solves x[i] - x[i - 1] = b[i], which is not symmetric, so the gradient needs the transposed solve."""
+
+    def fn(b: Any) -> Any:
+        return lax.custom_linear_solve(
+            lambda x: jnp.diff(x, prepend=np.zeros(1, dtype)),
+            b,
+            solve=lambda _, b: lax.cumsum(b),
+            transpose_solve=lambda _, b: lax.cumsum(b, reverse=True),
+        )
+
+    return Harness(fn, families((9,), dtype, [inputs.with_ties], draws=3), np.cumsum, WHOLE)

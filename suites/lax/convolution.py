@@ -1,0 +1,184 @@
+"""conv_general_dilated: one to three spatial axes, layouts, strides, dilations, padding and groups."""
+
+import math
+from functools import partial
+
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Harness, Spec, dtypes, harnesses, inputs
+from jax_conformance.suites.lax._grids import Shape, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._sums import Sum
+from jax_conformance.suites.lax._windows import Pairs, Window, convolve
+
+# A form is the order of axes in the input, the kernel and the result.
+FIRST, LAST = "NCHW_OIHW_NCHW", "NHWC_HWIO_NHWC"
+SCRAMBLED = ("CHWN_IHWO_HWNC", "WNCH_HOWI_CWHN")
+LINES = ("NCW_OIW_NCW", "NWC_WIO_NWC")
+VOLUMES = ("NCDHW_OIDHW_NCDHW", "NDHWC_DHWIO_NDHWC")
+UNEVEN, CROPPING = ((2, 0), (1, 3)), ((-1, 2), (1, -2))
+# Cropping one side and padding the other can leave the shape as it was, or leave little but padding.
+SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (-1, -1)), ((4, 5), (6, 3)))
+
+
+@harnesses(
+    "conv_general_dilated",
+    smoke(form=[FIRST, LAST], shape=[(33, 19)], window=[(3, 3)], features=[(17, 9)], padding=["SAME"]),
+    smoke(strides=[(2, 3)], padding=[CROPPING], lhs_dilation=[None, (3, 2)], rhs_dilation=[None, (2, 3)]),
+    smoke(
+        feature_groups=[2], rhs_dilation=[(2, 3)], strides=[(2, 3)], padding=[UNEVEN], lhs_dilation=[(3, 2)]
+    ),
+    smoke(batch_groups=[2], form=SCRAMBLED[1:]),
+    smoke(shape=[(15, 6)], window=[(1, 1)], batch=[1], features=[(8, 8)], padding=SHIFTS[:1]),
+    smoke(form=LINES[:1], shape=[(5003,)], window=[(5,)]),
+    smoke(form=VOLUMES[1:], shape=[(5, 6, 7)], window=[(2, 3, 2)]),
+    smoke(dtype=["bfloat16", "complex64"]),
+    standard(dtype=["int8", "int32", "uint32", *dtypes.INEXACT], form=[FIRST, LAST]),
+    standard(dtype=dtypes.HALF, preferred=["float32"], features=[(4, 6), (32, 16)]),
+    standard(dtype=["int8"], preferred=["int32"], features=[(4, 6), (32, 16)]),
+    standard(
+        precision=["default", "high", "highest"], shape=[(16, 16)], window=[(3, 3)], features=[(32, 16)]
+    ),
+    # These options interact.
+    *(
+        standard(
+            strides=[None, (2, 3)],
+            padding=["VALID", UNEVEN, CROPPING],
+            lhs_dilation=[None, (3, 2)],
+            rhs_dilation=[None, (2, 3)],
+            **grouping,
+        )
+        for grouping in ({}, {"feature_groups": [2]}, {"batch_groups": [2], "form": [FIRST]})
+    ),
+    standard(padding=["SAME", "SAME_LOWER"], strides=[None, (2, 3)], rhs_dilation=[None, (2, 3)]),
+    standard(
+        form=[FIRST, LAST],
+        shape=[(15, 6)],
+        window=[(1, 1), (3, 2)],
+        batch=[1],
+        features=[(8, 8)],
+        padding=SHIFTS,
+    ),
+    standard(form=SCRAMBLED, strides=[(2, 3)], padding=[UNEVEN], feature_groups=[1, 2]),
+    # Depthwise, with and without a channel multiplier.
+    standard(form=[FIRST, LAST], features=[(4, 4), (4, 12)], feature_groups=[4], padding=["SAME"]),
+    standard(batch=[6], batch_groups=[3, 6]),
+    standard(window=[(1, 1), (9, 10), (10, 11)]),
+    standard(batch=[0, 1, 257]),
+    standard(form=[FIRST, LAST], features=[(1, 1), (3, 64), (129, 65)], window=[(1, 1), (3, 3)]),
+    standard(shape=[(65, 130)], window=[(3, 3), (7, 7)], batch=[1], padding=["SAME"]),
+    standard(form=LINES, shape=[(130,), (5003,)], window=[(1,), (5,), (129,)], batch=[1], features=[(2, 3)]),
+    standard(form=LINES[:1], shape=[(66001,)], window=[(3,)], batch=[1], features=[(1, 1)]),
+    standard(
+        form=LINES,
+        shape=[(17,)],
+        window=[(3,)],
+        strides=[(2,)],
+        padding=[((-2, 3),)],
+        lhs_dilation=[None, (3,)],
+        rhs_dilation=[(2,)],
+    ),
+    standard(form=VOLUMES, shape=[(5, 6, 7)], window=[(2, 3, 2)], feature_groups=[1, 2]),
+    standard(
+        form=VOLUMES,
+        shape=[(5, 6, 7)],
+        window=[(2, 3, 2)],
+        strides=[(2, 1, 3)],
+        padding=[((1, 0), (-1, 2), (2, 2))],
+        lhs_dilation=[None, (1, 2, 3)],
+        rhs_dilation=[(3, 1, 2)],
+    ),
+    *every_variant(
+        ["y", "_y", "__y", "___y", "_xy"], shape=[(8, 12)], batch=[4], features=[(4, 8)], padding=["SAME"]
+    ),
+    standard(
+        variant=["sharded"],
+        layout=["_y", "__y"],
+        shape=[(8, 12)],
+        strides=[(2, 3)],
+        padding=[UNEVEN, CROPPING],
+        lhs_dilation=[None, (3, 2)],
+    ),
+    standard(variant=["vmap"], vmap_only=[0, 1], feature_groups=[1, 2]),
+    standard(variant=["vmap"], vmap_only=[0, 1], batch_groups=[2]),
+    standard(
+        variant=["grad"],
+        strides=[(2, 3)],
+        padding=[CROPPING],
+        lhs_dilation=[None, (3, 2)],
+        rhs_dilation=[(2, 3)],
+        feature_groups=[1, 2],
+    ),
+    standard(variant=["grad"], batch_groups=[2], dtype=["float32", "complex64"]),
+    full(
+        dtype=["int32", "bfloat16", "float64"],
+        form=[FIRST, LAST],
+        strides=[None, (2, 3)],
+        padding=[UNEVEN, CROPPING],
+        lhs_dilation=[None, (3, 2)],
+        rhs_dilation=[None, (2, 3)],
+        feature_groups=[1, 2],
+    ),
+)
+def conv_general_dilated(
+    dtype: str,
+    variant: str,
+    form: str = LAST,
+    shape: Shape = (9, 10),
+    window: Shape = (3, 2),
+    batch: int = 2,
+    features: tuple[int, int] = (4, 6),
+    strides: Shape | None = None,
+    padding: str | Pairs = "VALID",
+    lhs_dilation: Shape | None = None,
+    rhs_dilation: Shape | None = None,
+    feature_groups: int = 1,
+    batch_groups: int = 1,
+    precision: str = "highest",
+    preferred: str | None = None,
+) -> Harness:
+    course = Window.of(window, strides, padding, lhs_dilation, rhs_dilation)
+    lhs_form, rhs_form, out_form = form.split("_")
+    spatial = "DHW"[-len(shape) :]
+    image_axes, kernel_axes = f"NC{spatial}", f"OI{spatial}"
+    depth, result = features[0] // feature_groups, preferred or dtype
+    model = Sum.of_products(dtype, result, depth * math.prod(window), precision)
+
+    def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
+        image = family(rng, (batch, features[0], *shape), dtype)
+        kernel = family(rng, (features[1], depth, *window), dtype)
+        # Whether padding is multiplied or skipped is open, and only a finite kernel hides that.
+        kernel = np.where(np.isfinite(kernel), kernel, np.ones_like(kernel))
+        return _reordered(image, image_axes, lhs_form), _reordered(kernel, kernel_axes, rhs_form)
+
+    def reference(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+        if not dtypes.is_inexact(result):
+            lhs, rhs = lhs.astype(result), rhs.astype(result)
+        image, kernel = _reordered(lhs, lhs_form, image_axes), _reordered(rhs, rhs_form, kernel_axes)
+        return _reordered(convolve(course, image, kernel, feature_groups, batch_groups), image_axes, out_form)
+
+    return Harness(
+        fn=partial(
+            lax.conv_general_dilated,
+            window_strides=course.strides,
+            padding=padding,
+            lhs_dilation=lhs_dilation,
+            rhs_dilation=rhs_dilation,
+            dimension_numbers=(lhs_form, rhs_form, out_form),
+            feature_group_count=feature_groups,
+            batch_group_count=batch_groups,
+            precision=precision,
+            preferred_element_type=preferred,
+        ),
+        inputs={
+            f.name: partial(operands, f) for f in model.families(variant) if dtypes.kind(dtype) in f.kinds
+        },
+        reference=reference,
+        tolerance=model.tolerance(reference),
+        returns=Spec(result),
+    )
+
+
+def _reordered(x: np.ndarray, axes: str, wanted: str) -> np.ndarray:
+    return x.transpose([axes.index(axis) for axis in wanted])

@@ -1,0 +1,131 @@
+"""Cumulative reductions, and `associative_scan`, from which some backends build them."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Harness, dtypes, families, harnesses, inputs
+from jax_conformance.suites.lax._families import all_lowest, ascending, descending, nan_once, offset
+from jax_conformance.suites.lax._folds import UFUNCS, fold_harness
+from jax_conformance.suites.lax._grids import (
+    FINE_LADDER,
+    GRADS,
+    HIGH_RANK,
+    MATRIX,
+    Shape,
+    every_variant,
+    full,
+    rows,
+    smoke,
+    standard,
+)
+from jax_conformance.suites.lax._sums import Within
+
+SCANS = ("cumsum", "cumprod", "cummax", "cummin")
+BOTH_WAYS = (False, True)
+# Shorter than the usual ladder: a scan compiles to a program that grows with its length.
+LENGTHS = (0, 1, 2, 32, 129, 1025)
+
+
+def accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
+    if reverse:
+        return np.flip(accumulate(ufunc, np.flip(x, axis), axis, False), axis)
+    return np.asarray(ufunc.accumulate(x, axis, dtype=x.dtype))
+
+
+@harnesses(
+    SCANS,
+    smoke(shape=[(3, 5003)]),
+    smoke(shape=[(37, 5)], axis=[0], reverse=[True]),
+    smoke(primitive=["cumsum"], dtype=["int32", "bfloat16"], shape=[(3, 300)], reverse=[True]),
+    standard(dtype=dtypes.INTEGER + dtypes.FLOAT, shape=[(5, 13)]),
+    standard(primitive=SCANS[:2], dtype=dtypes.COMPLEX, shape=[(5, 13)]),
+    standard(shape=rows(LENGTHS)),
+    standard(shape=[(3, 1025), (5003, 3)], axis=[0, 1], reverse=[True]),
+    standard(primitive=["cumsum", "cummax"], shape=[(66001,)], axis=[0], reverse=BOTH_WAYS),
+    standard(
+        primitive=["cumsum"], dtype=["int8", "int32", *dtypes.HALF, "float64", "complex64"], shape=[(3, 5003)]
+    ),
+    standard(shape=[HIGH_RANK], axis=[4]),
+    *every_variant(["y", "_y"], shape=[MATRIX]),
+    standard(shape=[MATRIX], reverse=[True], variant=["grad"], primitive=SCANS[:2]),
+    standard(shape=[(4, 1028)], reverse=BOTH_WAYS, variant=["sharded"], layout=["xy"], primitive=["cumsum"]),
+    full(shape=rows(FINE_LADDER), reverse=BOTH_WAYS),
+)
+def cumulative(
+    primitive: str, dtype: str, shape: Shape, variant: str, axis: int = 1, reverse: bool = False
+) -> Harness:
+    return fold_harness(
+        primitive.removeprefix("cum"),
+        partial(getattr(lax, primitive), axis=axis, reverse=reverse),
+        lambda op, x: accumulate(UFUNCS[op], x, axis, reverse),
+        shape,
+        dtype,
+        shape[axis],
+        variant,
+    )
+
+
+@inputs.family("f")
+def spread(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    """So far apart that no one shift serves every prefix."""
+    return 500 * rng.standard_normal(shape)
+
+
+@inputs.family("f")
+def sparse(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    """Mostly -inf, which adds nothing."""
+    return np.where(rng.random(shape) < 3 / max(*shape, 1), rng.standard_normal(shape), -np.inf)
+
+
+@harnesses(
+    "cumlogsumexp",
+    smoke(shape=[(3, 1025)]),
+    smoke(shape=[(37, 5)], axis=[0], reverse=[True]),
+    standard(dtype=dtypes.FLOAT, shape=[(5, 7)], reverse=BOTH_WAYS),
+    standard(shape=rows([0, 1, 129, 5003])),
+    *every_variant(["y", "_y"], shape=[MATRIX]),
+)
+def cumlogsumexp(dtype: str, shape: Shape, variant: str, axis: int = 1, reverse: bool = False) -> Harness:
+    def reference(x: np.ndarray) -> np.ndarray:
+        return accumulate(np.logaddexp, x, axis, reverse)
+
+    def allowance(x: np.ndarray) -> np.ndarray:
+        """A step, max + log1p(exp(-|difference|)), is off by 2 eps and a rounding; none is magnified."""
+        steps = accumulate(np.add, 1.0 * np.isfinite(x), axis, reverse)
+        return steps * dtypes.eps(dtype) * (2 + np.abs(np.nan_to_num(reference(x), posinf=0, neginf=0)))
+
+    others = [sparse, offset, spread, ascending, descending, all_lowest, inputs.with_infinities, nan_once]
+    return Harness(
+        fn=partial(lax.cumlogsumexp, axis=axis, reverse=reverse),
+        inputs=families(shape, dtype, [inputs.normal, *([] if variant in GRADS else others)]),
+        reference=reference,
+        tolerance=Within(allowance),
+    )
+
+
+@harnesses(
+    "associative_scan",
+    smoke(dtype=["int32"], shape=[(3, 13)]),
+    standard(dtype=["int32"], shape=rows([1, 16, 131]), reverse=BOTH_WAYS),
+    standard(dtype=["int32"], shape=[MATRIX], variant=["vmap"]),
+    standard(dtype=["int32"], shape=[MATRIX], variant=["sharded"], layout=["_y"]),
+)
+def associative_scan(dtype: str, shape: Shape, reverse: bool = False) -> Harness:
+    """Composes the maps h → a·h + b. That does not commute, so the order of the operands shows."""
+
+    def fn(a: Any, b: Any) -> Any:
+        return lax.associative_scan(lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]), (a, b), reverse, axis=1)[
+            1
+        ]
+
+    def reference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        states, state = np.empty_like(b), np.zeros_like(b[:, 0])
+        for step in range(shape[1])[:: -1 if reverse else 1]:
+            states[:, step] = state = a[:, step] * state + b[:, step]
+        return states
+
+    return Harness(fn, families(shape, dtype, [inputs.normal, inputs.large], others=[shape]), reference)

@@ -1,0 +1,168 @@
+"""dot_general: dimension numbers, sizes, types, precisions and algorithms."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Harness, Spec, dtypes, families, harnesses, inputs
+from jax_conformance.suites.lax._grids import every_variant, full, smoke, standard
+from jax_conformance.suites.lax._sums import Sum
+
+# A form names the axes of both operands. a and b are batch axes, j, k and l are contracted, and the rest
+# are free. The dimension numbers list the shared axes alphabetically, wherever they stand.
+BATCH, CONTRACTED = "ab", "jkl"
+MINOR_SIZES = {"a": 2, "j": 3, "l": 2, "p": 2, "q": 3}
+TRANSPOSES = ("mk_kn", "km_kn", "mk_nk", "km_nk")
+VECTORS = ("k_k", "mk_k", "km_k", "k_kn", "k_nk")
+OTHER_FORMS = (
+    *("m_n", "_mn", "_", "b_b", "bk_bk", "bm_nb", "bmk_bk", "bmk_bkn", "mkb_nbk", "kbm_knb", "bamk_abkn"),
+    *("mjk_kjn", "kmj_njk", "pmk_qkn", "mkp_nqk", "jbplmak_qkanljb"),
+)
+# (m, k, n)
+SIZES = (
+    *((1, 1, 1), (2, 3, 1), (1, 64, 33), (16, 16, 16), (17, 31, 33), (128, 128, 128), (129, 257, 65)),
+    *((3, 5003, 5), (4099, 3, 5), (5, 3, 4099), (260, 1030, 130)),
+)
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+# The bits of each float32 operand that an algorithm keeps, and its accumulator. Three passes keep two
+# pieces of each operand, but drop the product of the two lesser ones.
+ALGORITHMS = {
+    "F16_F16_F16": (11, "float16"),
+    "F16_F16_F32": (11, "float32"),
+    "BF16_BF16_BF16": (8, "bfloat16"),
+    "BF16_BF16_F32": (8, "float32"),
+    "BF16_BF16_F32_X3": (14, "float32"),
+    "BF16_BF16_F32_X6": (22, "float32"),
+    "BF16_BF16_F32_X9": (None, "float32"),
+    "TF32_TF32_F32": (11, "float32"),
+    "TF32_TF32_F32_X3": (20, "float32"),
+    "F32_F32_F32": (None, "float32"),
+}
+
+
+def contract(form: str, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+    left, right = form.split("_")
+    free = [axis for axis in left + right if axis not in BATCH + CONTRACTED]
+    result = "".join([*(axis for axis in BATCH if axis in left), *free])
+    return np.asarray(np.einsum(f"{left},{right}->{result}", lhs, rhs, optimize=lhs.dtype.kind in "fc"))
+
+
+def dimension_numbers(form: str) -> Any:
+    sides = form.split("_")
+    return tuple(
+        tuple(tuple(side.index(axis) for axis in shared if axis in side) for side in sides)
+        for shared in (CONTRACTED, BATCH)
+    )
+
+
+@harnesses(
+    "dot_general",
+    smoke(size=[(129, 257, 65), (3, 5003, 5)], precision=["highest", "default"]),
+    smoke(form=["kbm_knb", "jbplmak_qkanljb", "mk_k"]),
+    smoke(dtype=["int32", "float16", "float64", "complex64"], size=[(17, 31, 33)]),
+    smoke(dtype=["bfloat16"], preferred=["float32"], size=[(17, 200, 33)]),
+    smoke(dtype=["int8"], preferred=["int32"], size=[(17, 200, 33)]),
+    standard(dtype=dtypes.ALL),
+    standard(form=TRANSPOSES + VECTORS + OTHER_FORMS, dtype=["float32", "int32"]),
+    standard(form=["kbm_knb", "km_nk", "k_k", "mjk_kjn"], dtype=["bfloat16", "complex64"]),
+    standard(size=[(0, 3, 4), (3, 0, 4), (3, 4, 0), *SIZES], precision=["highest", "default"]),
+    standard(form=TRANSPOSES + VECTORS, size=[(67, 1031, 35)], precision=["highest", "default"]),
+    standard(form=["k_k", "mk_k"], size=[(3, 66001, 1)]),
+    standard(form=["bmk_bkn"], batch=[1, 257, 4099], size=[(2, 3, 4)]),
+    standard(dtype=["int8", "int32", *dtypes.INEXACT], size=[(65, 129, 33)], precision=["default"]),
+    standard(dtype=["float32", "complex64"], size=[(65, 129, 33)], precision=["high", "highest"]),
+    standard(
+        dtype=[*dtypes.HALF, *FLOAT8], preferred=["float32"], size=[(5, 7, 6), (64, 256, 32), (3, 5003, 5)]
+    ),
+    standard(
+        dtype=dtypes.HALF, preferred=["float32"], form=[*VECTORS, "m_n", "kbm_knb"], precision=["default"]
+    ),
+    standard(dtype=["int8", "uint8", "int16"], preferred=["int32"], size=[(5, 7, 6), (64, 256, 32)]),
+    standard(dtype=["int8"], preferred=["int16", "int64", "float32"]),
+    standard(dtype=["int32"], preferred=["int64"]),
+    standard(preferred=["float64"]),
+    standard(dtype=["complex64"], preferred=["complex128"]),
+    standard(dtype=["int8", *dtypes.HALF], rhs=["float32"], preferred=["float32"]),
+    standard(dtype=["float8_e4m3fn"], rhs=["float8_e5m2", "bfloat16"], preferred=["float32"]),
+    standard(dtype=["uint8"], rhs=["int8"], preferred=["int32"]),
+    *every_variant(size=[(8, 12, 16)]),
+    *every_variant(["y", "_y", "__y", "x_y"], form=["bmk_bkn"], batch=[4], size=[(8, 12, 16)]),
+    standard(form=["mk_kn", "kbm_knb"], variant=["vmap"], vmap_only=[0, 1]),
+    standard(form=["mjk_kjn", "k_k", "jbplmak_qkanljb"], dtype=["float32", "complex64"], variant=["grad"]),
+    full(form=TRANSPOSES, dtype=["int8", *dtypes.INEXACT], size=SIZES, precision=["default"]),
+)
+def dot_general(
+    dtype: str,
+    variant: str,
+    form: str = "mk_kn",
+    size: tuple[int, int, int] = (5, 7, 6),
+    batch: int = 3,
+    precision: str = "highest",
+    preferred: str | None = None,
+    rhs: str | None = None,
+) -> Harness:
+    sizes = {**MINOR_SIZES, "b": batch, **dict(zip("mkn", size, strict=True))}
+    left, right = (tuple(sizes[axis] for axis in side) for side in form.split("_"))
+    terms = math.prod(sizes[axis] for axis in CONTRACTED if axis in form)
+    result, types = preferred or dtype, (dtype, rhs or dtype)
+    model = Sum.of_products(types[1], result, terms, precision)
+
+    def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
+        return family(rng, left, types[0]), family(rng, right, types[1])
+
+    def reference(*args: np.ndarray) -> np.ndarray:
+        return contract(form, *(arg if dtypes.is_inexact(arg.dtype) else arg.astype(wide) for arg in args))
+
+    wide = "float64" if dtypes.is_inexact(result) else result
+    fitting = [f for f in model.families(variant) if all(dtypes.kind(each) in f.kinds for each in types)]
+    return Harness(
+        fn=partial(
+            lax.dot_general,
+            dimension_numbers=dimension_numbers(form),
+            precision=precision,
+            preferred_element_type=preferred,
+        ),
+        inputs={family.name: partial(operands, family) for family in fitting},
+        reference=reference,
+        tolerance=model.tolerance(reference),
+        returns=Spec(result),
+    )
+
+
+def _matmul(fn: Callable[..., Any], model: Sum, size: tuple[int, int, int], variant: str) -> Harness:
+    """A float32 product of operands that every 16-bit type has the range for."""
+    m, k, n = size
+    moderate = [f for f in model.families(variant) if f.name in ("whole", "whole_positive", "sparse")]
+    return Harness(
+        fn=fn,
+        inputs=families((m, k), "float32", moderate or [inputs.normal], others=[(k, n)]),
+        reference=np.matmul,
+        tolerance=model.tolerance(np.matmul),
+    )
+
+
+@harnesses(
+    "dot_general",
+    smoke(algorithm=["F32_F32_F32"]),
+    standard(algorithm=list(ALGORITHMS)),
+    standard(algorithm=["F32_F32_F32"], variant=["vmap", "grad"]),
+    aspect="algorithm",
+)
+def with_algorithm(algorithm: str, variant: str) -> Harness:
+    operand_bits, accumulator = ALGORITHMS[algorithm]
+    model = Sum(accumulator, 64, 2, operand_bits)
+    return _matmul(partial(lax.dot, precision=algorithm), model, (32, 64, 48), variant)
+
+
+@harnesses("dot_general", standard(variant=["jit", "eager", "grad"]), aspect="configured")
+def with_configured_precision(variant: str) -> Harness:
+    """`jax.default_matmul_precision` binds a product that names no precision of its own."""
+    harness = _matmul(lax.dot, Sum("float32", 64, 2), (32, 64, 48), variant)
+    return replace(harness, context=lambda backend: jax.default_matmul_precision("highest"))

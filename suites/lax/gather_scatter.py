@@ -1,0 +1,286 @@
+"""gather and the scatters: dimension numbers, modes, promises, duplicates and index types."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Harness, Measure, dtypes, harnesses, holds, inputs
+from jax_conformance.suites.lax._families import arbitrary, extremes, moved
+from jax_conformance.suites.lax._folds import ORDERED, fold_families, fold_tolerance
+from jax_conformance.suites.lax._grids import GRADS, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._indexing import (
+    INDEX_TYPES,
+    PATTERNS,
+    IndexDraw,
+    Pattern,
+    index_draws,
+    indexed_inputs,
+)
+
+MODES = ("clip", "fill", "promise_in_bounds")
+PROMISES = ("sorted", "unique", "sorted_unique")
+# (length of the indexed axis, number of windows)
+BASE, EVEN = (11, 7), (12, 8)
+SIZES = ((1, 1), (11, 0), (129, 1025), (5003, 33), (7, 5003), (66001, 5003))
+OPERATORS = {
+    "scatter_add": "sum",
+    "scatter_sub": "sum",
+    "scatter_mul": "prod",
+    "scatter_max": "max",
+    "scatter_min": "min",
+}
+
+
+def _promised(promise: str) -> dict[str, bool]:
+    return {"indices_are_sorted": "sorted" in promise, "unique_indices": "unique" in promise}
+
+
+def default_fill(dtype: str) -> Any:
+    return np.nan if dtypes.is_inexact(dtype) else extremes(dtype)[dtypes.kind(dtype) != "i"]
+
+
+@harnesses(
+    "gather",
+    smoke(pattern=["windows", "crossed_batches"], mode=["clip", "fill"]),
+    smoke(size=[(5003, 1025)], mode=MODES),
+    smoke(dtype=["int32", "bfloat16"], pattern=["elements"], size=[(300, 33)], index=["int8", "uint32"]),
+    standard(dtype=dtypes.ALL),
+    standard(pattern=list(PATTERNS), mode=MODES),
+    standard(pattern=["elements", "rows"], size=SIZES, mode=["clip", "fill"]),
+    standard(dtype=["float32", "int32"], fill=[7]),
+    standard(mode=["fill", "promise_in_bounds"], promise=PROMISES, size=[(1025, 129)]),
+    # An operand longer than the index type can count.
+    standard(pattern=["windows"], index=INDEX_TYPES, size=[(11, 33), (300, 33)], mode=["clip", "fill"]),
+    standard(pattern=["elements"], index=["int16", "uint16"], size=[(66001, 33)], mode=MODES),
+    *every_variant(size=[EVEN], mode=["clip", "fill"]),
+    standard(pattern=["windows", "crossed_batches"], variant=["vmap"], vmap_only=[None, 0, 1]),
+    standard(pattern=["windows", "crossed_batches", "points"], variant=GRADS),
+    standard(pattern=["batched", "columns"], size=[EVEN], variant=["sharded"], layout=["y", "_y"]),
+    full(pattern=list(PATTERNS), dtype=["int8", "bfloat16", "complex128"], size=[(129, 67)], mode=MODES),
+)
+def gather(
+    dtype: str,
+    variant: str,
+    pattern: str = "rows",
+    size: tuple[int, int] = BASE,
+    mode: str = "fill",
+    index: str = "int32",
+    promise: str = "",
+    fill: int | None = None,
+) -> Harness:
+    at = PATTERNS[pattern](*size)
+    numbers = lax.GatherDimensionNumbers(
+        at.offset_axes, at.collapsed, at.indexed, at.operand_batch, at.index_batch
+    )
+    # Differences cannot be taken of NaN.
+    fill = 0 if variant in GRADS else fill
+
+    def operands(family: inputs.Family, draw: IndexDraw, rng: Generator) -> tuple[np.ndarray, ...]:
+        return family(rng, at.operand, dtype), draw(rng, at, index)
+
+    return Harness(
+        fn=partial(
+            lax.gather,
+            dimension_numbers=numbers,
+            slice_sizes=at.window,
+            mode=mode,
+            fill_value=fill,
+            **_promised(promise),
+        ),
+        inputs=indexed_inputs(operands, moved(variant), index_draws(mode, promise), dtype),
+        reference=partial(
+            at.gather, fill=None if mode != "fill" else default_fill(dtype) if fill is None else fill
+        ),
+        # The gradient adds up duplicates, in any order.
+        deterministic=variant not in GRADS,
+    )
+
+
+def _scatter_options(at: Pattern, mode: str, promise: str) -> dict[str, Any]:
+    numbers = lax.ScatterDimensionNumbers(
+        at.offset_axes, at.collapsed, at.indexed, at.operand_batch, at.index_batch
+    )
+    return {"dimension_numbers": numbers, "mode": mode, **_promised(promise)}
+
+
+def _scatter_operands(
+    at: Pattern, dtype: str, index: str, family: inputs.Family, draw: IndexDraw, rng: Generator
+) -> tuple[np.ndarray, ...]:
+    """The operand and the updates come from one draw, so that a family's values stay distinct across both."""
+    count = math.prod(at.operand)
+    values = family(rng, (count + math.prod(at.result),), dtype)
+    return values[:count].reshape(at.operand), draw(rng, at, index), values[count:].reshape(at.result)
+
+
+def overwrite(at: Pattern, mode: str, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> Any:
+    """An element that is written more than once is masked."""
+    places, values = at.writes(mode, indices, updates)
+    result = x.flatten()
+    result[places] = values
+    return np.ma.masked_array(result, np.bincount(places, minlength=x.size) > 1).reshape(x.shape)
+
+
+def one_update_wins(at: Pattern, mode: str, args: Any, result: np.ndarray) -> Iterator[Measure]:
+    places, values = at.writes(mode, *args[1:])
+    landed = result.ravel()[places]
+    matches = np.bincount(places, (landed == values) | (np.isnan(landed) & np.isnan(values)), result.size)
+    contested = np.bincount(places, minlength=result.size) > 1
+    yield holds(
+        "duplicates", ((matches > 0) | ~contested).reshape(result.shape), "none of the updates is here"
+    )
+
+
+@harnesses(
+    "scatter",
+    smoke(pattern=["windows"], mode=["clip", "fill"]),
+    smoke(size=[(5003, 1025)], promise=["", "sorted_unique"]),
+    smoke(dtype=["int32"], pattern=["crossed_batches"], size=[(300, 33)], index=["int8"]),
+    standard(dtype=dtypes.ALL),
+    standard(pattern=list(PATTERNS), mode=["clip", "fill"]),
+    standard(pattern=["elements", "rows"], size=SIZES),
+    standard(mode=["fill", "promise_in_bounds"], promise=["", *PROMISES], size=[(1025, 129)]),
+    standard(pattern=["windows"], index=INDEX_TYPES, size=[(300, 33)], mode=["clip", "fill"]),
+    *every_variant(size=[EVEN], grad=False),
+    standard(promise=["unique"], variant=GRADS),
+    standard(pattern=["windows"], variant=["vmap"], vmap_only=[0, 1, 2]),
+    full(pattern=list(PATTERNS), dtype=["int8", "bfloat16", "complex128"], size=[(129, 67)], mode=MODES),
+)
+def scatter(
+    dtype: str,
+    variant: str,
+    pattern: str = "rows",
+    size: tuple[int, int] = BASE,
+    mode: str = "fill",
+    index: str = "int32",
+    promise: str = "",
+) -> Harness:
+    at = PATTERNS[pattern](*size)
+    return Harness(
+        fn=partial(lax.scatter, **_scatter_options(at, mode, promise)),
+        inputs=indexed_inputs(
+            partial(_scatter_operands, at, dtype, index), moved(variant), index_draws(mode, promise), dtype
+        ),
+        reference=partial(overwrite, at, mode),
+        check=partial(one_update_wins, at, mode),
+        deterministic="unique" in promise,
+    )
+
+
+@harnesses(
+    list(OPERATORS),
+    smoke(size=[(129, 1025)]),
+    smoke(dtype=["int32"], pattern=["windows"], mode=["clip"]),
+    smoke(primitive=["scatter_add"], dtype=["bfloat16"], promise=["sorted", "unique"]),
+    standard(primitive=["scatter_add", "scatter_mul"], dtype=dtypes.NUMERIC),
+    standard(primitive=["scatter_max", "scatter_min"], dtype=ORDERED),
+    standard(primitive=["scatter_sub"], dtype=["uint8", "int32", "bfloat16", "float32", "complex64"]),
+    standard(primitive=["scatter_add"], pattern=list(PATTERNS), mode=["clip", "fill"]),
+    standard(pattern=["windows", "crossed_batches"], mode=MODES),
+    standard(primitive=["scatter_add", "scatter_max"], pattern=["elements"], size=SIZES),
+    standard(
+        primitive=["scatter_add"], dtype=["int8", *dtypes.HALF, "float64", "complex64"], size=[(129, 1025)]
+    ),
+    standard(promise=PROMISES, size=[(1025, 129)]),
+    standard(primitive=["scatter_add"], pattern=["elements"], index=INDEX_TYPES, size=[(300, 33)]),
+    *every_variant(primitive=["scatter_add", "scatter_max"], size=[EVEN]),
+    standard(
+        primitive=["scatter_sub", "scatter_mul", "scatter_min"],
+        size=[EVEN],
+        variant=["eager", "vmap", "sharded"],
+    ),
+    standard(primitive=["scatter_sub", "scatter_mul", "scatter_min"], promise=["unique"], variant=["grad"]),
+    standard(primitive=["scatter_add"], pattern=["crossed_batches"], variant=["vmap"], vmap_only=[0, 1, 2]),
+    standard(primitive=["scatter_add"], pattern=["windows"], mode=["clip", "fill"], variant=["grad"]),
+    full(pattern=list(PATTERNS), dtype=["int32", "float32"], size=[(129, 67)], mode=MODES),
+)
+def combining_scatter(
+    primitive: str,
+    dtype: str,
+    variant: str,
+    pattern: str = "rows",
+    size: tuple[int, int] = BASE,
+    mode: str = "fill",
+    index: str = "int32",
+    promise: str = "",
+) -> Harness:
+    at, op = PATTERNS[pattern](*size), OPERATORS[primitive]
+    fold, terms = partial(at.scatter, mode), math.prod(at.starts) + 1
+
+    def reference(x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+        return fold(op, x, indices, -updates if primitive == "scatter_sub" else updates)
+
+    return Harness(
+        fn=partial(getattr(lax, primitive), **_scatter_options(at, mode, promise)),
+        inputs=indexed_inputs(
+            partial(_scatter_operands, at, dtype, index),
+            fold_families(op, dtype, terms, variant),
+            index_draws(mode, promise),
+            dtype,
+        ),
+        reference=reference,
+        tolerance=fold_tolerance(op, fold, dtype, terms, operands=(0, 2)),
+        # Duplicates may be combined in any order.
+        deterministic=not dtypes.is_inexact(dtype),
+    )
+
+
+@harnesses(
+    "scatter_apply",
+    smoke(dtype=["int32"]),
+    standard(dtype=["int32"], pattern=["windows", "batched"], mode=["clip", "fill"]),
+    standard(dtype=["int32"], size=[(129, 1025)], variant=["jit", "eager", "vmap"]),
+)
+def scatter_apply(
+    dtype: str, pattern: str = "rows", size: tuple[int, int] = BASE, mode: str = "fill"
+) -> Harness:
+    """Triples an element once for each time that it is named."""
+    at = PATTERNS[pattern](*size)
+
+    def operands(family: inputs.Family, draw: IndexDraw, rng: Generator) -> tuple[np.ndarray, ...]:
+        return family(rng, at.operand, dtype), draw(rng, at, "int32")
+
+    return Harness(
+        fn=partial(
+            lax.scatter_apply, func=lambda x: 3 * x, update_shape=at.result, **_scatter_options(at, mode, "")
+        ),
+        inputs=indexed_inputs(operands, [arbitrary], index_draws(mode, ""), dtype),
+        reference=lambda x, indices: at.scatter(mode, "prod", x, indices, np.full(at.result, 3, dtype)),
+    )
+
+
+@harnesses(
+    ["gather", "scatter", "scatter_add"],
+    smoke(primitive=["scatter"], index=["int8"], length=[300]),
+    standard(index=["int8", "uint8", "int32"], length=[100, 300]),
+    standard(index=["int16"], length=[66001]),
+    aspect="numpy",
+)
+def numpy_indexing(primitive: str, dtype: str, index: str, length: int) -> Harness:
+    """`x.at[indices]`, where a negative index counts from the end, even of more than its type can count."""
+    info = np.iinfo(index)
+    low, high = max(info.min, -length), min(info.max, length - 1)
+    method = {"gather": "get", "scatter": "set", "scatter_add": "add"}[primitive]
+
+    def operands(rng: Generator) -> tuple[np.ndarray, ...]:
+        # No two of these name the same element.
+        indices = np.array([high - 1, 0, 17, *([-1, low + 3] if low else [])], index)
+        x = rng.permutation(length).astype(dtype)
+        return (x, indices) if method == "get" else (x, indices, -1 - np.arange(indices.size).astype(dtype))
+
+    def reference(x: np.ndarray, indices: np.ndarray, *updates: np.ndarray) -> np.ndarray:
+        if not updates:
+            return x[indices]
+        result = x.copy()
+        result[indices] = updates[0] + (x[indices] if method == "add" else 0)
+        return result
+
+    return Harness(
+        fn=lambda x, indices, *updates: getattr(x.at[indices], method)(*updates),
+        inputs={"both_ends": operands},
+        reference=reference,
+    )

@@ -1,0 +1,267 @@
+"""reduce_window, and the two primitives that differentiate a max or min over windows."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Exact, Harness, Measure, dtypes, families, harnesses, holds, inputs
+from jax_conformance.suites.lax import _windows
+from jax_conformance.suites.lax._families import arbitrary, ascending, distinct, negative, neighbours
+from jax_conformance.suites.lax._folds import OPERATORS, ORDERED, UFUNCS, fold_harness, identity
+from jax_conformance.suites.lax._grids import (
+    GRADS,
+    HIGH_RANK,
+    MATRIX,
+    Shape,
+    every_variant,
+    full,
+    smoke,
+    standard,
+)
+from jax_conformance.suites.lax._sums import Sum
+from jax_conformance.suites.lax._windows import Pairs, Window
+
+UNEVEN, CROPPING = ((2, 0), (1, 1)), ((-1, 2), (1, -2))
+EXTREMES = ("max", "min")
+# What is selected from. A NaN is left out: `>=` does not order it, so the choice depends on the schedule.
+SELECTED_FROM = (distinct, inputs.with_ties, neighbours, negative, inputs.positive, inputs.small, ascending)
+
+
+@harnesses(
+    "reduce_window",
+    smoke(
+        op=["sum", "max", "min", "prod"],
+        strides=[(2, 3)],
+        padding=[UNEVEN],
+        base_dilation=[(3, 2)],
+        dilation=[(2, 3)],
+    ),
+    smoke(op=["sum", "max", "min"], shape=[(67, 131)], padding=["SAME"]),
+    smoke(op=["sum", "max"], dtype=["int32", "bfloat16"], strides=[(2, 3)], padding=[UNEVEN]),
+    standard(op=["sum"], dtype=dtypes.NUMERIC, padding=[UNEVEN]),
+    standard(op=EXTREMES, dtype=ORDERED, padding=[UNEVEN]),
+    standard(op=["prod"], dtype=["int32", "float32", "complex64"], padding=[UNEVEN]),
+    standard(op=["and", "or"], dtype=["bool", "uint8"], padding=[UNEVEN]),
+    # These options interact.
+    standard(
+        op=["sum", "max"],
+        strides=[None, (2, 3)],
+        padding=["VALID", UNEVEN, CROPPING],
+        base_dilation=[None, (3, 2)],
+        dilation=[None, (2, 3)],
+    ),
+    standard(op=["sum", "min"], padding=["SAME", "SAME_LOWER"], strides=[(2, 3)], dilation=[None, (2, 3)]),
+    standard(op=["sum", "max"], window=[(1, 1), (9, 10), (10, 11)]),
+    standard(op=["sum", "max"], shape=[(3, 5003)], window=[(1, 2), (1, 33)], padding=["SAME"]),
+    standard(op=["sum", "max"], shape=[(66001,)], window=[(3,)], strides=[(2,)]),
+    standard(op=["sum", "max"], shape=[(2, 5003)], window=[(1, 4999)]),
+    # A running total, which compilers recognise and rewrite, and its near misses.
+    standard(
+        op=["sum", "max"],
+        shape=[(2, 260)],
+        window=[(1, 260)],
+        padding=[((0, 0), ends) for ends in [(259, 0), (0, 259), (258, 1)]],
+    ),
+    standard(
+        op=["sum", "max"],
+        shape=[(2, 33, 34, 5)],
+        window=[(1, 3, 3, 1)],
+        strides=[(1, 2, 2, 1)],
+        padding=["SAME"],
+    ),
+    standard(op=["sum", "max"], shape=[HIGH_RANK], window=[(2, 1, 1, 2, 3, 1, 2)]),
+    *every_variant(op=["sum", "max"], shape=[MATRIX], padding=["SAME"]),
+    standard(op=["sum", "min"], variant=["grad"], strides=[(2, 3)], padding=[UNEVEN]),
+    standard(
+        op=["sum"],
+        variant=["grad"],
+        strides=[(2, 3)],
+        padding=[UNEVEN],
+        base_dilation=[(3, 2)],
+        dilation=[(2, 3)],
+    ),
+    standard(
+        op=["sum", "max"],
+        variant=["sharded"],
+        layout=["xy"],
+        shape=[MATRIX],
+        strides=[(2, 3)],
+        padding=[UNEVEN, CROPPING],
+        base_dilation=[None, (3, 2)],
+    ),
+    full(
+        op=["min", "prod"],
+        dtype=["float32", "int32", "bfloat16"],
+        strides=[None, (2, 3)],
+        padding=[UNEVEN, CROPPING],
+        base_dilation=[None, (3, 2)],
+        dilation=[None, (2, 3)],
+    ),
+)
+def reduce_window(
+    op: str,
+    dtype: str,
+    variant: str,
+    shape: Shape = (9, 10),
+    window: Shape = (3, 2),
+    strides: Shape | None = None,
+    padding: str | Pairs = "VALID",
+    base_dilation: Shape | None = None,
+    dilation: Shape | None = None,
+) -> Harness:
+    course = Window.of(window, strides, padding, base_dilation, dilation)
+
+    def fn(x: Any) -> Any:
+        operator = getattr(lax, OPERATORS[op])
+        return lax.reduce_window(
+            x, identity(op, dtype), operator, window, course.strides, padding, base_dilation, dilation
+        )
+
+    return fold_harness(
+        op, fn, partial(_windows.reduce_window, course), shape, dtype, math.prod(window), variant
+    )
+
+
+@harnesses(
+    "reduce_window",
+    standard(dtype=["float32", "int32"], shape=[(9, 10), (67, 131)]),
+    *every_variant(["xy"], shape=[MATRIX], grad=False),
+    aspect="variadic",
+)
+def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
+    course = Window.of((3, 2), (2, 1), UNEVEN, None, None)
+    starts = identity("sum", dtype), identity("min", dtype)
+
+    def fn(*args: Any) -> Any:
+        return lax.reduce_window(
+            args,
+            starts,
+            lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
+            course.shape,
+            course.strides,
+            UNEVEN,
+        )
+
+    return Harness(
+        fn=fn,
+        inputs=families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
+        reference=lambda x, y: (
+            _windows.reduce_window(course, "sum", x),
+            _windows.reduce_window(course, "min", y),
+        ),
+        tolerance=Exact(signed_zero=False),
+    )
+
+
+def _selection_parameters(op: str, course: Window, shape: Shape) -> dict[str, Any]:
+    return {
+        "select_prim": lax.ge_p if op == "max" else lax.le_p,
+        "window_dimensions": course.shape,
+        "window_strides": course.strides,
+        "padding": course.pads(shape),
+    }
+
+
+def _selection_grids() -> list[Any]:
+    return [
+        smoke(op=EXTREMES, shape=[(67, 131)], strides=[(2, 1)], padding=[UNEVEN]),
+        standard(op=EXTREMES, dtype=dtypes.FLOAT, padding=["SAME"]),
+        standard(op=["max"], strides=[None, (3, 2), (4, 3)], padding=["VALID", UNEVEN]),
+        standard(op=["max"], window=[(1, 1), (9, 10)]),
+        standard(op=["max"], shape=[(3, 5003)], window=[(1, 33)], strides=[(1, 7)]),
+        standard(
+            op=["max"],
+            shape=[(2, 33, 34, 5)],
+            window=[(1, 3, 3, 1)],
+            strides=[(1, 2, 2, 1)],
+            padding=["SAME"],
+        ),
+        standard(op=["max"], shape=[HIGH_RANK], window=[(2, 1, 1, 2, 3, 1, 2)]),
+        *every_variant(op=["max"], shape=[MATRIX], padding=["SAME"]),
+    ]
+
+
+@harnesses(
+    "select_and_gather_add",
+    *_selection_grids(),
+    standard(op=EXTREMES, padding=[UNEVEN], base_dilation=[None, (2, 2)], dilation=[None, (1, 3)]),
+)
+def select_and_gather_add(
+    op: str,
+    dtype: str,
+    variant: str,
+    shape: Shape = (9, 10),
+    window: Shape = (3, 2),
+    strides: Shape | None = None,
+    padding: str | Pairs = "VALID",
+    base_dilation: Shape | None = None,
+    dilation: Shape | None = None,
+) -> Harness:
+    """Gives the tangent at each window's extreme element; at any one of them, if several tie."""
+    course = Window.of(window, strides, padding, base_dilation, dilation)
+
+    def candidates(tangents: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        seen = course.listed(x, identity(op, x.dtype))
+        return course.listed(tangents, 0), seen == UFUNCS[op].reduce(seen, axis=-1, keepdims=True)
+
+    def reference(*args: np.ndarray) -> Any:
+        tangents, is_extreme = candidates(*args)
+        first = np.take_along_axis(tangents, is_extreme.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+        return np.ma.masked_array(first, is_extreme.sum(axis=-1) > 1)
+
+    def check(args: Any, result: np.ndarray) -> Iterator[Measure]:
+        tangents, is_extreme = candidates(*args)
+        found = (is_extreme & (tangents == result[..., None])).any(axis=-1)
+        yield holds("ties", found, "not the tangent of any extreme element")
+
+    def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
+        return (distinct if variant in GRADS else arbitrary)(rng, shape, dtype), family(rng, shape, dtype)
+
+    return Harness(
+        fn=partial(
+            lax.select_and_gather_add_p.bind,
+            **_selection_parameters(op, course, shape),
+            base_dilation=course.base_dilation,
+            window_dilation=course.dilation,
+        ),
+        inputs={f.name: partial(operands, f) for f in ([distinct] if variant in GRADS else SELECTED_FROM)},
+        reference=reference,
+        tolerance=Exact(signed_zero=False),
+        check=check,
+    )
+
+
+@harnesses("select_and_scatter_add", *_selection_grids())
+def select_and_scatter_add(
+    op: str,
+    dtype: str,
+    variant: str,
+    shape: Shape = (9, 10),
+    window: Shape = (3, 2),
+    strides: Shape | None = None,
+    padding: str | Pairs = "VALID",
+) -> Harness:
+    course = Window.of(window, strides, padding, None, None)
+    positions = course.listed(np.zeros(shape, bool), False).shape[:-1]
+    model, reference = Sum(dtype, math.prod(window)), partial(_windows.select_and_scatter_add, course, op)
+    first, *others = model.families(variant)
+
+    def operands(source: inputs.Family, family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
+        return source(rng, positions, dtype), family(rng, shape, dtype)
+
+    return Harness(
+        fn=partial(lax.select_and_scatter_add_p.bind, **_selection_parameters(op, course, shape)),
+        inputs={
+            f.name: partial(operands, first, f) for f in ([distinct] if variant in GRADS else SELECTED_FROM)
+        }
+        | {f"source_{source.name}": partial(operands, source, distinct) for source in others},
+        reference=reference,
+        tolerance=model.tolerance(reference, operands=(0,)),
+        # Windows that overlap may be added in any order.
+        deterministic=variant not in GRADS,
+    )

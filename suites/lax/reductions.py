@@ -1,0 +1,131 @@
+"""Reductions: the seven with names, the general `reduce`, and argmin and argmax."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+
+from jax_conformance import Exact, Harness, dtypes, families, harnesses, inputs
+from jax_conformance.suites.lax._families import compared, signed_zeros, special
+from jax_conformance.suites.lax._folds import OPERATORS, ORDERED, UFUNCS, fold_harness, identity
+from jax_conformance.suites.lax._grids import (
+    FINE_LADDER,
+    HIGH_RANK,
+    LADDER,
+    MATRIX,
+    Shape,
+    columns,
+    every_variant,
+    full,
+    rows,
+    smoke,
+    standard,
+)
+
+ARITHMETIC = ("reduce_sum", "reduce_prod")
+EXTREMES = ("reduce_max", "reduce_min")
+BITWISE = ("reduce_and", "reduce_or", "reduce_xor")
+REAL = ARITHMETIC + EXTREMES
+
+
+def reduce_axes(axes: Shape, op: str, x: np.ndarray) -> np.ndarray:
+    return np.asarray(UFUNCS[op].reduce(x, axis=axes, dtype=x.dtype, initial=identity(op, x.dtype)))
+
+
+def _reduction(op: str, fn: Any, dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
+    terms = math.prod(shape[axis] for axis in axes)
+    return fold_harness(op, fn, partial(reduce_axes, axes), shape, dtype, terms, variant)
+
+
+@harnesses(
+    REAL + BITWISE,
+    smoke(primitive=REAL, shape=[(3, 5003)], axes=[(1,)]),
+    smoke(primitive=REAL, dtype=["float32", "int32", "bfloat16"], shape=[(5, 6, 7)], axes=[(0, 2)]),
+    smoke(primitive=["reduce_sum"], dtype=["float16", "float64", "complex64"], shape=[(129, 3)], axes=[(0,)]),
+    smoke(primitive=BITWISE, dtype=["bool", "int32"], shape=[(3, 5003)], axes=[(1,)]),
+    standard(primitive=ARITHMETIC, dtype=dtypes.NUMERIC, shape=[(9, 13)], axes=[(1,)]),
+    standard(primitive=EXTREMES, dtype=ORDERED, shape=[(9, 13)], axes=[(1,)]),
+    standard(primitive=BITWISE, dtype=dtypes.BOOL + dtypes.INTEGER, shape=[(9, 13)], axes=[(1,)]),
+    standard(primitive=REAL, shape=[(5, 6, 7)], axes=[(), (1,), (2, 1), (0, 1, 2)]),
+    standard(primitive=REAL, shape=[(3, 0), (0, 3), *rows(LADDER), (5003, 3)], axes=[(1,)]),
+    standard(primitive=REAL, shape=[*columns([129, 5003]), (130, 259)], axes=[(0,)]),
+    standard(primitive=REAL, shape=[(4095,), (5000,)], axes=[(0,)]),
+    standard(
+        primitive=REAL, dtype=["int8", "int32", *dtypes.HALF, "float64"], shape=[(3, 5003)], axes=[(1,)]
+    ),
+    standard(
+        primitive=BITWISE,
+        dtype=["bool", "uint8"],
+        shape=[(3, 0), (3, 129), (66001, 1), (5003, 3)],
+        axes=[(0, 1)],
+    ),
+    standard(primitive=REAL, shape=[HIGH_RANK], axes=[(3,), (0, 4, 6)]),
+    *every_variant(primitive=REAL, shape=[MATRIX], axes=[(1,)]),
+    *every_variant(["_y"], grad=False, primitive=BITWISE, dtype=["int32"], shape=[MATRIX], axes=[(1,)]),
+    standard(primitive=ARITHMETIC, dtype=["complex64"], shape=[(5, 6, 7)], axes=[(0, 2)], variant=["grad"]),
+    full(primitive=REAL, shape=rows(FINE_LADDER) + columns(FINE_LADDER), axes=[(0,), (1,)]),
+)
+def named_reduction(primitive: str, dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
+    fn = partial(getattr(lax, primitive), axes=axes)
+    return _reduction(primitive.removeprefix("reduce_"), fn, dtype, shape, axes, variant)
+
+
+@harnesses(
+    "reduce",
+    smoke(op=["sum"], shape=[(3, 5003)]),
+    standard(op=["sum", "prod", "max", "min"], dtype=["float32", "int32"], shape=[(9, 13), (3, 5003)]),
+    standard(op=["and", "or", "xor"], dtype=["uint8"], shape=[(9, 13)]),
+    standard(op=["max"], shape=[HIGH_RANK], axes=[(0, 4, 6)]),
+    *every_variant(op=["sum"], shape=[MATRIX], grad=False),
+)
+def reduce(op: str, dtype: str, shape: Shape, variant: str, axes: Shape = (1,)) -> Harness:
+    def fn(x: Any) -> Any:
+        # JAX would turn the bare operator into the reduction of that name.
+        return lax.reduce(x, identity(op, dtype), lambda a, b: getattr(lax, OPERATORS[op])(a, b), axes)
+
+    return _reduction(op, fn, dtype, shape, axes, variant)
+
+
+@harnesses(
+    "reduce",
+    smoke(shape=[(3, 129)]),
+    standard(dtype=["float32", "int8"], shape=[(9, 13), (3, 5003), (5003, 3)]),
+    *every_variant(["y"], shape=[MATRIX], grad=False),
+    aspect="variadic",
+)
+def variadic_reduce(dtype: str, shape: Shape) -> Harness:
+    """Two operands at once, each with an operator of its own."""
+    starts = identity("sum", dtype), identity("min", dtype)
+    return Harness(
+        fn=lambda *args: lax.reduce(args, starts, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (1,)),
+        inputs=families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
+        reference=lambda x, y: (reduce_axes((1,), "sum", x), reduce_axes((1,), "min", y)),
+        tolerance=Exact(signed_zero=False),
+    )
+
+
+@harnesses(
+    ["argmax", "argmin"],
+    smoke(shape=[(3, 5003)]),
+    smoke(dtype=["int32", "bfloat16"], shape=[(37, 5)], axis=[0]),
+    standard(dtype=ORDERED, shape=[(9, 13)]),
+    standard(shape=[(0, 3), *rows(LADDER), (5003, 3)]),
+    standard(shape=columns([129, 5003]), axis=[0]),
+    standard(dtype=["int8", "float16", "float64"], shape=[(3, 5003)]),
+    standard(shape=[(3, 127)], index=["int8", "uint8", "int16", "uint32", "int64"]),
+    standard(shape=[(3, 256)], index=["uint8"]),
+    standard(shape=[HIGH_RANK], axis=[0, 1, 5]),
+    *every_variant(shape=[MATRIX], grad=False),
+    full(shape=rows(FINE_LADDER)),
+)
+def arg_extreme(
+    primitive: str, dtype: str, shape: Shape, variant: str, axis: int = 1, index: str = "int32"
+) -> Harness:
+    """As in NumPy, the first NaN wins, and otherwise the first of the extreme values."""
+    return Harness(
+        fn=partial(getattr(lax, primitive), axis=axis, index_dtype=np.dtype(index)),
+        inputs=families(shape, dtype, [*compared(variant), special, signed_zeros]),
+        reference=lambda x: getattr(np, primitive)(x, axis).astype(index),
+    )

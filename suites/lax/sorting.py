@@ -1,0 +1,169 @@
+"""sort, top_k and the approximate top k."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Exact, Harness, Measure, Spec, at_most, dtypes, families, harnesses, holds, inputs
+from jax_conformance.suites.lax._families import compared, distinct, signed_zeros, special
+from jax_conformance.suites.lax._folds import ORDERED
+from jax_conformance.suites.lax._grids import (
+    FINE_LADDER,
+    GRADS,
+    HIGH_RANK,
+    LADDER,
+    MATRIX,
+    Shape,
+    columns,
+    every_variant,
+    full,
+    rows,
+    smoke,
+    standard,
+)
+
+
+def sort_order(keys: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """The stable order: by the first key first, real part before imaginary, zeros equal and NaN last."""
+    parts = [part for key in keys for part in ((key.real, key.imag) if key.dtype.kind == "c" else (key,))]
+    return np.lexsort(parts[::-1], axis=axis)
+
+
+def top_order(x: np.ndarray, k: int, axis: int) -> np.ndarray:
+    """The places of the k greatest, NaN above all, and of equal values the first first."""
+    keys = [-np.where(np.isnan(x), 0, x), ~np.isnan(x)] if x.dtype.kind == "f" else [~x]
+    return np.lexsort(keys, axis=axis).take(range(k), axis).astype(np.int32)
+
+
+def _positions(shape: Shape, axis: int) -> np.ndarray:
+    return np.indices(shape, np.int32)[axis]
+
+
+def _takes_from(x: np.ndarray, values: np.ndarray, places: np.ndarray, axis: int) -> Iterator[Measure]:
+    """Where ties may fall either way: each place is in range, is named once, and holds its value."""
+    yield holds("places-in-range", (places >= 0) & (places < x.shape[axis]), "no such place")
+    yield holds("places-differ", np.diff(np.sort(places, axis), axis=axis) != 0, "a place is named twice")
+    held = np.take_along_axis(x, places.clip(0, x.shape[axis] - 1), axis)
+    yield holds(
+        "places-hold-values", (held == values) | (np.isnan(held) & np.isnan(values)), "another value is there"
+    )
+
+
+@harnesses(
+    "sort",
+    smoke(shape=[(3, 5003)], payload=[False, True]),
+    smoke(shape=[(37, 5)], axis=[0], keys=[2], payload=[True]),
+    smoke(dtype=["int32", "bfloat16", "complex64"], shape=[(3, 129)], payload=[True]),
+    standard(dtype=dtypes.ALL, shape=[(5, 37)], payload=[False, True]),
+    standard(shape=[(3, 0), (0, 3), *rows(LADDER[:-1]), (66001,), (4099, 5)], payload=[False, True]),
+    standard(shape=columns([2, 129, 5003]), axis=[0], payload=[True]),
+    # A long, lone row is where a radix sort takes over.
+    standard(
+        dtype=["int8", "int32", "uint32", "bfloat16", "float16", "float64"],
+        shape=[(33001,)],
+        payload=[False, True],
+    ),
+    standard(shape=[HIGH_RANK], axis=[0, 1, 4, 6], payload=[True]),
+    standard(
+        dtype=["float32", "int32", "complex64"], shape=[(5, 37), (2, 1025)], keys=[2, 3], payload=[True]
+    ),
+    *every_variant(shape=[MATRIX], axis=[0, -1], payload=[True]),
+    standard(shape=[MATRIX], keys=[2], payload=[True], variant=["vmap"], vmap_only=[0, 2]),
+    full(shape=rows(FINE_LADDER), payload=[False, True]),
+)
+def sort(
+    dtype: str, shape: Shape, variant: str, axis: int = -1, keys: int = 1, payload: bool = False
+) -> Harness:
+    """The payload is each element's position, so it shows the order of ties."""
+
+    def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
+        drawn = [family(rng, shape, dtype) for _ in range(keys)]
+        return (*drawn, _positions(shape, axis)) if payload else tuple(drawn)
+
+    def reference(*args: np.ndarray) -> list[np.ndarray]:
+        order = sort_order(args[:keys], axis)
+        return [np.take_along_axis(arg, order, axis) for arg in args]
+
+    chosen = compared(variant) + ([] if variant in GRADS else [special, signed_zeros])
+    return Harness(
+        fn=lambda *args: lax.sort(args, dimension=axis, num_keys=keys),
+        inputs={f.name: partial(operands, f) for f in chosen if dtypes.kind(dtype) in f.kinds},
+        reference=reference,
+    )
+
+
+@harnesses(
+    "sort",
+    smoke(shape=[(3, 129)]),
+    standard(dtype=["float32", "int32", "bfloat16"], shape=[(5, 7), (3, 1025), (33001,)]),
+    aspect="unstable",
+)
+def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
+    return Harness(
+        fn=lambda x: lax.sort_key_val(
+            x, lax.broadcasted_iota(np.int32, shape, len(shape) - 1), is_stable=False
+        ),
+        inputs=families(shape, dtype, [*compared(variant), special]),
+        reference=lambda x: (np.sort(x), np.ma.masked_all(shape, np.int32)),
+        tolerance=Exact(signed_zero=False),
+        check=lambda args, outputs: _takes_from(args[0], outputs[0], outputs[1], -1),
+        deterministic=False,
+    )
+
+
+@harnesses(
+    "top_k",
+    smoke(shape=[(3, 5003)], k=[5, 300]),
+    smoke(dtype=["int32", "bfloat16"], shape=[(37, 5)], k=[7], axis=[0]),
+    standard(dtype=ORDERED, shape=[(5, 37)], k=[7]),
+    standard(shape=[(5, 37)], k=[0, 1, 36, 37]),
+    standard(shape=[(0, 3), *rows(LADDER[:-1]), (66001,), (4099, 5)], k=[1]),
+    # Backends have kernels of their own for a small k in a long row.
+    standard(shape=[(3, 1024), (3, 5003), (66001,)], k=[2, 16, 17, 1000]),
+    standard(dtype=["int32", "uint32", "bfloat16", "float16", "float64"], shape=[(3, 5003)], k=[8]),
+    standard(shape=[HIGH_RANK], k=[2], axis=[0, 4, -1]),
+    *every_variant(shape=[MATRIX], k=[4], axis=[0, -1]),
+    standard(shape=[(4, 4096)], k=[8, 1500], variant=["sharded"], layout=["y", "_y"]),
+    full(shape=rows(FINE_LADDER), k=[3]),
+)
+def top_k(dtype: str, shape: Shape, k: int, variant: str, axis: int = -1) -> Harness:
+    def reference(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        order = top_order(x, k, axis)
+        return np.take_along_axis(x, order, axis), order
+
+    return Harness(
+        fn=partial(lax.top_k, k=k, axis=axis),
+        inputs=families(shape, dtype, compared(variant)),
+        reference=reference,
+    )
+
+
+@harnesses(
+    ["approx_max_k", "approx_min_k"],
+    smoke(shape=[(64, 1031)]),
+    standard(dtype=["float32", *dtypes.HALF], shape=[(64, 37), (64, 1031)]),
+    standard(shape=[(1031, 64)], axis=[0]),
+    standard(shape=[(64, 260)], variant=["eager", "vmap"]),
+    standard(shape=[(64, 260)], variant=["sharded"], layout=["y", "_y"]),
+)
+def approx_top_k(primitive: str, dtype: str, shape: Shape, axis: int = 1) -> Harness:
+    k, target, sign = 10, 0.95, 1 if primitive == "approx_max_k" else -1
+    result = tuple(k if i == axis else size for i, size in enumerate(shape))
+
+    def check(args: Any, outputs: Any) -> Iterator[Measure]:
+        x, values = sign * args[0], sign * outputs[0]
+        yield from _takes_from(x, values, outputs[1], axis)
+        yield holds("order", np.diff(values, axis=axis) <= 0, "the values are not sorted")
+        # The target is an expectation. Over 640 picks, twice its share of misses is six deviations away.
+        yield at_most("missed", np.mean(values < np.sort(x, axis).take([-k], axis)), 2 * (1 - target))
+
+    return Harness(
+        fn=partial(getattr(lax, primitive), k=k, reduction_dimension=axis, recall_target=target),
+        inputs=families(shape, dtype, [distinct, inputs.normal, inputs.small, inputs.with_ties]),
+        check=check,
+        returns=(Spec(dtype, result), Spec("int32", result)),
+    )
