@@ -1,41 +1,81 @@
-"""The rows that most operations share. Each helper varies one axis at a time around a base case."""
+"""The rows that most operations share. They vary one axis at a time around a base case."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from jax_conformance import dtypes, grid
+import jax
+
+from jax_conformance import Harness, dtypes, grid
+from jax_conformance.suites.linalg._matrices import Shape
 
 LAPACK = ("float32", "float64", "complex64", "complex128")
 SINGLE = ("float32", "complex64")
 DOUBLE = ("float64", "complex128")
+FLOAT32 = ("float32",)
+COMPLEX64 = ("complex64",)
 # No LAPACK routine takes these; a table says which backends refuse them.
 UNUSUAL = (*dtypes.HALF, "int32")
 BOTH = (False, True)
+# With many small members the mean error is sharp, and batched kernels take over.
+MANY = (260,)
+OBLONG = ((13, 6), (6, 13))
+THIN = ((1, 5), (5, 1), (0, 3), (3, 0), (300, 7), (7, 300), (150, 67), (67, 150))
 
 
-def orders(*sizes: int, square: bool) -> dict[str, Sequence[Any]]:
-    return {"n": sizes} if square else {"shape": [(n, n) for n in sizes]}
+def _sized(axis: str, *sizes: int, dtype: Sequence[str] = FLOAT32, **axes: Any) -> Any:
+    return grid(dtype=dtype, **{axis: sizes if axis == "n" else [(n, n) for n in sizes]}, **axes)
 
 
-def usual(*, square: bool = True, switches: Sequence[int] = (32, 33, 129)) -> list[Any]:
-    """Sizes, dtypes, batches and variants. `switches` are orders at which some backend changes algorithm."""
-
-    def sized(*sizes: int, **axes: Any) -> Any:
-        return grid(**{"dtype": ["float32"], **orders(*sizes, square=square), **axes})
-
+def basic(axis: str = "n", *, smoke: int = 37, sizes: Sequence[int] = (1, 2, 4)) -> list[Any]:
+    """For a function that is built on the primitives. `axis` is `n`, or `shape` where it may be oblong."""
     return [
-        sized(67, tier="smoke"),
-        # Many small members: the mean error is then sharp, and batched kernels take over.
-        sized(3, batch=[(260,)], dtype=SINGLE, tier="smoke"),
-        sized(3, batch=[(260,)], dtype=DOUBLE),
-        sized(0, 1, 2, 4, *switches),
-        sized(2, 65, dtype=["complex64"]),
-        sized(33, dtype=DOUBLE),
-        sized(3, batch=[(16,)], dtype=UNUSUAL),
-        sized(17, batch=[(2, 3)]),
-        sized(5, batch=[(0,)]),
-        sized(5, variant=["vmap", "eager", "export"]),
-        sized(5, batch=[(8,)], variant=["sharded"], layout=["y__"]),
-        sized(1, 4, 32, 64, 128, 257, dtype=LAPACK, tier="full"),
-        sized(33, batch=[(1,), (40,)], dtype=SINGLE, tier="full"),
+        _sized(axis, smoke, tier="smoke"),
+        _sized(axis, 3, batch=[MANY], dtype=SINGLE),
+        _sized(axis, 9, dtype=DOUBLE),
+        _sized(axis, *sizes),
+        _sized(axis, 2, 33, dtype=LAPACK, tier="full"),
     ]
+
+
+def thorough(
+    axis: str = "n", *, smoke: int = 131, switches: Sequence[int], large: Sequence[int] = (1025,)
+) -> list[Any]:
+    """For a primitive. `switches` and `large` are orders at which some backend changes algorithm or tile."""
+    return [
+        _sized(axis, smoke, tier="smoke"),
+        _sized(axis, 3, batch=[MANY], dtype=SINGLE, tier="smoke"),
+        _sized(axis, 3, batch=[MANY], dtype=DOUBLE),
+        _sized(axis, 9, dtype=["float64"], tier="smoke"),
+        _sized(axis, 0, 1, 2, 4, *switches),
+        _sized(axis, 1, 2, 65, dtype=COMPLEX64),
+        _sized(axis, 33, dtype=DOUBLE),
+        _sized(axis, 3, batch=[(16,)], dtype=UNUSUAL),
+        _sized(axis, 17, batch=[(2, 3)]),
+        _sized(axis, 33, batch=[(2,)]),
+        _sized(axis, 5, batch=[(0,), (1,)]),
+        _sized(axis, 5, variant=["vmap", "eager", "export"]),
+        _sized(axis, 5, batch=[(8,)], variant=["sharded"], layout=["y__"]),
+        _sized(axis, 1, 2, 4, 32, 64, 129, dtype=LAPACK, tier="full"),
+        _sized(axis, 33, batch=[(40,)], dtype=COMPLEX64, tier="full"),
+        # A GPU's batched LU and QR stop at 128 rows for each member of the batch.
+        _sized(axis, 256, 257, batch=[(2,)], tier="full"),
+        _sized(axis, *large, tier="full"),
+    ]
+
+
+def batched(fn: Callable[..., Any], batch: Shape) -> Callable[..., Any]:
+    """For a function that takes no batch axes of its own."""
+    for _ in batch:
+        fn = jax.vmap(fn)
+    return fn
+
+
+def at_full_precision(harness: Harness) -> Harness:
+    """For a function made of plain matrix products, which may by default use TF32 or bfloat16."""
+    return replace(harness, context=lambda backend: jax.default_matmul_precision("highest"))
+
+
+def without_infinities(harness: Harness) -> Harness:
+    """An iteration may never end on an infinity, and each hang costs a whole time-out: few cases try one."""
+    return replace(harness, inputs={k: v for k, v in harness.inputs.items() if not k.startswith("with_inf")})

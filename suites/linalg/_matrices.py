@@ -26,6 +26,19 @@ def hermitian_part(a: np.ndarray) -> np.ndarray:
     return a / 2 + adjoint(a) / 2
 
 
+def memberwise(function: Callable[[np.ndarray], np.ndarray], a: np.ndarray, shape: Shape) -> np.ndarray:
+    """Applies a function of one matrix, whose result has this shape, to each member of a batch."""
+    results = [function(a[index]) for index in np.ndindex(a.shape[:-2])]
+    return np.reshape(results, (*a.shape[:-2], *shape))
+
+
+def from_bands(below: np.ndarray, middle: np.ndarray, above: np.ndarray) -> np.ndarray:
+    n = middle.shape[-1]
+    a, i = np.zeros((*middle.shape, n), np.result_type(below, middle)), np.arange(n)
+    a[..., i, i], a[..., i[1:], i[:-1]], a[..., i[:-1], i[1:]] = middle, below, above
+    return a
+
+
 def normal(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     real = rng.standard_normal(shape)
     return real + 1j * rng.standard_normal(shape) if dtypes.kind(dtype) == "c" else real
@@ -157,6 +170,24 @@ def with_eigenvalues(spectrum: Spectrum, *, signed: bool = False) -> Family:
     return draw
 
 
+def with_schur_form(spectrum: Spectrum) -> Family:
+    """QTQᴴ, where T has the spectrum, with random phases, and a random upper triangle."""
+
+    def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        n, q = shape[-1], unitary(rng, shape, dtype)
+        t = np.triu(normal(rng, shape, dtype), 1) / n + np.diag(spectrum(n, dtype)) * phases(
+            rng, shape, dtype
+        )
+        return q @ t @ adjoint(q)
+
+    return draw
+
+
+def hidden_jordan(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    q = unitary(rng, shape, dtype)
+    return q @ jordan(rng, shape, dtype) @ adjoint(q)
+
+
 def wilkinson(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Tridiagonal, with pairs of eigenvalues that agree to many places."""
     n = shape[-1]
@@ -207,24 +238,32 @@ def one_member(bad: Family, base: Family) -> Family:
     return draw
 
 
+def _spoiled(base: Family, value: float, place: tuple[int, int], symmetric: bool) -> Family:
+    def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        a = base(rng, shape, dtype)
+        a[place] = a[place[::-1] if symmetric else place] = value
+        return a
+
+    return one_member(draw, base)
+
+
+def with_nan(base: Family, *, symmetric: bool = False) -> dict[str, Family]:
+    """One NaN in one member: first or last on the diagonal, or in a corner."""
+    places = {"with_nan": (0, 0), "with_nan#2": (-1, -1), "with_nan#3": (-1, 0)}
+    return {name: _spoiled(base, np.nan, place, symmetric) for name, place in places.items()}
+
+
 def non_finite(base: Family, *, symmetric: bool = False) -> dict[str, Family]:
-    """One NaN or infinity in one member: first or last on the diagonal, or in a corner."""
-
-    def spoiled(value: float, place: tuple[int, int]) -> Family:
-        def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
-            a = base(rng, shape, dtype)
-            a[place] = a[place[::-1] if symmetric else place] = value
-            return a
-
-        return one_member(draw, base)
-
-    return {
-        "with_nan": spoiled(np.nan, (0, 0)),
-        "with_nan#2": spoiled(np.nan, (-1, -1)),
-        "with_nan#3": spoiled(np.nan, (-1, 0)),
-        "with_inf": spoiled(np.inf, (0, 0)),
-        "with_inf#2": spoiled(-np.inf, (-1, 0)),
+    return with_nan(base, symmetric=symmetric) | {
+        "with_inf": _spoiled(base, np.inf, (0, 0), symmetric),
+        "with_inf#2": _spoiled(base, -np.inf, (-1, 0), symmetric),
     }
+
+
+def singular(base: Family) -> dict[str, Family]:
+    """One member has a zero column, which no rounding error can hide."""
+    positions = {"singular": 0, "singular#2": 0.5, "singular#3": 1}
+    return {name: one_member(zero_column(at, base), base) for name, at in positions.items()}
 
 
 def mixed(*members: Family) -> Family:
@@ -237,7 +276,7 @@ def mixed(*members: Family) -> Family:
     return draw
 
 
-def _with_scales(base: Family, *others: Family) -> dict[str, Family]:
+def with_scales(base: Family, *others: Family) -> dict[str, Family]:
     sizes = scaled(base)
     return {**sizes, "mixed": mixed(sizes["small"], sizes["large"], *others)}
 
@@ -258,7 +297,7 @@ INVERTIBLE: Families = {
     "dominant": lambda rng, shape, dtype: dominant(rng, (*shape[:-2], *[max(shape[-2:])] * 2), dtype)[
         ..., : shape[-2], : shape[-1]
     ],
-    **_with_scales(well_conditioned, identity),
+    **with_scales(well_conditioned, identity),
 }
 # Anything on which elimination is unlikely to meet an exact zero.
 NONSINGULAR: Families = {
@@ -300,7 +339,7 @@ HERMITIAN: Families = {
         each.__name__: with_eigenvalues(each, signed=True)
         for each in (geometric, even, clustered, repeated, half_rank)
     },
-    **_with_scales(normal_hermitian, identity, wilkinson),
+    **with_scales(normal_hermitian, identity, wilkinson),
     **non_finite(normal_hermitian, symmetric=True),
 }
 DEFINITE: Families = {
@@ -311,5 +350,24 @@ DEFINITE: Families = {
     "diagonal": mapped(np.abs, diagonal),
     "nearly_identity": mapped(hermitian_part, nearly_identity),
     "graded": graded(well_conditioned_definite, rows=1, columns=1),
-    **_with_scales(well_conditioned_definite, identity),
+    **with_scales(well_conditioned_definite, identity),
+}
+NONSYMMETRIC: Families = {
+    "normal": normal,
+    "whole": whole,
+    "zero": zero,
+    "identity": identity,
+    "ones": ones,
+    "diagonal": diagonal,
+    "permutation": permutation,
+    "jordan": jordan,
+    "hidden_jordan": hidden_jordan,
+    "upper": mapped(np.triu, normal),
+    "nearly_identity": nearly_identity,
+    "unitary": unitary,
+    "hermitian": normal_hermitian,
+    "zero_column": zero_column(0.5),
+    **{each.__name__: with_schur_form(each) for each in (geometric, even, clustered, repeated)},
+    **with_scales(normal, identity, permutation),
+    **non_finite(normal),
 }

@@ -73,6 +73,7 @@ class Thresholds:
 
 
 ELIMINATION = Thresholds(ratio=30, unit=0.5, noise=1, outlier=6)
+SUBSTITUTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REDUCTION = Thresholds(ratio=20, unit=1, noise=3, outlier=12)
 HERMITIAN_ITERATION = Thresholds(ratio=60, unit=1, noise=4, outlier=16)
@@ -103,10 +104,10 @@ class Gauge:
         limit = self.thresholds.noise * self.n**0.5 + self.thresholds.outlier / len(error) ** 0.5
         return at_most(f"{check}-noise", relative(error, size).mean() / self.eps, limit + drift * self.n)
 
-    def residual(self, check: str, a: np.ndarray, product: np.ndarray) -> Measures:
+    def residual(self, check: str, a: np.ndarray, product: np.ndarray, drift: float = 0) -> Measures:
         """‖A − product‖₁ / (n ‖A‖₁ eps), and ‖A − product‖_F / (‖A‖_F eps)."""
         yield self.ratio(check, norm_1(a - product), norm_1(a))
-        yield self.noise(check, frobenius(a - product), frobenius(a))
+        yield self.noise(check, frobenius(a - product), frobenius(a), drift)
 
     def factors(self, check: str, a: np.ndarray, left: np.ndarray, right: np.ndarray) -> Measures:
         """‖A − LR‖₁ / (n ‖A‖₁ eps). The noise is relative to the terms of LR, which pivots may have grown."""

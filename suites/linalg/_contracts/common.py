@@ -20,7 +20,7 @@ Draw = Callable[[Generator], Sequence[np.ndarray]]
 
 # Families that survive rounding to whole numbers, and those that a 16-bit type has the range for.
 _WHOLE = ("whole", "dominant", "identity", "permutation")
-_NARROW = (*_WHOLE, "normal", "condition_2", "definite", "diagonal", "zero", "with_nan")
+_NARROW = (*_WHOLE, "normal", "condition_2", "definite", "diagonal", "zero")
 
 
 def working(dtype: str) -> str:
@@ -34,6 +34,11 @@ def result(dtype: str, *shape: int) -> Spec:
 
 def real_result(dtype: str, *shape: int) -> Spec:
     return Spec(dtypes.real_of(working(dtype)), shape)
+
+
+def count_result(dtype: str, *shape: int) -> Spec:
+    """JAX's default integer, which follows the 64-bit mode."""
+    return Spec("int64" if dtype in dtypes.NEEDS_X64 else "int32", shape)
 
 
 def draws(families: Families, dtype: str, shape: Shape, *others: Shape) -> dict[str, Draw]:
@@ -51,6 +56,15 @@ def draws(families: Families, dtype: str, shape: Shape, *others: Shape) -> dict[
         for name, family in families.items()
         if name in names and (name != "mixed" or len(shape) > 2)
     }
+
+
+def derived(inputs: Mapping[str, Draw], make: Callable[..., Sequence[np.ndarray]]) -> dict[str, Draw]:
+    """Inputs whose arguments are `make(*arguments)`."""
+
+    def draw(source: Draw, rng: Generator) -> Sequence[np.ndarray]:
+        return make(*source(rng))
+
+    return {name: partial(draw, source) for name, source in inputs.items()}
 
 
 def rounded(inputs: Mapping[str, Draw], dtype: str) -> dict[str, Callable[[Generator], tuple[Any, ...]]]:
@@ -97,21 +111,23 @@ def contract(
     judge: Callable[..., Measures],
     *,
     read: Callable[[np.ndarray], np.ndarray] = lambda a: a,
+    defined: Callable[[np.ndarray], np.ndarray] = lambda a: a,
     fails: Callable[..., np.ndarray] | None = None,
 ) -> Harness:
     """A harness that calls `judge(*arguments, *outputs)` on stacks of members.
 
-    `read` maps the first argument to the matrix that it stands for. A member has no answer if an argument
-    is not finite, or if `fails(*arguments, *outputs)`. It must then show that in a NaN or an infinity,
-    and leave the other members right.
+    `read` maps the first argument to the matrix that it stands for, and `defined` clears what is undefined
+    in the first output. A member has no answer if an argument is not finite, or if `fails(*arguments,
+    *outputs)`. It must then show that in a NaN or an infinity, and leave the other members right.
     """
 
     def stacked(array: np.ndarray) -> np.ndarray:
         return array.reshape(math.prod(batch), *array.shape[len(batch) :])
 
     def check(args: Sequence[np.ndarray], outputs: Any) -> Measures:
-        first, *rest = (stacked(arg if dtypes.is_inexact(dtype) else arg.astype(float)) for arg in args)
-        operands, results = [read(first), *rest], [stacked(leaf) for leaf in jax.tree.leaves(outputs)]
+        first, *rest = (stacked(arg) for arg in args)
+        operands, results = [read(first + 0.0), *rest], [stacked(leaf) for leaf in jax.tree.leaves(outputs)]
+        results[0] = defined(results[0])
         posed, answered = (np.all([is_finite(a) for a in arrays], axis=0) for arrays in (operands, results))
         if fails and posed.any():
             posed &= ~fails(*_only(posed, [*operands, *results]))

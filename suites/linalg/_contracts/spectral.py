@@ -1,23 +1,26 @@
-"""Contracts of the Hermitian eigenproblem and the singular value decomposition."""
+"""Contracts of the Hermitian eigenproblem, and of the singular value and polar decompositions."""
 
 import numpy as np
 
-from jax_conformance import Harness, holds
+from jax_conformance import Harness, Spec, holds
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,
     contract,
+    derived,
     draws,
     hermitian_storage,
     real_result,
     result,
     working,
 )
-from jax_conformance.suites.linalg._matrices import Shape, adjoint
+from jax_conformance.suites.linalg._matrices import Families, Shape, adjoint
 from jax_conformance.suites.linalg._residuals import (
     HERMITIAN_ITERATION,
+    SINGULAR_ITERATION,
     Gauge,
     Measures,
+    diagonal_of,
     frobenius,
     magnitude,
     norm_1,
@@ -27,6 +30,21 @@ from jax_conformance.suites.linalg._residuals import (
 # A rotation by a tiny angle has its cosine rounded up to 1, so under Jacobi's method lengths and
 # eigenvalues drift one way, by up to this many n · eps. Angles do not.
 ROTATION_DRIFT = 2.0
+
+
+def _eigenpairs(
+    gauge: Gauge, a: np.ndarray, w: np.ndarray, v: np.ndarray | None = None, *, chosen: slice, ascending: bool
+) -> Measures:
+    a, w = a / magnitude(a), w / magnitude(a)[..., 0]
+    if ascending:
+        yield holds("order", np.diff(w) >= 0, "eigenvalues do not ascend")
+    yield from gauge.spectrum(np.sort(w), np.linalg.eigvalsh(a)[:, chosen], a, ROTATION_DRIFT)
+    if v is not None:
+        yield from gauge.orthonormal("orthogonality", v, ROTATION_DRIFT)
+        # ‖AV − VW‖₁ / (n ‖A‖₁ eps), which holds for a subset as well.
+        image = a @ v
+        yield gauge.ratio("residual", norm_1(image - v * w[:, None, :]), norm_1(a))
+        yield gauge.noise("residual", frobenius(off_diagonal(adjoint(v) @ image)), frobenius(a))
 
 
 def eigh(
@@ -49,17 +67,127 @@ def eigh(
     )
 
     def judge(a: np.ndarray, *outputs: np.ndarray) -> Measures:
-        a, w = a / magnitude(a), outputs[-1] / magnitude(a)[..., 0]
-        if sort_eigenvalues:
-            yield holds("order", np.diff(w) >= 0, "eigenvalues do not ascend")
-        yield from gauge.spectrum(np.sort(w), np.linalg.eigvalsh(a)[:, start:stop], a, ROTATION_DRIFT)
-        if compute_vectors:
-            v = outputs[0]
-            yield from gauge.orthonormal("orthogonality", v, ROTATION_DRIFT)
-            # ‖AV − VW‖₁ / (n ‖A‖₁ eps), which holds for a subset as well.
-            yield gauge.ratio("residual", norm_1(a @ v - v * w[:, None, :]), norm_1(a))
-            yield gauge.noise("residual", frobenius(off_diagonal(adjoint(v) @ a @ v)), frobenius(a))
+        return _eigenpairs(gauge, a, *outputs[::-1], chosen=slice(start, stop), ascending=sort_eigenvalues)
 
     returns = [result(dtype, *batch, n, stop - start)] * compute_vectors
     returns += [real_result(dtype, *batch, stop - start)]
     return contract(fn, dtype, batch, draws(families, dtype, shape), returns, judge, read=read)
+
+
+def eigh_tridiagonal(
+    fn: Function,
+    dtype: str,
+    shape: Shape,
+    *,
+    eigvals_only: bool = False,
+    select_range: tuple[int, int] | None = None,
+) -> Harness:
+    """`fn(d, e)` gives ascending w and V for the matrix with these diagonals. The range is inclusive."""
+    batch, n = shape[:-2], shape[-1]
+    first, last = select_range or (0, n - 1)
+    gauge = Gauge(HERMITIAN_ITERATION, working(dtype), n)
+    names = "normal", "whole", "zero", "identity", "ones", "diagonal", "wilkinson", "zero_diagonal", "graded"
+    families = {name: matrices.HERMITIAN[name] for name in (*names, "nearly_identity", "with_nan")}
+    families |= matrices.scaled(matrices.normal_hermitian)
+    inputs = derived(draws(families, dtype, shape), lambda a: (diagonal_of(a), diagonal_of(a, 1)))
+
+    def judge(d: np.ndarray, e: np.ndarray, *outputs: np.ndarray) -> Measures:
+        a = matrices.from_bands(e.conj(), d, e)
+        return _eigenpairs(gauge, a, *outputs, chosen=slice(first, last + 1), ascending=True)
+
+    returns = real_result(dtype, *batch, last + 1 - first), result(dtype, *batch, n, last + 1 - first)
+    return contract(fn, dtype, batch, inputs, returns[: 1 if eigvals_only else 2], judge)
+
+
+def svd(
+    fn: Function,
+    dtype: str,
+    shape: Shape,
+    *,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    subset_by_index: tuple[int, int] | None = None,
+) -> Harness:
+    """`fn(a)` gives U, descending s and Vᴴ with A = U diag(s) Vᴴ; or s alone."""
+    batch, (m, n) = shape[:-2], shape[-2:]
+    start, stop = subset_by_index or (0, min(m, n))
+    k = stop - start
+    gauge = Gauge(SINGULAR_ITERATION, working(dtype), max(m, n))
+
+    def judge_values(a: np.ndarray, s: np.ndarray) -> Measures:
+        a, s = a / magnitude(a), s / magnitude(a)[..., 0]
+        yield holds("order", np.diff(s, append=0) <= 0, "singular values do not descend to 0 or above")
+        yield from gauge.spectrum(s, np.linalg.svdvals(a)[:, start:stop], a, ROTATION_DRIFT)
+
+    def judge(a: np.ndarray, u: np.ndarray, s: np.ndarray, vh: np.ndarray) -> Measures:
+        yield from judge_values(a, s)
+        a, s, v = a / magnitude(a), s[:, None, :] / magnitude(a), adjoint(vh)
+        yield from gauge.orthonormal("left-orthogonality", u, ROTATION_DRIFT)
+        yield from gauge.orthonormal("right-orthogonality", v, ROTATION_DRIFT)
+        # ‖A − USVᴴ‖₁ / (max(m, n) ‖A‖₁ eps); for a subset, AV − US in its place.
+        error = a @ v - u * s if k < min(m, n) else a - u[..., :k] * s @ vh[:, :k]
+        yield gauge.ratio("residual", norm_1(error), norm_1(a))
+        yield gauge.noise("residual", frobenius(off_diagonal(adjoint(u) @ a @ v)), frobenius(a))
+
+    inputs = draws({**matrices.GENERAL, "largest": matrices.largest}, dtype, shape)
+    values = real_result(dtype, *batch, k)
+    if not compute_uv:
+        return contract(fn, dtype, batch, inputs, values, judge_values)
+    columns, rows = (m, n) if full_matrices else (k, k)
+    returns = result(dtype, *batch, m, columns), values, result(dtype, *batch, rows, n)
+    return contract(fn, dtype, batch, inputs, returns, judge)
+
+
+_FULL_RANK: Families = {
+    "normal": matrices.normal,
+    **matrices.INVERTIBLE,
+    "repeated": matrices.GENERAL["repeated"],
+    **matrices.with_nan(matrices.normal),
+}
+
+
+def _polar_factors(dtype: str, a: np.ndarray, u: np.ndarray, p: np.ndarray) -> Measures:
+    gauge = Gauge(HERMITIAN_ITERATION, working(dtype), max(a.shape[-2:]))
+    a, p = a / magnitude(a), p / magnitude(a)
+    tall = u if u.shape[-2] >= u.shape[-1] else adjoint(u)
+    # Products of singular vectors turn their drift in length into errors of angle.
+    yield from gauge.residual(
+        "orthogonality", np.eye(tall.shape[-1])[None], adjoint(tall) @ tall, ROTATION_DRIFT
+    )
+    yield from gauge.residual("residual", a, u @ p, ROTATION_DRIFT)
+    yield gauge.ratio("hermitian", norm_1(p - adjoint(p)), norm_1(a))
+    yield gauge.ratio("semidefinite", -np.linalg.eigvalsh(p).min(-1, initial=0.0), norm_1(a))
+
+
+def polar(fn: Function, dtype: str, shape: Shape, *, side: str = "right") -> Harness:
+    """`fn(a)` gives U with orthonormal columns or rows, and a semidefinite P, with A = UP or A = PU."""
+    batch, order = shape[:-2], shape[-1 if side == "right" else -2]
+
+    def judge(*stacks: np.ndarray) -> Measures:
+        return _polar_factors(dtype, *(stacks if side == "right" else map(adjoint, stacks)))
+
+    inputs = draws({**_FULL_RANK, "zero": matrices.zero}, dtype, shape)
+    return contract(
+        fn, dtype, batch, inputs, (result(dtype, *shape), result(dtype, *batch, order, order)), judge
+    )
+
+
+def qdwh(
+    fn: Function, dtype: str, shape: Shape, *, is_hermitian: bool = False, max_iterations: int = 10
+) -> Harness:
+    """`fn(a)` gives the right polar factors of a full-rank A, an int32 count, and whether it converged."""
+    batch, n = shape[:-2], shape[-1]
+
+    def judge(
+        a: np.ndarray, u: np.ndarray, p: np.ndarray, count: np.ndarray, converged: np.ndarray
+    ) -> Measures:
+        yield holds("iterations", (count >= 1) & (count <= max_iterations), "out of range")
+        yield holds("converged", converged | (count == max_iterations), "gave up early")
+        if converged.any():
+            yield from _polar_factors(dtype, a[converged], u[converged], p[converged])
+        # Six iterations suffice for any condition number up to 1 / eps in double precision.
+        yield holds("convergence", converged | (max_iterations < 10), "did not converge")
+
+    returns = result(dtype, *shape), result(dtype, *batch, n, n), Spec("int32", batch), Spec("bool", batch)
+    families = {**matrices.DEFINITE, "normal": matrices.normal_hermitian} if is_hermitian else _FULL_RANK
+    return contract(fn, dtype, batch, draws(families, dtype, shape), returns, judge)
