@@ -1,0 +1,162 @@
+"""A row of a table of elementwise operations, and how a row becomes cases and harnesses."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Comparator, Derivative, Exact, Harness, Requires, Ulp, dtypes, grid
+from jax_conformance.suites.lax.elementwise._regions import Region
+
+Shape = tuple[int, ...]
+
+# Odd, so that every vector width leaves a remainder, and enough for any band of a 16-bit type.
+SWEEP_SIZE = 16387
+# Divides among the shards of either mesh axis, and holds every combination of special values.
+BASE_SHAPE = (8, 52)
+LARGE_SHAPE = (259, 257)
+LADDER = [(), (0, 3), (1,), (15,), (64,), (129,), (1025,), (4096,), (3, 1, 2, 2, 5, 4, 3), LARGE_SHAPE]
+# The parts of BASE_SHAPE that the first and the last operand keep.
+BROADCASTS: dict[str | None, tuple[Any, Any]] = {
+    None: (..., ...),
+    "outer": (np.s_[:, :1], np.s_[:1]),
+    "scalar_first": (np.s_[0, 0], ...),
+    "scalar_last": (..., np.s_[0, 0]),
+}
+# Two places from the correctly rounded value.
+HALF_ULPS = 2.5
+SMOOTH = Derivative(tolerance=16)
+
+
+@dataclass(frozen=True)
+class Operation:
+    reference: Callable[..., Any]
+    # Harmless operands, at which the function is smooth: for the ladders, the variants and the derivative.
+    typical: Region
+    regions: Mapping[str, Region] = field(default_factory=dict)
+    # None for an exact result. The reference of any other is given long doubles in a 64-bit case.
+    ulps: float | None = None
+    # Replaces HALF_ULPS for a documented sequence of operations, each of them rounded to 16 bits.
+    half_ulps: float | None = None
+    # The size whose last place is the unit, where that is larger than the result.
+    scale: Callable[..., Any] | None = None
+    signed_zero: bool = True
+    derivative: Derivative | None = SMOOTH
+    # The reference takes its arguments in the case's own dtype.
+    native: bool = False
+    # Elements in an input of a sweep, for 64-bit types and for the others. A slow oracle needs fewer.
+    sizes: tuple[int, int] = (4099, SWEEP_SIZE)
+
+    def tolerance(self, dtype: str) -> Comparator:
+        if self.ulps is None:
+            return Exact(self.signed_zero)
+        ulps, weight = self.ulps, 1.0
+        if dtype in dtypes.HALF and self.half_ulps is None:
+            # Cancellation may cost what it costs in float32, and no more.
+            ulps, weight = HALF_ULPS, self.ulps * dtypes.eps("float32") / dtypes.eps(dtype)
+        elif dtype in dtypes.HALF:
+            ulps = self.half_ulps or 0
+        # An intermediate value may be flushed too, so no unit is below twice the smallest normal value.
+        floor = 0.0 if dtype == "float16" else 2 * dtypes.tiny(dtype) / dtypes.eps(dtype)
+
+        def scale(*args: np.ndarray) -> Any:
+            return np.fmax(weight * np.abs(self.scale(*args)), floor) if self.scale else floor
+
+        return Ulp(ulps, self.signed_zero, scale)
+
+    def oracle(self, dtype: str) -> Callable[..., Any]:
+        if self.native:
+            return lambda *args: self.reference(*(dtypes.cast(arg, dtype) for arg in args))
+        if self.ulps is not None and dtype in dtypes.NEEDS_X64:
+            return lambda *args: self.reference(*map(dtypes.extend, args))
+        return self.reference
+
+
+def usual_grids(
+    table: Mapping[str, Operation],
+    main: str,
+    others: Sequence[str],
+    *,
+    in_depth: Sequence[str],
+    smoke: Sequence[str] = (),
+) -> list[Any]:
+    """Sweeps in every dtype; shapes and variants in the main one.
+
+    Elementwise primitives share their rules for shapes, sharding and export, so the standard tier takes
+    only those `in_depth` through all of that, and the full tier the rest.
+    """
+    on_main = partial(grid, dtype=[main])
+    grids = [
+        on_main(primitive=smoke or list(table), tier="smoke"),
+        grid(dtype=[main, *others]),
+        on_main(shape=[LARGE_SHAPE]),
+    ]
+    for tier, names in (("standard", in_depth), ("full", list(table))):
+        chosen = partial(on_main, primitive=names, tier=tier)
+        grids += [
+            chosen(shape=LADDER),
+            chosen(shape=[BASE_SHAPE], variant=["eager", "vmap", "export"]),
+            chosen(shape=[BASE_SHAPE], variant=["sharded"], layout=["y", "_y", "xy"]),
+        ]
+    if smooth := [name for name, row in table.items() if row.derivative and dtypes.is_inexact(main)]:
+        grids += [
+            on_main(primitive=smooth, shape=[(33,)], variant=["grad"]),
+            on_main(primitive=smooth, shape=[(33,)], variant=["eager_grad"], tier="full"),
+        ]
+    return grids
+
+
+def broadcast_grids(dtype: str, **axes: Any) -> list[Any]:
+    """For operations of several operands: unlike shapes, and a batch in only some of them."""
+    base = partial(grid, dtype=[dtype], shape=[BASE_SHAPE], **axes)
+    return [
+        base(broadcast=["outer"]),
+        base(broadcast=["scalar_last"], variant=["eager"]),
+        base(broadcast=["scalar_first"], variant=["vmap"], vmap_only=[0]),
+    ]
+
+
+def _arguments(region: Region, shape: Shape, dtype: str, broadcast: str | None, rng: Generator) -> Any:
+    operands = [
+        (dtypes.cast(operand, dtype) if dtypes.is_inexact(operand.dtype) else operand).reshape(shape)
+        for operand in region(rng, int(np.prod(shape)), dtype)
+    ]
+    for position, part in zip((0, -1), BROADCASTS[broadcast], strict=True):
+        operands[position] = operands[position][part]
+    return tuple(operands)
+
+
+def harness_of(
+    name: str,
+    operation: Operation,
+    dtype: str,
+    shape: Shape | None = None,
+    broadcast: str | None = None,
+    *,
+    fn: Callable[..., Any] | None = None,
+    returns: Any = None,
+) -> Harness:
+    """Without a shape, a sweep of every region. With one, typical operands, and special ones if they fit."""
+    regions = {"typical": operation.typical}
+    if shape is None:
+        regions |= operation.regions
+        shape = (operation.sizes[dtype not in dtypes.NEEDS_X64],)
+    elif "special" in operation.regions and not broadcast and np.prod(shape) >= np.prod(BASE_SHAPE):
+        regions["special"] = operation.regions["special"]
+    # The total orders are exported only as primitives.
+    is_primitive = name.endswith("_to")
+    api = f"{name}_p" if is_primitive else name
+    found = getattr(lax, api, None)
+    return Harness(
+        fn=fn or (lambda *args: (found.bind if is_primitive else found)(*args)),  # type: ignore[union-attr, misc]
+        inputs={key: partial(_arguments, region, shape, dtype, broadcast) for key, region in regions.items()},
+        reference=operation.oracle(dtype),
+        tolerance=operation.tolerance(dtype),
+        returns=returns,
+        requires=Requires(api=f"jax.lax.{api}"),
+        derivative=operation.derivative or SMOOTH,
+    )

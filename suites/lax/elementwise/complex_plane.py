@@ -1,0 +1,210 @@
+"""Functions of complex arguments. The error is normwise: in last places of the result's larger part."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import lax
+from numpy.random import Generator
+
+from jax_conformance import Harness, dtypes, grid, harnesses
+from jax_conformance.suites.lax.elementwise._operations import (
+    BASE_SHAPE,
+    Operation,
+    Shape,
+    harness_of,
+    usual_grids,
+)
+from jax_conformance.suites.lax.elementwise._oracles import complex_log1p, ln2
+from jax_conformance.suites.lax.elementwise._regions import (
+    ANY_NORMAL,
+    ORDINARY,
+    SPECIAL,
+    Draw,
+    among,
+    binades,
+    each,
+    join,
+    near,
+    parts,
+    signed,
+    uniform,
+)
+
+SIZES = (1027, 2051)
+
+
+def _around(moduli: Draw) -> Draw:
+    return lambda rng, size, dtype: moduli(rng, size, dtype) * np.exp(2j * np.pi * rng.random(size))
+
+
+def _outer(start: float, end: float) -> Draw:
+    """Moduli between two fractions of the exponent range; past a half, their squares do not fit."""
+
+    def moduli(rng: Generator, size: int, dtype: str) -> np.ndarray:
+        return np.exp2(rng.uniform(start, end, size) * dtypes.finfo(dtype).maxexp)
+
+    return _around(moduli)
+
+
+def _either_way(first: Draw, second: Draw) -> Draw:
+    """One part from each draw, in random order."""
+
+    def draw(rng: Generator, size: int, dtype: str) -> np.ndarray:
+        z = parts(first, second)(rng, size, dtype)
+        return np.where(rng.random(size) < 0.5, z, join(z.imag, z.real))
+
+    return draw
+
+
+ALONG = signed(binades(-6, 6))
+BESIDE = signed(binades(-40, -3))
+CENTRAL = {
+    "tiny": _outer(-0.75, -0.5),
+    "small": _outer(-0.5, -0.03),
+    "near_zero": _around(binades(-30, -2)),
+    "moderate": _around(binades(-2, 3)),
+    "large": _around(binades(3, 6)),
+    "near_unit_circle": _around(near([1.0])),
+    # The branch points and poles of the logarithms and the inverse functions: ±1 and ±i.
+    "near_units": _either_way(signed(near([1.0])), BESIDE),
+    "near_half_pi": _either_way(signed(near(np.pi / 2 * np.arange(1, 9))), BESIDE),
+    # Every branch cut lies on an axis, and the sign of a zero chooses its side.
+    "near_axes": _either_way(ALONG, BESIDE),
+    "on_axes": _either_way(ALONG, among(0.0)),
+    "on_axes_negative_zero": _either_way(ALONG, among(-0.0)),
+    "zero": parts(among(0.0, -0.0)),
+    "nan": parts(among(np.nan)),
+}
+WHOLE_PLANE = {
+    **CENTRAL,
+    "vast": _outer(0.05, 0.5),
+    "huge": _outer(0.5, 0.97),
+    "lopsided": _either_way(ANY_NORMAL, ALONG),
+    "near_overflow": parts(signed(lambda rng, size, dtype: dtypes.huge(dtype) * rng.uniform(0.1, 1, size))),
+    "near_exp_limits": _either_way(signed(near(lambda dtype: [np.log(dtypes.huge(dtype))])), ALONG),
+}
+# JAX documents NumPy's branch cuts for the inverse functions, and nothing for a root at -1 - 0i.
+ROOTS = {name: draw for name, draw in WHOLE_PLANE.items() if name != "on_axes_negative_zero"}
+# Off both axes, and clear of every branch point.
+TYPICAL = parts(signed(uniform(0.3, 0.7)))
+ANY_PARTS = {"any": parts(ANY_NORMAL), "special": parts(among(*SPECIAL, 1))}
+# Two or three real functions, and the products and sums that join them.
+COMPOSED = 8
+
+
+def unary(
+    reference: Callable[..., Any], ulps: float | None, draws: dict[str, Draw] = WHOLE_PLANE, **rest: Any
+) -> Operation:
+    regions = {name: each(draw) for name, draw in draws.items()}
+    return Operation(reference, each(TYPICAL), regions, ulps, sizes=SIZES, **rest)
+
+
+def binary(reference: Callable[..., Any], ulps: float | None, *names: str, **rest: Any) -> Operation:
+    draws = WHOLE_PLANE | ANY_PARTS
+    regions = {name: each(draws[name], draws[name]) for name in names}
+    return Operation(reference, each(TYPICAL, TYPICAL), regions, ulps, sizes=SIZES, **rest)
+
+
+def _logistic(z: np.ndarray) -> np.ndarray:
+    return np.where(z.real < 0, np.exp(z) / (1 + np.exp(z)), 1 / (1 + np.exp(-z)))
+
+
+def _power_scale(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """exp(y log x) magnifies the rounding of its argument."""
+    return np.abs(x**y) * (1 + np.abs(y * np.log(x)))
+
+
+MAGNITUDES = ("tiny", "small", "moderate", "vast", "huge", "on_axes")
+FUNCTIONS = {
+    "real": unary(np.real, None, ANY_PARTS),
+    "imag": unary(np.imag, None, ANY_PARTS),
+    "conj": unary(np.conj, None, ANY_PARTS),
+    "neg": unary(np.negative, None, ANY_PARTS),
+    "abs": unary(np.abs, 4),
+    "sign": unary(lambda z: np.where(z == 0, 0, (z / 2) / np.abs(z / 2)), COMPOSED),
+    "square": unary(np.square, 4, CENTRAL),
+    "one_minus_square": unary(lambda z: (1 - z) * (1 + z), COMPOSED, CENTRAL),
+    "reciprocal": unary(np.reciprocal, COMPOSED, CENTRAL | {"huge": WHOLE_PLANE["huge"]}),
+    "sqrt": unary(np.sqrt, COMPOSED, ROOTS),
+    "rsqrt": unary(lambda z: 1 / np.sqrt(z), COMPOSED, ROOTS),
+    "exp": unary(np.exp, COMPOSED),
+    "expm1": unary(np.expm1, COMPOSED),
+    "exp2": unary(lambda z: np.exp(z * ln2(z)), COMPOSED, CENTRAL, scale=partial(_power_scale, 2.0)),
+    "log": unary(np.log, COMPOSED),
+    "log1p": unary(complex_log1p, COMPOSED),
+    "log2": unary(lambda z: np.log(z) / ln2(z), COMPOSED),
+    # Beside a pole, 1 + exp(-z) cancels.
+    "logistic": unary(
+        _logistic, COMPOSED, CENTRAL, scale=lambda z: np.abs(_logistic(z)) * (1 + np.abs(_logistic(-z)))
+    ),
+    **{name: unary(getattr(np, name), COMPOSED) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{
+        name: unary(getattr(np, name), COMPOSED)
+        for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")
+    },
+    "add": binary(np.add, None, "any", "moderate", "special"),
+    "sub": binary(np.subtract, None, "any", "moderate", "special"),
+    # √5 roundings of the modulus, which is up to √2 of the larger part.
+    "mul": binary(np.multiply, 4, "small", "moderate", "vast", "on_axes", "nan"),
+    "div": binary(np.divide, COMPOSED, *MAGNITUDES, "nan"),
+    "pow": binary(np.power, COMPOSED, "moderate", "near_unit_circle", "near_zero", "nan", scale=_power_scale),
+    # StableHLO gives no formula. With x far right of y, every one agrees with atan(y / x).
+    "atan2": Operation(
+        lambda y, x: np.arctan(y / x),
+        each(TYPICAL, parts(uniform(2, 4), uniform(-1, 1))),
+        ulps=COMPOSED,
+        scale=lambda y, x: np.ones(x.shape),
+        sizes=SIZES,
+    ),
+}
+SMOKE = [
+    "real",
+    "imag",
+    "conj",
+    "abs",
+    "sign",
+    "sqrt",
+    "exp",
+    "log",
+    "log1p",
+    "sin",
+    "tanh",
+    "mul",
+    "div",
+    "pow",
+]
+
+
+@harnesses(
+    list(FUNCTIONS), *usual_grids(FUNCTIONS, "complex64", dtypes.COMPLEX, in_depth=["abs"], smoke=SMOKE)
+)
+def complex_function(primitive: str, dtype: str, shape: Shape | None = None) -> Harness:
+    return harness_of(primitive, FUNCTIONS[primitive], dtype, shape)
+
+
+@harnesses(
+    "integer_pow",
+    grid(dtype=dtypes.COMPLEX, y=[-3, 0, 2, 7]),
+    grid(dtype=["complex64"], y=[3], shape=[(33,)], variant=["grad"]),
+)
+def complex_integer_pow(dtype: str, y: int, shape: Shape | None = None) -> Harness:
+    ulps = 4 * max(abs(y) - 1, 0) + COMPOSED * (y < 0)
+    operation = unary(
+        lambda z: z**y, ulps, {name: CENTRAL[name] for name in ("moderate", "large", "on_axes")}
+    )
+    return harness_of("integer_pow", operation, dtype, shape, fn=partial(lax.integer_pow, y=y))
+
+
+@harnesses(
+    "complex",
+    grid(dtype=["float32"], tier="smoke"),
+    grid(dtype=["float64"]),
+    grid(dtype=["float32"], shape=[BASE_SHAPE], variant=["eager", "vmap", "sharded", "export"]),
+    grid(dtype=["float32"], shape=[BASE_SHAPE], broadcast=["outer"]),
+    grid(dtype=["float32"], shape=[(33,)], variant=["grad"]),
+)
+def complex_from_parts(dtype: str, shape: Shape | None = None, broadcast: str | None = None) -> Harness:
+    regions = {"any": each(ANY_NORMAL, ANY_NORMAL), "special": each(among(*SPECIAL), among(*SPECIAL))}
+    return harness_of("complex", Operation(join, each(ORDINARY, ORDINARY), regions), dtype, shape, broadcast)

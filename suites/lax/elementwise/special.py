@@ -1,0 +1,239 @@
+"""Special functions of several arguments, judged relative to their conditioning."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import mpmath
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from jax_conformance import Derivative, Harness, dtypes, grid, harnesses
+from jax_conformance.suites.lax.elementwise._operations import (
+    BASE_SHAPE,
+    Operation,
+    Shape,
+    harness_of,
+)
+from jax_conformance.suites.lax.elementwise._oracles import sharpened
+from jax_conformance.suites.lax.elementwise._regions import (
+    Draw,
+    Region,
+    among,
+    binades,
+    each,
+    every,
+    near,
+    signed,
+    uniform,
+)
+
+Operands = tuple[np.ndarray, ...]
+
+
+def conditioned(reference: Callable[..., Any], wrt: tuple[int, ...]) -> Callable[..., np.ndarray]:
+    """|f| + Σ |x ∂f/∂x|: how far the value moves when it and its arguments are rounded."""
+    step = 2.0**-20
+
+    def scale(*args: np.ndarray) -> np.ndarray:
+        def at(position: int | None) -> np.ndarray:
+            moved = (arg * (1 - step) if i == position else arg for i, arg in enumerate(args))
+            return np.asarray(np.ma.filled(reference(*moved), np.nan))
+
+        value = at(None)
+        terms = [value, *((at(position) - value) / step for position in wrt)]
+        return np.asarray(sum(np.where(np.isfinite(term), np.abs(term), 0) for term in terms))
+
+    return scale
+
+
+def _free(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    return np.ma.array(values, mask=np.broadcast_to(where, np.shape(values)))
+
+
+def betainc(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return _free(special.betainc(a, b, x), (a == 0) | (b == 0) | np.isposinf(a) | np.isposinf(b))
+
+
+def zeta(s: np.ndarray, q: np.ndarray) -> np.ndarray:
+    return _free(special.zeta(s, q), (s < 1) | (q <= 0) | np.isinf(s))
+
+
+def polygamma(m: np.ndarray, x: np.ndarray) -> np.ndarray:
+    two_sided_pole = (x <= 0) & (x == np.floor(x)) & (m % 2 == 0)
+    return _free(special.polygamma(m, x), two_sided_pole | np.isneginf(x))
+
+
+def _slope_in_a(a: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """∂P/∂a, by differencing the logarithm of the smaller tail, which is nearly linear."""
+    lower, step = special.gammainc(a, x) < 0.5, 1e-5 * np.minimum(a, np.sqrt(a))
+    below, at, above = (
+        np.where(lower, special.gammainc(b, x), -special.gammaincc(b, x)) for b in (a - step, a, a + step)
+    )
+    return np.where(at == 0, 0.0, at * np.log(above / below) / (2 * step))
+
+
+def _exact_slope_in_a(a: Any, x: Any) -> Any:
+    with mpmath.workprec(200):
+        step = a * 2.0**-40
+        below, above = (mpmath.gammainc(b, 0, x, regularized=True) for b in (a - step, a + step))
+        return (above - below) / (2 * step)
+
+
+igamma_grad_a = sharpened(_slope_in_a, _exact_slope_in_a)
+# Along a fixed quantile, dx/da = -(∂P/∂a) / density.
+random_gamma_grad = sharpened(
+    lambda a, x: -_slope_in_a(a, x) * np.exp(special.gammaln(a) + x - (a - 1) * np.log(x)),
+    lambda a, x: -_exact_slope_in_a(a, x) * mpmath.gamma(a) * mpmath.exp(x) * x ** (1 - a),
+)
+
+PARAMETERS = {
+    "tiny": binades(-60, -10),
+    "small": binades(-10, 0),
+    "moderate": binades(0, 5),
+    "large": binades(5, 10),
+    "huge": binades(10, 23.5),
+}
+BULK = uniform(0.001, 0.999)
+
+
+def _gamma_bulk(shapes: Draw, rng: Generator, size: int, dtype: str) -> Operands:
+    a = shapes(rng, size, dtype)
+    return a, special.gammaincinv(a, BULK(rng, size, dtype))
+
+
+def _gamma_tails(shapes: Draw, octaves: Draw, rng: Generator, size: int, dtype: str) -> Operands:
+    a = shapes(rng, size, dtype)
+    return a, a * np.exp2(signed(octaves)(rng, size, dtype))
+
+
+def _beta_bulk(first: Draw, second: Draw, rng: Generator, size: int, dtype: str) -> Operands:
+    a, b = first(rng, size, dtype), second(rng, size, dtype)
+    return a, b, rng.beta(a, b)
+
+
+def _beta_symmetric(rng: Generator, size: int, dtype: str) -> Operands:
+    a = PARAMETERS["huge"](rng, size, dtype)
+    return a, a, np.full(size, 0.5)
+
+
+def _unit_interval(rng: Generator, size: int, dtype: str) -> np.ndarray:
+    """Dense towards both ends."""
+    return np.asarray(special.expit(signed(binades(-2, 4))(rng, size, dtype)))
+
+
+GAMMA_BULK: dict[str, Region] = {
+    "small": each(PARAMETERS["small"], binades(-12, 3)),
+    **{name: partial(_gamma_bulk, PARAMETERS[name]) for name in ("moderate", "large")},
+}
+GAMMA: dict[str, Region] = {
+    **GAMMA_BULK,
+    "tiny": each(PARAMETERS["tiny"], binades(-60, 5)),
+    "huge": partial(_gamma_bulk, PARAMETERS["huge"]),
+    "tails": partial(_gamma_tails, binades(0, 7), uniform(0, 6)),
+    "vast": partial(_gamma_tails, binades(24, np.inf), uniform(1, 4)),
+    "special": every([0.5, 1, 3, np.nan], [0, 1, np.inf, np.nan]),
+    "degenerate": every([0, np.inf], [0, 1, np.inf]),
+    "outside": every([-1.5, -1, 2], [-1, 2]),
+}
+BETA: dict[str, Region] = {
+    **{name: each(PARAMETERS[name], PARAMETERS[name], _unit_interval) for name in ("tiny", "small")},
+    **{
+        name: partial(_beta_bulk, PARAMETERS[name], PARAMETERS[name])
+        for name in ("moderate", "large", "huge")
+    },
+    "symmetric": _beta_symmetric,
+    "lopsided": partial(_beta_bulk, binades(-1, 2), binades(8, 20)),
+    "tails": each(PARAMETERS["moderate"], PARAMETERS["moderate"], _unit_interval),
+    "special": every([0.5, 3, np.nan], [0.5, 3, np.nan], [0, 1, np.nan]),
+    "outside": every([-1.5, 2], [-1, 2], [-0.5, 0.5, 1.5]),
+}
+ZETA: dict[str, Region] = {
+    **{name: each(uniform(1.1, 6), draw) for name, draw in PARAMETERS.items()},
+    "near_pole": each(lambda rng, size, dtype: 1 + binades(-20, -3)(rng, size, dtype), binades(-3, 5)),
+    "high_order": each(binades(2.5, 8), binades(-1, 4)),
+    "special": every([1, 2, 3.5, np.nan], [1, 2.5, np.nan]),
+    "infinite": every([2, 3.5], [np.inf]),
+}
+LOW_ORDER = among(1.0, 2, 3, 4)
+POLYGAMMA: dict[str, Region] = {
+    **{name: each(LOW_ORDER, draw) for name, draw in PARAMETERS.items()},
+    "order_zero": each(among(0.0), binades(-10, 20)),
+    "high_order": each(among(*np.arange(5.0, 31)), binades(-1, 6)),
+    "negative_moderate": each(LOW_ORDER, uniform(-4, 0)),
+    "negative_large": each(LOW_ORDER, uniform(-100, -4)),
+    "near_poles": each(LOW_ORDER, near([-1.0, -2, -3])),
+    "special": every([0, 1, 2, 3], [0, -1, 1, np.nan]),
+    "infinite": every([0, 1, 2], [np.inf]),
+}
+
+
+def row(
+    reference: Callable[..., Any],
+    ulps: float,
+    typical: Region,
+    regions: dict[str, Region],
+    differentiable: tuple[int, ...] | None,
+    *,
+    continuous: tuple[int, ...] = (0, 1),
+    sizes: tuple[int, int] = (515, 515),
+) -> Operation:
+    return Operation(
+        reference,
+        typical,
+        regions,
+        ulps,
+        scale=conditioned(reference, continuous),
+        signed_zero=False,
+        derivative=Derivative(wrt=differentiable) if differentiable else None,
+        sizes=sizes,
+    )
+
+
+FEW = uniform(1.5, 3)
+BELOW_MEAN = each(FEW, uniform(0.25, 1.25))
+# The tolerance doubles from a sum of powers, to a series times a gamma function, to several of those.
+FUNCTIONS = {
+    "igamma": row(special.gammainc, 32, each(FEW, FEW), GAMMA, (0, 1)),
+    "igammac": row(special.gammaincc, 32, each(FEW, FEW), GAMMA, (0, 1)),
+    "igamma_grad_a": row(igamma_grad_a, 64, BELOW_MEAN, GAMMA_BULK, None, sizes=(35, 515)),
+    "random_gamma_grad": row(random_gamma_grad, 64, BELOW_MEAN, GAMMA_BULK, None, sizes=(35, 515)),
+    "betainc": row(betainc, 64, each(FEW, FEW, uniform(0.1, 0.9)), BETA, (2,), continuous=(0, 1, 2)),
+    "zeta": row(zeta, 16, each(FEW, FEW), ZETA, None),
+    "polygamma": row(polygamma, 16, each(LOW_ORDER, FEW), POLYGAMMA, (1,), continuous=(1,)),
+}
+# Their oracle is mpmath in float64, and SciPy's functions take no long doubles.
+SHARP = ("igamma_grad_a", "random_gamma_grad")
+on_base = partial(grid, dtype=["float32"], shape=[BASE_SHAPE])
+
+
+@harnesses(
+    list(FUNCTIONS),
+    grid(dtype=["float32"], tier="smoke"),
+    grid(dtype=["float64"]),
+    grid(primitive=["igamma", "betainc", "zeta", "polygamma"], dtype=["bfloat16"]),
+    grid(primitive=["igammac", "betainc", "zeta", "polygamma"], dtype=["float32"], shape=[(65, 129)]),
+    grid(
+        primitive=["igamma", "igammac", "betainc", "polygamma"],
+        dtype=["float32"],
+        shape=[(33,)],
+        variant=["grad"],
+    ),
+    on_base(primitive=["igamma", "zeta", "polygamma"], broadcast=["outer"], variant=["eager"]),
+    # A loop that runs until every element has converged is where batches and shards could interfere.
+    on_base(primitive=["betainc"], variant=["vmap", "sharded"]),
+    on_base(variant=["eager", "vmap", "sharded", "export"], tier="full"),
+    on_base(broadcast=["outer"], variant=["eager"], tier="full"),
+    grid(dtype=dtypes.HALF, tier="full"),
+    grid(dtype=["float32"], shape=[(), (0, 3), (129,), (65, 129)], tier="full"),
+)
+def special_function(
+    primitive: str, dtype: str, shape: Shape | None = None, broadcast: str | None = None
+) -> Harness:
+    operation = FUNCTIONS[primitive]
+    if dtype == "float64" and primitive not in SHARP:
+        # SciPy errs too at this precision. A test holds it to the plain tolerance, against mpmath.
+        operation = replace(operation, native=True, ulps=2 * (operation.ulps or 0))
+    return harness_of(primitive, operation, dtype, shape, broadcast)
