@@ -57,13 +57,23 @@ def _plain(subject: Subject) -> Program:
 
 def _batches(subject: Subject, sizes: Sequence[int]) -> Iterator[list[Member]]:
     """Batches of unlike inputs, until each input and each size has been used."""
-    endless = ((name, subject.arguments(name, lap)) for lap in itertools.count() for name in subject.inputs)
-    used = 0
-    for size in itertools.cycle(sizes):
-        yield list(itertools.islice(endless, size))
-        used += size
-        if used >= max(len(subject.inputs), sum(sizes)):
-            return
+    # An argument is shared only among draws of one input, where it is sure to fit the others.
+    shares_arguments = subject.case.params.get("vmap_only") is not None
+    groups = [[name] for name in subject.inputs] if shares_arguments else [subject.inputs]
+    for names in groups:
+        endless = ((name, subject.arguments(name, lap)) for lap in itertools.count() for name in names)
+        used = 0
+        for size in itertools.cycle(sizes):
+            yield list(itertools.islice(endless, size))
+            used += size
+            if used >= max(len(names), sum(sizes)):
+                break
+
+
+def _batch_axes(subject: Subject, axis_of: Callable[[int, np.ndarray], int]) -> tuple[int | None, ...]:
+    only = subject.case.params.get("vmap_only")
+    args = subject.arguments(subject.inputs[0])
+    return tuple(axis_of(i, arg) if only in (None, i) else None for i, arg in enumerate(args))
 
 
 def _batch_trial(subject: Subject, members: Sequence[Member], axes: Sequence[int | None]) -> Trial:
@@ -88,38 +98,30 @@ def _batch_trial(subject: Subject, members: Sequence[Member], axes: Sequence[int
 
 
 def _vmapped(subject: Subject) -> Program:
-    only = subject.case.params.get("vmap_only")
     # The first argument is batched on its last axis and the next on its first, so that the two differ.
-    axes = tuple(
-        None if only not in (None, position) else 0 if position % 2 else arg.ndim
-        for position, arg in enumerate(subject.arguments(subject.inputs[0]))
-    )
-    if only is None:
-        batches = _batches(subject, [VMAP_MEMBERS])
-    else:
-        # An argument is shared only among draws of one input, where it is sure to fit the others.
-        batches = ([(n, subject.arguments(n, lap)) for lap in range(VMAP_MEMBERS)] for n in subject.inputs)
-    trials = (_batch_trial(subject, members, axes) for members in batches)
+    axes = _batch_axes(subject, lambda position, arg: 0 if position % 2 else arg.ndim)
+    trials = (_batch_trial(subject, members, axes) for members in _batches(subject, [VMAP_MEMBERS]))
     return Program(jax.vmap(subject.harness.fn, in_axes=axes), trials)
 
 
 def _exported(subject: Subject) -> Program:
+    axes = _batch_axes(subject, lambda position, arg: 0)
     restored: list[Callable[..., Any]] = []
 
     def call_exported(*args: Any) -> Any:
         # Exported on first use, so that a failure is the backend's, at the trace stage.
         if not restored:
             (batch,) = jax.export.symbolic_shape("batch")
-            specs = [jax.ShapeDtypeStruct((batch, *arg.shape[1:]), arg.dtype) for arg in args]
-            flat = jax.vmap(lambda *member: _serialisable(subject.harness.fn(*member)))
-            exported = jax.export.export(jax.jit(flat))(*specs)
+            specs = [
+                jax.ShapeDtypeStruct(arg.shape if axis is None else (batch, *arg.shape[1:]), arg.dtype)
+                for arg, axis in zip(args, axes, strict=True)
+            ]
+            batched = jax.vmap(lambda *member: _serialisable(subject.harness.fn(*member)), in_axes=axes)
+            exported = jax.export.export(jax.jit(batched))(*specs)
             restored.append(jax.export.deserialize(exported.serialize()).call)
         return restored[0](*args)
 
-    trials = (
-        _batch_trial(subject, members, [0] * len(members[0][1]))
-        for members in _batches(subject, EXPORT_BATCHES)
-    )
+    trials = (_batch_trial(subject, members, axes) for members in _batches(subject, EXPORT_BATCHES))
     return Program(call_exported, trials, polymorphic=True)
 
 
@@ -139,7 +141,7 @@ def _sharded(subject: Subject, backend: Backend) -> Program:
     if not set(layout) <= set("xy_"):
         raise HarnessError(f"layout {layout!r} must have one of x, y and _ for each array axis")
     mesh = _mesh(backend.devices)
-    split_anything = set(layout) == {"_"}
+    split_anything = replicated = set(layout) == {"_"}
 
     def sharding(shape: Sequence[int]) -> NamedSharding:
         """Arrays of lower rank than the layout, and axes that do not divide, are replicated."""
@@ -151,11 +153,13 @@ def _sharded(subject: Subject, backend: Backend) -> Program:
         split_anything |= any(axes)
         return NamedSharding(mesh, PartitionSpec(*axes))
 
+    def constrain(output: Any) -> Any:
+        wanted = sharding(output.shape)
+        # Asked to replicate a result, the compiler gathers the operands first and partitions nothing.
+        return jax.lax.with_sharding_constraint(output, wanted) if replicated or any(wanted.spec) else output
+
     def constrained(*args: Any) -> Any:
-        outputs = subject.harness.fn(*args)
-        outputs = jax.tree.map(
-            lambda out: jax.lax.with_sharding_constraint(out, sharding(out.shape)), outputs
-        )
+        outputs = jax.tree.map(constrain, subject.harness.fn(*args))
         if not split_anything:
             raise HarnessError(f"layout {layout!r} splits no argument and no output of this case")
         return outputs

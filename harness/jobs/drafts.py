@@ -24,7 +24,10 @@ def release_of(run: Run) -> str:
 
 def _cause(result: Result, failure: RecordedFailure) -> tuple[str, str]:
     """One error message is one cause, whatever the primitive. Wrong values and deaths go by primitive."""
-    return failure["kind"], gist(failure["message"]) if failure["kind"] == "error" else result.primitive
+    kind, message = failure["kind"], gist(failure["message"])
+    if kind == "error":
+        return kind, message
+    return kind, result.primitive if kind == "wrong" else f"{result.primitive} {failure['stage']} {message}"
 
 
 def _is_news(result: Result, failure: RecordedFailure) -> bool:
