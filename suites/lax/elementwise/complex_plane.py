@@ -58,6 +58,18 @@ def _either_way(first: Draw, second: Draw) -> Draw:
     return draw
 
 
+def _apart_from_exp_limits(wide: Draw) -> Draw:
+    """Where exp overflows is a region of its own, and a limitation there should not depend on the seed."""
+
+    def draw(rng: Generator, size: int, dtype: str) -> np.ndarray:
+        z, limit = wide(rng, size, dtype), np.log(dtypes.huge(dtype))
+        return join(
+            *(np.where(np.abs(np.abs(part) - limit) < 4, part / 2, part) for part in (z.real, z.imag))
+        )
+
+    return draw
+
+
 ALONG = signed(binades(-6, 6))
 BESIDE = signed(binades(-40, -3))
 CENTRAL = {
@@ -79,9 +91,9 @@ CENTRAL = {
 }
 WHOLE_PLANE = {
     **CENTRAL,
-    "vast": _outer(0.05, 0.5),
+    "vast": _apart_from_exp_limits(_outer(0.05, 0.5)),
     "huge": _outer(0.5, 0.97),
-    "lopsided": _either_way(ANY_NORMAL, ALONG),
+    "lopsided": _apart_from_exp_limits(_either_way(ANY_NORMAL, ALONG)),
     "near_overflow": parts(signed(lambda rng, size, dtype: dtypes.huge(dtype) * rng.uniform(0.1, 1, size))),
     "near_exp_limits": _either_way(signed(near(lambda dtype: [np.log(dtypes.huge(dtype))])), ALONG),
 }

@@ -62,7 +62,7 @@ def _to_float(x: np.ndarray, dtype: str) -> np.ndarray:
     if "fn" in dtype:
         # These have no infinity: both NaN and saturation are in use.
         free |= overflows
-    return np.ma.array(np.where(overflows, right * np.inf, right).astype(np.float64), mask=free)
+    return np.ma.array(np.where(overflows, np.copysign(np.inf, right), right).astype(np.float64), mask=free)
 
 
 def _to_integer(x: np.ndarray, dtype: str) -> np.ndarray:
@@ -196,8 +196,8 @@ def reduced(x: np.ndarray, dtype: str, exponent_bits: int, mantissa_bits: int) -
     if exponent_bits >= info.nexp:
         return value
     bias = 2 ** (exponent_bits - 1) - 1
-    value = np.where(np.abs(value) >= 2.0 ** (bias + 1), value * np.inf, value)
-    return np.where(np.abs(value) < 2.0 ** (1 - bias), value * 0, value)
+    value = np.where(np.abs(value) >= 2.0 ** (bias + 1), np.copysign(np.inf, value), value)
+    return np.where(np.abs(value) < 2.0 ** (1 - bias), np.copysign(0, value), value)
 
 
 @harnesses(
