@@ -201,9 +201,9 @@ def layers(impl: str, keys: str, partitionable: bool = True) -> Harness:
 
 @harnesses(
     "split",
-    grid(dtype=["uint32"], impl=COUNTER_BASED),
+    grid(dtype=["uint32"], impl=[DEFAULT, "philox4x32"]),
     grid(dtype=["uint32"], impl=[DEFAULT], partitionable=[False]),
-    grid(dtype=["uint32"], impl=COUNTER_BASED, variant=["vmap"], tier="full"),
+    grid(dtype=["uint32"], impl=COUNTER_BASED, variant=["jit", "vmap"], tier="full"),
     aspect="scan",
 )
 def carried_through_scan(impl: str, partitionable: bool = True) -> Harness:
