@@ -58,6 +58,10 @@ def _to_float(x: np.ndarray, dtype: str) -> np.ndarray:
     right = to(exact, dtype)
     # Hardware reaches the narrow types through float32, and the specification does not forbid it.
     free = (right != to(to(exact, "float32"), dtype)) & np.isfinite(x) & (np.dtype(dtype).itemsize < 4)
+    # The comparator must see that a value was subnormal before rounding, when a backend may flush it.
+    right = np.where(
+        (np.abs(exact) < dtypes.tiny(dtype)) & (np.abs(right) == dtypes.tiny(dtype)), exact, right
+    )
     overflows = np.abs(right) > dtypes.huge(dtype)
     if "fn" in dtype:
         # These have no infinity: both NaN and saturation are in use.
@@ -79,8 +83,8 @@ def converted(x: np.ndarray, dtype: str) -> np.ndarray:
         case "b":
             return np.asarray(x != 0)
         case "c":
-            # Its parts are float32 or float64, to which the host's own conversion rounds correctly.
-            return x.astype(dtype)
+            # The comparator rounds a float. An integer is rounded here, so that it is rounded once.
+            return x.astype(np.complex128 if dtypes.is_inexact(x.dtype) else dtype)
         case "f":
             return _to_float(x.real, dtype)
     return _to_integer(x.real, dtype)
