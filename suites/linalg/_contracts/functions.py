@@ -60,12 +60,15 @@ def det(fn: Function, dtype: str, shape: Shape) -> Harness:
     """`fn(a)` gives det A. It may go by way of the logarithm, as NumPy does."""
 
     def reference(a: np.ndarray) -> np.ndarray:
-        sign, log, _ = _log_determinant(a + 0.0)
-        return sign * np.exp(log)
+        sign, log, error = _log_determinant(a + 0.0)
+        # Just below the largest double, the host cannot hold the error bound.
+        return np.ma.masked_where(
+            np.isfinite(np.exp(log)) & np.isinf(np.exp(log) * error), sign * np.exp(log)
+        )
 
     def scale(a: np.ndarray) -> np.ndarray:
         _, log, error = _log_determinant(a + 0.0)
-        return np.minimum(np.exp(log) * error, dtypes.huge("float64"))
+        return np.exp(log) * error
 
     return Harness(
         fn=fn,

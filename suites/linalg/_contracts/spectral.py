@@ -93,7 +93,9 @@ def eigh_tridiagonal(
 
     def judge(d: np.ndarray, e: np.ndarray, *outputs: np.ndarray) -> Measures:
         a = matrices.from_bands(e.conj(), d, e)
-        return _eigenpairs(gauge, a, *outputs, chosen=slice(first, last + 1), ascending=True)
+        measures = _eigenpairs(gauge, a, *outputs, chosen=slice(first, last + 1), ascending=True)
+        # Inverse iteration finds each vector alone, so angles are off by eps / gap, and not by noise.
+        return (each for each in measures if each.check not in ("orthogonality-noise", "residual-noise"))
 
     returns = real_result(dtype, *batch, last + 1 - first), result(dtype, *batch, n, last + 1 - first)
     return contract(fn, dtype, batch, inputs, returns[: 1 if eigvals_only else 2], judge)
@@ -189,5 +191,6 @@ def qdwh(
         yield holds("convergence", converged | (max_iterations < 10), "did not converge")
 
     returns = result(dtype, *shape), result(dtype, *batch, n, n), Spec("int32", batch), Spec("bool", batch)
-    families = {**matrices.DEFINITE, "normal": matrices.normal_hermitian} if is_hermitian else _FULL_RANK
+    hermitian = {name: matrices.HERMITIAN[name] for name in ("normal", "definite", "repeated", "identity")}
+    families = hermitian if is_hermitian else _FULL_RANK
     return contract(fn, dtype, batch, draws(families, dtype, shape), returns, judge)
