@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Requires, Spec, dtypes
-from jax_conformance.suites.random._generators import KEY_WORDS
+from jax_conformance.suites.random._generators import GENERATORS, KEY_WORDS
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Law
 from jax_conformance.suites.random.samplers._significance import ALPHA
@@ -31,6 +31,8 @@ ROWS = 4
 # Rows are of odd length, so that every blocked kernel has a remainder.
 SHAPE = (ROWS, 2**15 + 3)
 SHORT = (ROWS, 2**13 + 3)
+# With any generator but the default, JAX draws gammas one after another, which is slow on an accelerator.
+FEW = (ROWS, 2**8 + 3)
 LONG = (ROWS, 2**22 + 3)
 # A scalar, nothing, and the parameters' own shape, which is then left for the sampler to infer.
 SMALL_SHAPES = [(), (ROWS, 0), (ROWS, 1)]
@@ -61,17 +63,23 @@ class Sampler:
     def law_at(self, parameters: Parameters) -> Law | None:
         if np.isnan(parameters).any() or (np.isinf(parameters).any() and not self.infinite_parameters):
             return None
-        law = self.law(*parameters)
-        return None if np.isnan(law.support()).any() else law
+        return _frozen(self.law, parameters)
+
+
+@lru_cache(maxsize=64)
+def _frozen(family: Callable[..., Law], parameters: Parameters) -> Law | None:
+    """SciPy takes milliseconds to freeze a distribution."""
+    law = family(*parameters)
+    return None if np.isnan(law.support()).any() else law
 
 
 def key_data(rng: Generator, impl: str = IMPL) -> np.ndarray:
     return rng.integers(0, 2**32, KEY_WORDS[impl], np.uint32)
 
 
-def keyed(*arguments: np.ndarray) -> Callable[[Generator], tuple[np.ndarray, ...]]:
+def keyed(*arguments: np.ndarray, impl: str = IMPL) -> Callable[[Generator], tuple[np.ndarray, ...]]:
     """An input of a fresh key and fixed further arguments."""
-    return lambda rng: (key_data(rng), *arguments)
+    return lambda rng: (key_data(rng, impl), *arguments)
 
 
 def wrap(data: Any, impl: str = IMPL) -> Any:
@@ -131,7 +139,13 @@ def _named_rows(
 
 
 def _check(
-    sampler: Sampler, dtype: str, out: str, compared: int, args: Sequence[np.ndarray], draws: np.ndarray
+    sampler: Sampler,
+    dtype: str,
+    out: str,
+    impl: str,
+    compared: int,
+    args: Sequence[np.ndarray],
+    draws: np.ndarray,
 ) -> Iterator[Measure]:
     key, *parameters = args
     columns = [np.ravel(each) for each in parameters]
@@ -148,10 +162,10 @@ def _check(
             yield from judge(rows[members], law, out, of=label)
             if sampler.promise:
                 yield from sampler.promise(rows[members], *values)
-    if sampler.stream and compared and draws.size:
+    if sampler.stream and impl in GENERATORS and draws.size:
         places = places_to_compare(draws, compared)
         places = places[valid[places // rows.shape[1]]]
-        source = Source(key, places, draws.size, dtype)
+        source = Source(key, places, draws.size, dtype, impl)
         expected = sampler.stream(source, *(source.exactly(c[places // rows.shape[1]]) for c in columns))
         yield stream(draws.ravel()[places], expected, places)
 
@@ -185,16 +199,16 @@ def elementwise(
             dtypes.cast(column, dtype).reshape(parameter_shape) for column in zip(*rows, strict=True)
         )
 
-    thorough = variant == "jit" and shape in (SHAPE, SHORT) and impl == IMPL
+    thorough = variant == "jit" and shape in (SHAPE, SHORT) and impl in GENERATORS
     named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
     inputs = {
         n: partial(arguments, n, rows) for n, rows in named.items() if impl == IMPL or n not in EXTREME_KEYS
     }
-    compared = max(STREAM_VALUES // (len(inputs) * sampler.stream_cost), 1024) if impl == IMPL else 0
+    compared = max(STREAM_VALUES // (len(inputs) * sampler.stream_cost), 1024)
     return Harness(
         fn=draw,
         inputs=inputs,
-        check=partial(_check, sampler, dtype, returned, compared),
+        check=partial(_check, sampler, dtype, returned, impl, compared),
         returns=Spec(returned, shape),
         requires=keywords_of(primitive, options),
     )

@@ -116,12 +116,15 @@ class Interval:
     def choose(self, if_true: Any, if_false: Any) -> "Interval":
         """For a truth. Where it is undecided, the result encloses both."""
         a, b = self._operand(if_true), self._operand(if_false)
-        cases = [self.low == 1, self.high == 0]
-        return Interval(
-            np.select(cases, [a.low, b.low], np.minimum(a.low, b.low)),
-            np.select(cases, [a.high, b.high], np.maximum(a.high, b.high)),
-            self.dtype,
+        cases, either = [self.low == 1, self.high == 0], a.hull(b)
+        low, high = (
+            np.select(cases, [a.low, b.low], either.low),
+            np.select(cases, [a.high, b.high], either.high),
         )
+        return Interval(low, high, self.dtype)
+
+    def hull(self, other: "Interval") -> "Interval":
+        return Interval(np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.dtype)
 
     def free_where(self, condition: np.ndarray) -> "Interval":
         return Interval(

@@ -7,11 +7,12 @@ of falling below an edge an interval, and each check allows every value in that 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy import special, stats
 
-from jax_conformance import Measure, dtypes, holds
+from jax_conformance import Measure, dtypes
 from jax_conformance.suites.random.samplers._laws import Law, Table, is_discrete
 from jax_conformance.suites.random.samplers._significance import ALPHA
 
@@ -22,6 +23,8 @@ TAIL = 1 / 32
 MOST_CELLS = 1024
 # With fewer draws than this, only the support and the outliers are judged.
 FEWEST_DRAWS = 256
+# Outliers are counted up to this many at each end.
+MOST_OUTLIERS = 32
 MOMENTS = ("mean", "variance", "skewness", "kurtosis")
 LAGS = (1, 2, 128, 1024)
 SEGMENTS = 32
@@ -108,8 +111,9 @@ def _support(draws: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
         inside &= draws == np.floor(draws)
     if isinstance(law, Table):
         inside &= law.pmf(draws) > 0
-    strays = draws[~inside]
-    return holds("support", inside, f"drew {strays[0]}, which cannot occur" if strays.size else "")
+    strays = np.flatnonzero(~inside)
+    detail = f"draw {strays[0]} is {draws[strays[0]]}, which cannot occur" if strays.size else ""
+    return Measure("support", strays.size, 0, detail)
 
 
 def _outliers(ordered: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
@@ -117,26 +121,24 @@ def _outliers(ordered: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
     low, high = law.support()
     # What lies outside the support is another check's finding. A finite end of a continuous law is where
     # an inverse CDF sends the least uniform, so a draw there is no outlier.
-    margin = -1 if rounding.discrete else rounding.blur
+    margin = -0.5 if rounding.discrete else rounding.blur
     start = np.searchsorted(ordered, low + margin, side="right" if np.isfinite(low) else "left")
     stop = np.searchsorted(ordered, high - margin, side="left" if np.isfinite(high) else "right")
-    if start >= stop:
-        return holds("outliers", True)
-    lowest, highest = ordered[start], ordered[stop - 1]
-    reach = -rounding.possibly_at_most(np.array(-highest))
-    chances = (
-        law.cdf(rounding.possibly_at_most(np.array(lowest))),
-        # Past 2⁵³ an integer may have been rounded up on its way here.
-        law.sf(np.nextafter(reach, -np.inf) - 1 if rounding.discrete else reach),
+    lowest, highest = ordered[start:stop][:MOST_OUTLIERS], ordered[start:stop][::-1][:MOST_OUTLIERS]
+    reach = -rounding.possibly_at_most(-highest)
+    # Past 2⁵³ an integer may have been rounded up on its way here.
+    below = np.ceil(np.nextafter(reach, -np.inf)) - 1 if rounding.discrete else reach
+    chances = np.append(law.cdf(rounding.possibly_at_most(lowest)), law.sf(below))
+    far = np.flatnonzero(~(ordered.size * chances >= ALPHA / 2))
+    if not far.size:
+        return Measure("outliers", 0, 0)
+    detail = (
+        f"drew {np.append(lowest, highest)[far[0]]}; a draw so far out has a chance of {chances[far[0]]:.2g}"
     )
-    end = int(np.argmin(chances))
-    return holds(
-        "outliers",
-        ordered.size * chances[end] >= ALPHA / 2,
-        f"drew {(lowest, highest)[end]}; a draw so far out has a chance of {chances[end]:.2g}",
-    )
+    return Measure("outliers", far.size, 0, detail)
 
 
+@lru_cache(maxsize=16)
 def _edges(law: Law, size: int, rounding: _Rounding) -> np.ndarray:
     # Each tail is halved in two steps until it should hold four draws.
     tails = 2 ** -np.arange(-math.log2(TAIL) + 0.5, math.log2(size / 4), 0.5)
@@ -253,16 +255,20 @@ def _independence(draws: np.ndarray, median: float) -> Measure:
     above = draws > median
     if not above.any():
         above = draws >= median
+    # For each: how many were chosen, how many of those are above, and the share above of all that might be.
     tables = {}
+    count = np.count_nonzero
     for lag in (*LAGS, draws.size // 4, draws.size // 2):
         pairs = above[: draws.size - draws.size % (2 * lag)].reshape(-1, 2, lag)
-        tables[f"draws {lag} apart depend on each other"] = pairs[:, 0][pairs[:, 1]], pairs[:, 0]
-    for number, segment in enumerate(np.array_split(above, SEGMENTS)):
-        tables[f"part {number + 1} of {SEGMENTS} is unlike the rest"] = segment, above
+        first, second = pairs[:, 0].ravel(), pairs[:, 1].ravel()
+        share = count(first) / max(first.size, 1)
+        tables[f"draws {lag} apart depend on each other"] = count(second), count(first & second), share
+    share = count(above) / above.size
+    for number, part in enumerate(np.array_split(above, SEGMENTS)):
+        tables[f"part {number + 1} of {SEGMENTS} is unlike the rest"] = part.size, count(part), share
     errors, bounds = np.zeros((2, len(tables)))
-    for at, (chosen, population) in enumerate(tables.values()):
-        if chosen.size:
-            share = np.count_nonzero(population) / population.size
-            errors[at] = abs(np.count_nonzero(chosen) / chosen.size - share)
-            bounds[at] = bernstein(chosen.size, share * (1 - share), 1, ALPHA / len(tables))
+    for at, (chosen, hits, share) in enumerate(tables.values()):
+        if chosen:
+            errors[at] = abs(hits / chosen - share)
+            bounds[at] = bernstein(chosen, share * (1 - share), 1, ALPHA / len(tables))
     return _worst("independence", errors, bounds, list(tables).__getitem__)

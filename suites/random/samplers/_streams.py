@@ -1,17 +1,20 @@
-"""What a threefry2x32 key yields at chosen places of a draw, and the check that a device agrees."""
+"""What a key yields at chosen places of a draw, and the check that a device agrees."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from jax_conformance import Measure, at_most, dtypes
+from jax_conformance import Measure, dtypes
 from jax_conformance.suites.random import _generators
 from jax_conformance.suites.random.samplers._intervals import FUNCTION_ULPS, Interval
 
 IMPL = "threefry2x32"
+# A sampler that loops compiles several times faster with this generator, whose rounds are no loop.
+QUICK_IMPL = "philox2x32"
 # A round of the gamma sampler rejects at most one candidate in twenty.
 GAMMA_ROUNDS = 2
 
@@ -25,13 +28,14 @@ class Source:
     places: np.ndarray
     size: int
     dtype: str
+    impl: str = IMPL
 
     @classmethod
-    def whole(cls, key: np.ndarray, shape: tuple[int, ...], dtype: str) -> "Source":
-        return cls(key, np.arange(math.prod(shape)).reshape(shape), math.prod(shape), dtype)
+    def whole(cls, key: np.ndarray, shape: tuple[int, ...], dtype: str, impl: str = IMPL) -> "Source":
+        return cls(key, np.arange(math.prod(shape)).reshape(shape), math.prod(shape), dtype, impl)
 
     def split(self, count: int = 2) -> list["Source"]:
-        return [replace(self, key=_generators.fold_in(IMPL, self.key, child)) for child in range(count)]
+        return [replace(self, key=_generators.fold_in(self.impl, self.key, child)) for child in range(count)]
 
     def layer(self, number: int) -> "Source":
         """The same places in one layer of a draw that has a further leading axis."""
@@ -44,13 +48,13 @@ class Source:
         )
 
     def bits(self, width: int) -> np.ndarray:
-        return _generators.condense(_generators.blocks_at(IMPL, self.key, self.places), width)
+        return _generators.condense(_generators.blocks_at(self.impl, self.key, self.places), width)
 
     def two_words(self, width: int) -> list[np.ndarray]:
         """What `bits(num_streams=2)` gives."""
         if width == 64:
             return [child.bits(width) for child in self.split()]
-        return list(np.moveaxis(_generators.blocks_at(IMPL, self.key, self.places), -1, 0))
+        return list(np.moveaxis(_generators.blocks_at(self.impl, self.key, self.places), -1, 0))
 
     def exactly(self, values: Any) -> Interval:
         return Interval.exactly(values, self.dtype)
@@ -134,7 +138,7 @@ class Source:
 
         An element is free if rounding could decide a rejection, or if its first rounds all reject.
         """
-        own = Source(_generators.fold_in(IMPL, self.key, self.places), np.zeros((), int), 1, self.dtype)
+        own = Source.whole(_generators.fold_in(self.impl, self.key, self.places), (), self.dtype, self.impl)
         chain, boost = own.split()
         d = (a < 1).choose(a + 1, a) - 1 / 3
         c = (1 / 3) / d.sqrt()
@@ -164,38 +168,42 @@ def places_to_compare(draws: np.ndarray, count: int) -> np.ndarray:
     if draws.size <= count:
         return np.arange(draws.size)
     edge = 32
-    extremes = np.argpartition(draws.ravel(), [edge, -edge])
+    flat = draws.ravel()
+    least, greatest = np.sort(flat)[[edge, -edge]]
+    extremes = np.flatnonzero((flat < least) | (flat > greatest))
     spread = np.linspace(0, draws.size - 1, count).astype(np.intp)
     ends = np.r_[:edge, draws.size - edge : draws.size]
-    return np.unique(np.concatenate([spread, ends, extremes[:edge], extremes[-edge:]]))
+    return np.unique(np.concatenate([spread, ends, extremes]))
 
 
-def stream(observed: np.ndarray, expected: Interval, places: np.ndarray) -> Measure:
-    """The error is in last places outside the legal interval. A failure names the first place that differs."""
-    low, high = (np.broadcast_to(end, observed.shape).ravel() for end in (expected.low, expected.high))
-    got = observed.ravel()
-    differs = ~((low <= got) & (got <= high) | np.isnan(low) | np.isnan(high))
+def agrees(
+    differs: np.ndarray, places: np.ndarray, describe: Callable[[int], str], error: float = 1
+) -> Measure:
+    """The check named `stream`. A failure tells the first place that differs."""
     if not differs.any():
-        return at_most("stream", 0, 0)
-    low, high, got = low[differs], high[differs], got[differs]
-    nearest = np.clip(got, low, high)
-    errors = np.nan_to_num(np.abs(got - nearest) / dtypes.spacing(nearest, expected.dtype), nan=np.inf)
-    legal = f"{low[0]}" if low[0] == high[0] else f"{low[0]} to {high[0]}"
-    return stream_changed(differs, places, f"is {got[0]}, and its bits give {legal}", errors.max())
-
-
-def same_stream(observed: np.ndarray, expected: np.ndarray, places: np.ndarray) -> Measure:
-    """For integers, which have no legal rounding."""
-    differs = (observed != expected).ravel()
-    if not differs.any():
-        return at_most("stream", 0, 0)
-    first = differs.argmax()
-    return stream_changed(
-        differs, places, f"is {observed.flat[first]}, and its bits give {expected.flat[first]}"
+        return Measure("stream", 0.0, 0.0)
+    first = int(differs.argmax())
+    tally = f"{np.count_nonzero(differs)} of {differs.size} compared differ"
+    return Measure(
+        "stream", float(error), 0.0, f"stream changed: draw {places.flat[first]} {describe(first)} ({tally})"
     )
 
 
-def stream_changed(differs: np.ndarray, places: np.ndarray, how: str, error: float = 1.0) -> Measure:
-    first, count = places.flat[differs.argmax()], np.count_nonzero(differs)
-    detail = f"stream changed: draw {first} {how} ({count} of {differs.size} compared differ)"
-    return Measure("stream", float(error), 0.0, detail)
+def stream(observed: np.ndarray, expected: Interval, places: np.ndarray) -> Measure:
+    """The error is in last places, or for integers in units, outside the legal interval."""
+    low, high = (np.broadcast_to(end, observed.shape).ravel() for end in (expected.low, expected.high))
+    got = observed.ravel()
+    differs = ~((low <= got) & (got <= high) | np.isnan(low) | np.isnan(high))
+    nearest = np.clip(got[differs], low[differs], high[differs])
+    errors = np.abs(got[differs] - nearest) / (
+        dtypes.spacing(nearest, expected.dtype) if got.dtype.kind == "f" else 1
+    )
+    worst = np.where(np.isnan(errors), np.inf, errors).max(initial=0)
+    return agrees(differs, places, lambda i: f"is {got[i]}, and its bits give {low[i]} to {high[i]}", worst)
+
+
+def same_stream(observed: np.ndarray, expected: np.ndarray, places: np.ndarray) -> Measure:
+    """For values that are moved or counted, and so have no legal rounding."""
+    return agrees(
+        observed != expected, places, lambda i: f"is {observed.flat[i]}, and its bits give {expected.flat[i]}"
+    )

@@ -1,18 +1,15 @@
 """Samplers of whole numbers and truth values."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 from scipy import stats
 
-from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds
+from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
-    ROWS,
     SHAPE,
     SMALL_SHAPES,
     Sampler,
@@ -24,7 +21,13 @@ from jax_conformance.suites.random.samplers._elementwise import (
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import Source, places_to_compare, same_stream
+from jax_conformance.suites.random.samplers._streams import (
+    IMPL,
+    QUICK_IMPL,
+    Source,
+    places_to_compare,
+    same_stream,
+)
 
 
 def _bernoulli(source: Source, p: Interval, mode: str | None) -> Interval:
@@ -100,17 +103,25 @@ def bernoulli(dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None =
 
 
 @harnesses(
-    ["rademacher", "binomial"],
+    "rademacher",
     grid(dtype=["float32"], tier="smoke"),
-    grid(primitive=["rademacher"], dtype=["int8", "int32", "int64", "bfloat16"]),
-    grid(primitive=["binomial"], dtype=["bfloat16", "float64"]),
-    grid(primitive=["rademacher"], dtype=[*dtypes.SIGNED, *dtypes.FLOAT], tier="full"),
-    grid(primitive=["binomial"], dtype=dtypes.FLOAT, tier="full"),
+    grid(dtype=["int8", "int32", "int64"]),
+    grid(dtype=[*dtypes.SIGNED, *dtypes.FLOAT], tier="full"),
+    grid(dtype=["float32"], shape=[*SMALL_SHAPES[:2], LONG], tier="full"),
+)
+def rademacher(dtype: str, variant: str, shape: Shape = SHAPE) -> Harness:
+    return elementwise("rademacher", SAMPLERS["rademacher"], dtype, variant, shape)
+
+
+@harnesses(
+    "binomial",
+    grid(dtype=["float32"], impl=[QUICK_IMPL], tier="smoke"),
+    grid(dtype=dtypes.FLOAT, impl=[QUICK_IMPL]),
     grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
 )
-def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE) -> Harness:
-    return elementwise(primitive, SAMPLERS[primitive], dtype, variant, shape)
+def binomial(dtype: str, variant: str, shape: Shape = SHAPE, impl: str = IMPL) -> Harness:
+    return elementwise("binomial", SAMPLERS["binomial"], dtype, variant, shape, impl=impl)
 
 
 @harnesses(
@@ -119,7 +130,7 @@ def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE)
     grid(primitive=["geometric"], dtype=dtypes.FLOAT),
     grid(primitive=["geometric"], dtype=["float32"], out=["uint8"]),
     grid(primitive=["poisson"], dtype=["float32", "float64"], method=["approximate"]),
-    grid(dtype=["float32"], out=[name for name in dtypes.INTEGER if name != "int32"], tier="full"),
+    grid(dtype=["float32"], out=dtypes.INTEGER, tier="full"),
     grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
 )
@@ -162,7 +173,7 @@ def check_integers(dtype: str, args: Sequence[np.ndarray], draws: np.ndarray) ->
     yield from judge(offsets, Integers(span), offsets.dtype.name)
     # A bias of the last digits does not show in the distribution function of a wide range.
     for modulus in (7, 64) if span > 1024 else ():
-        residues = Table([span // modulus + (r < span % modulus) for r in map(float, range(modulus))])
+        residues = Table([float(span // modulus + (r < span % modulus)) for r in range(modulus)])
         yield from judge(offsets % modulus, residues, "uint8", of=f"modulo {modulus}")
     places = places_to_compare(offsets, 2**13)
     expected = Source(key, places, draws.size, dtype).offsets(span % 2 ** max(width, 32), max(width, 32))

@@ -11,8 +11,8 @@ from scipy import special, stats
 
 from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses
 from jax_conformance.suites.random.samplers._elementwise import (
+    FEW,
     ROWS,
-    SHAPE,
     SHORT,
     SMALL_SHAPES,
     Sampler,
@@ -22,7 +22,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
     wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
-from jax_conformance.suites.random.samplers._streams import IMPL, Source
+from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source
 
 # A draw costs as much as fifty normals, so the full tier's long run is shorter than the others'.
 LONG = (ROWS, 2**20 + 3)
@@ -42,7 +42,9 @@ def _chisquare(source: Source, df: Interval) -> Interval:
 
 def _f(source: Source, dfnum: Interval, dfden: Interval) -> Interval:
     below, above = source.split()
-    return (_chisquare(above, dfnum) / dfnum) / (_chisquare(below, dfden) / dfden)
+    x, y = _chisquare(above, dfnum), _chisquare(below, dfden)
+    # A compiler may make the three divisions one, whose products overflow and underflow elsewhere.
+    return ((x / dfnum) / (y / dfden)).hull((x * dfden) / (y * dfnum))
 
 
 def _t(source: Source, df: Interval) -> Interval:
@@ -111,20 +113,22 @@ APPROXIMATED = ["gamma", "loggamma", "chisquare", "beta"]
 @harnesses(
     list(SAMPLERS),
     grid(primitive=["gamma"], dtype=["float32"], tier="smoke"),
-    grid(primitive=list(SAMPLERS)[1:], dtype=["float32"], shape=[SHORT], tier="smoke"),
-    grid(primitive=["gamma"], dtype=dtypes.FLOAT, shape=[SHORT]),
-    grid(primitive=APPROXIMATED, dtype=["float32"], method=["approximate"]),
-    grid(dtype=dtypes.FLOAT, shape=[SHORT], tier="full"),
+    grid(primitive=list(SAMPLERS)[1:], dtype=["float32"], shape=[FEW], impl=[QUICK_IMPL], tier="smoke"),
+    grid(dtype=["float32"]),
+    grid(primitive=["gamma"], dtype=["bfloat16", "float64"]),
+    grid(primitive=["gamma", "beta"], dtype=["float32"], method=["approximate"]),
+    grid(dtype=dtypes.FLOAT, tier="full"),
     grid(primitive=APPROXIMATED, dtype=dtypes.FLOAT, method=["approximate"], tier="full"),
-    grid(dtype=["float32"], shape=[*SMALL_SHAPES[:2], LONG], tier="full"),
+    grid(dtype=["float32"], shape=[LONG], tier="full"),
+    grid(primitive=["gamma", "beta"], dtype=["float32"], shape=SMALL_SHAPES, tier="full"),
     grid(primitive=["gamma"], dtype=["float32"], variant=["vmap", "sharded", "eager"], tier="full"),
-    grid(primitive=["gamma"], dtype=["float32"], shape=[SHORT], impl=["rbg"], tier="full"),
+    grid(primitive=["gamma"], dtype=["float32"], shape=[FEW], impl=["rbg"], tier="full"),
 )
 def built_on_gamma(
     primitive: str,
     dtype: str,
     variant: str,
-    shape: Shape = SHAPE,
+    shape: Shape = SHORT,
     method: str | None = None,
     impl: str = IMPL,
 ) -> Harness:
@@ -151,7 +155,7 @@ def check_slopes(dtype: str, args: Sequence[np.ndarray], outputs: Sequence[np.nd
     )
 
 
-@harnesses("gamma", grid(dtype=["float32"]), aspect="slope")
+@harnesses("gamma", grid(dtype=["float32"], tier="full"), aspect="slope")
 def gamma_slope(dtype: str) -> Harness:
     size = 1027
 

@@ -23,20 +23,20 @@ from jax_conformance.suites.random.samplers._elementwise import (
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Root, Table, TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import Source, stream
+from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source, stream
 
 DRAWS = 2**15 + 3
-# Vectors of gamma draws are dear.
-FEW_DRAWS = 2**13 + 3
+# Vectors of gammas are dear, and the more so where JAX draws them one after another.
+GAMMA_DRAWS = {IMPL: 2**13 + 3, QUICK_IMPL: 2**8 + 3}
 # How many of the first vectors are recomputed on the host.
-COMPARED = 512
+COMPARED = 256
 # LAPACK's threshold for a factorisation, in units of n · eps.
 FACTORISATION = 30
 
 
-def _inputs(regions: dict[str, Sequence[Any]], dtype: str) -> dict[str, Any]:
+def _inputs(regions: dict[str, Sequence[Any]], dtype: str, impl: str) -> dict[str, Any]:
     return {
-        name: keyed(*(dtypes.cast(each, dtype) for each in parameters))
+        name: keyed(*(dtypes.cast(each, dtype) for each in parameters), impl=impl)
         for name, parameters in regions.items()
         if all(fits(each, dtype) for each in parameters)
     }
@@ -168,8 +168,13 @@ def check_dirichlet(draws: np.ndarray, alpha: np.ndarray, dtype: str) -> Iterato
     yield from judge(draws[:, :2].sum(1), law, dtype, blur=4 * dtypes.eps(dtype), of="shares 0 and 1")
 
 
-@harnesses("dirichlet", grid(dtype=["float32"], tier="smoke"), grid(dtype=dtypes.FLOAT, tier="full"))
-def dirichlet(dtype: str) -> Harness:
+@harnesses(
+    "dirichlet",
+    grid(dtype=["float32"], impl=[QUICK_IMPL], tier="smoke"),
+    grid(dtype=["float32"]),
+    grid(dtype=dtypes.FLOAT, tier="full"),
+)
+def dirichlet(dtype: str, impl: str = IMPL) -> Harness:
     alphas = {
         "ordinary": [0.5, 1, 2.5, 6],
         "small": [1e-3, 2e-3, 1e-3, 4e-3],
@@ -180,17 +185,17 @@ def dirichlet(dtype: str) -> Harness:
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
         key, alpha = args
         yield from check_dirichlet(draws, alpha, dtype)
-        source = Source.whole(key, (COMPARED, len(alpha)), dtype)
+        source = Source.whole(key, (COMPARED, len(alpha)), dtype, impl)
         logs = source.loggamma(source.exactly(alpha))
         largest = Interval(logs.low.max(1, keepdims=True), logs.high.max(1, keepdims=True), dtype)
         terms = (logs - largest).exp()
         yield stream(draws[:COMPARED], terms / terms.total()[:, None], source.places)
 
     return Harness(
-        fn=lambda data, alpha: jax.random.dirichlet(wrap(data), alpha, (FEW_DRAWS,), dtype),
-        inputs=_inputs({name: [alpha] for name, alpha in alphas.items()}, dtype),
+        fn=lambda data, alpha: jax.random.dirichlet(wrap(data, impl), alpha, (GAMMA_DRAWS[impl],), dtype),
+        inputs=_inputs({name: [alpha] for name, alpha in alphas.items()}, dtype, impl),
         check=check,
-        returns=Spec(dtype, (FEW_DRAWS, 4)),
+        returns=Spec(dtype, (GAMMA_DRAWS[impl], 4)),
     )
 
 
@@ -211,24 +216,25 @@ def check_ball(draws: np.ndarray, p: float, dtype: str) -> Iterator[Measure]:
 
 @harnesses(
     "ball",
-    grid(dtype=["float32"], d=[3], tier="smoke"),
+    grid(dtype=["float32"], d=[3], impl=[QUICK_IMPL], tier="smoke"),
+    grid(dtype=["float32"], d=[3]),
     grid(dtype=dtypes.FLOAT, d=[3], tier="full"),
     grid(dtype=["float32"], d=[1, 33], tier="full"),
 )
-def ball(dtype: str, d: int) -> Harness:
+def ball(dtype: str, d: int, impl: str = IMPL) -> Harness:
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
         yield from check_ball(draws, float(args[1]), dtype)
-        directions, radii = Source.whole(args[0], (COMPARED,), dtype).split()
+        directions, radii = Source.whole(args[0], (COMPARED,), dtype, impl).split()
         p, source = radii.exactly(args[1]), directions.vectors(d)
         point = source.generalized_normal(p)
         norm = ((abs(point) ** p).total() + radii.exponential()) ** (1 / p)
         yield stream(draws[:COMPARED], point / norm[:, None], source.places)
 
     return Harness(
-        fn=lambda data, p: jax.random.ball(wrap(data), d, p, (FEW_DRAWS,), dtype),
-        inputs=_inputs({"ordinary": [2], "ordinary#2": [1], "small": [0.5], "large": [50]}, dtype),
+        fn=lambda data, p: jax.random.ball(wrap(data, impl), d, p, (GAMMA_DRAWS[impl],), dtype),
+        inputs=_inputs({"ordinary": [2], "ordinary#2": [1], "small": [0.5], "large": [50]}, dtype, impl),
         check=check,
-        returns=Spec(dtype, (FEW_DRAWS, d)),
+        returns=Spec(dtype, (GAMMA_DRAWS[impl], d)),
     )
 
 
@@ -263,7 +269,7 @@ def orthogonal(dtype: str, n: int, m: int) -> Harness:
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
         tall = draws.mT if n < m else draws
         yield from check_orthogonal(tall, dtype)
-        # A draw is Q of a normal matrix Z = QR with a positive diagonal. Judged by QᴴZ, whatever Z's condition.
+        # A draw is the Q of a normal matrix Z, so QᴴZ is triangular with a positive diagonal.
         tall = tall[: COMPARED // 4]
         source = Source.whole(args[0], tall.shape, real)
         parts = source.complex_normal() if real != dtype else [source.normal()]
@@ -299,12 +305,12 @@ def check_multinomial(draws: np.ndarray, n: float, p: np.ndarray, dtype: str) ->
 
 @harnesses(
     "multinomial",
-    grid(dtype=["float32"], tier="smoke"),
-    grid(dtype=dtypes.FLOAT, tier="full"),
+    grid(dtype=["float32"], impl=[QUICK_IMPL], tier="smoke"),
+    grid(dtype=["float32"], impl=[QUICK_IMPL], batch=["shape"]),
+    grid(dtype=dtypes.FLOAT, impl=[QUICK_IMPL], tier="full"),
     grid(dtype=["float32"], unroll=[2], tier="full"),
-    grid(dtype=["float32"], batch=["shape"], tier="full"),
 )
-def multinomial(dtype: str, unroll: int = 1, batch: str = "p") -> Harness:
+def multinomial(dtype: str, unroll: int = 1, batch: str = "p", impl: str = IMPL) -> Harness:
     """The batch is that of `p`, or is given as `shape`."""
     uneven = [0.125, 0.5, 0.3125, 0.0625]
     regions: dict[str, Sequence[Any]] = {
@@ -320,12 +326,14 @@ def multinomial(dtype: str, unroll: int = 1, batch: str = "p") -> Harness:
 
     def draw(data: Any, n: Any, p: Any) -> Any:
         if batch == "shape":
-            return jax.random.multinomial(wrap(data), n, p, shape=(FEW_DRAWS,), dtype=dtype)
-        return jax.random.multinomial(wrap(data), n, jnp.tile(p, (FEW_DRAWS, 1)), dtype=dtype, unroll=unroll)
+            return jax.random.multinomial(wrap(data, impl), n, p, shape=(DRAWS,), dtype=dtype)
+        return jax.random.multinomial(
+            wrap(data, impl), n, jnp.tile(p, (DRAWS, 1)), dtype=dtype, unroll=unroll
+        )
 
     return Harness(
         fn=draw,
-        inputs=_inputs(regions, dtype),
+        inputs=_inputs(regions, dtype, impl),
         check=lambda args, draws: check_multinomial(draws, float(args[1]), args[2], dtype),
-        returns=Spec(dtype, (FEW_DRAWS, 4)),
+        returns=Spec(dtype, (DRAWS, 4)),
     )

@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses, holds, inputs
+from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds, inputs
 from jax_conformance.suites.random import _generators
 from jax_conformance.suites.random.samplers._elementwise import (
-    EXTREME_KEYS,
     Shape,
     given,
     key_data,
@@ -24,7 +23,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import IMPL, Source, same_stream, stream_changed
+from jax_conformance.suites.random.samplers._streams import IMPL, Source, agrees, same_stream
 
 TRIALS = 2**15 + 3
 # How many picks a trial without replacement makes.
@@ -83,32 +82,29 @@ def ranked_stream(picks: np.ndarray, scores: Interval) -> Measure:
     for pick in np.clip(picks, 0, rivals.shape[1] - 1).T:
         differs |= scores.high[trials, pick] < rivals.max(1)
         rivals[trials, pick] = -np.inf
-    if not differs.any():
-        return at_most("stream", 0, 0)
-    first = differs.argmax()
-    best = np.argsort(-scores.high[first])[: picks.shape[1]]
-    return stream_changed(differs, trials, f"is {picks[first]}, and its bits give {best}")
+    count = picks.shape[1]
+    return agrees(
+        differs, trials, lambda i: f"is {picks[i]}, and its bits give {np.argsort(-scores.high[i])[:count]}"
+    )
 
 
 @harnesses(
     "categorical",
-    grid(dtype=["float32"], size=[13], tier="smoke"),
-    grid(dtype=dtypes.FLOAT, size=[13]),
-    grid(dtype=["float32", "bfloat16"], size=[1000]),
-    grid(dtype=["float32"], size=[13], axis=[0, -1], replace=[True, False]),
-    grid(dtype=["float32"], size=[13], mode=["high"]),
-    grid(dtype=dtypes.FLOAT, size=[13, 1000], replace=[True, False], mode=[None, "high"], tier="full"),
-    grid(dtype=["float32"], size=[13], mode=["highest"], tier="full"),
-    grid(dtype=["float32"], size=[13], variant=["vmap", "eager"], tier="full"),
+    grid(dtype=["float32"], n=[13], tier="smoke"),
+    grid(dtype=dtypes.FLOAT, n=[13]),
+    grid(dtype=["float32", "bfloat16"], n=[1000]),
+    grid(dtype=["float32"], n=[13], axis=[0, -1], replace=[True, False]),
+    grid(dtype=["float32"], n=[13], mode=["high"]),
+    grid(dtype=dtypes.FLOAT, n=[13, 1000], replace=[True, False], mode=[None, "high"], tier="full"),
+    grid(dtype=["float32"], n=[13], mode=["highest"], tier="full"),
+    grid(dtype=["float32"], n=[13], variant=["vmap", "eager"], tier="full"),
 )
-def categorical(
-    dtype: str, size: int, axis: int = -1, replace: bool = True, mode: str | None = None
-) -> Harness:
+def categorical(dtype: str, n: int, axis: int = -1, replace: bool = True, mode: str | None = None) -> Harness:
     """The trials are the batch of the logits, so that `axis` has something to differ from."""
-    trials, count = TRIALS if size < 100 else 2**11 + 3, 1 if replace else PICKS
+    trials, count = TRIALS if n < 100 else 2**11 + 3, 1 if replace else PICKS
 
     def draw(data: Any, logits: Any) -> Any:
-        batch = jnp.moveaxis(jnp.broadcast_to(logits, (trials, size)), -1, axis)
+        batch = jnp.moveaxis(jnp.broadcast_to(logits, (trials, n)), -1, axis)
         shape = None if replace else (count, trials)
         picks = jax.random.categorical(wrap(data), batch, axis, shape, replace, **given(mode=mode))
         return picks.reshape(count, trials).T.astype("int32")
@@ -116,16 +112,16 @@ def categorical(
     def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
         key, logits = args
         yield from check_picks(picks, _weights(logits))
-        trial, member = np.ogrid[: STREAM_SCORES // size, :size]
-        places = member * trials + trial if axis == 0 else trial * size + member
-        noise = Source(key, places, trials * size, dtype).gumbel(mode or "low")
+        trial, member = np.ogrid[: STREAM_SCORES // n, :n]
+        places = member * trials + trial if axis == 0 else trial * n + member
+        noise = Source(key, places, trials * n, dtype).gumbel(mode or "low")
         yield ranked_stream(picks[: trial.size], noise + logits)
 
     def arguments(logits: Logits, rng: Generator) -> tuple[np.ndarray, ...]:
-        return key_data(rng), dtypes.cast(logits(rng, size), dtype)
+        return key_data(rng), dtypes.cast(logits(rng, n), dtype)
 
     # A softmax does not change when all its logits are shifted, however far.
-    far: dict[str, Logits] = {"shifted_far": lambda rng, size: np.full(size, -1 / dtypes.eps(dtype))}
+    far: dict[str, Logits] = {"shifted_far": lambda rng, n: np.full(n, -1 / dtypes.eps(dtype))}
     return Harness(
         fn=draw,
         inputs={name: partial(arguments, logits) for name, logits in (LOGITS | far).items()},
@@ -140,30 +136,27 @@ def _inverted_stream(source: Source, picks: np.ndarray, weights: np.ndarray) -> 
     totals, target = np.cumsum(weights) / weights.sum(), 1 - source.unit()
     first, last = np.searchsorted(totals, [target.low * (1 - slack), target.high * (1 + slack)])
     differs = (picks < first) | (picks > last)
-    if not differs.any():
-        return at_most("stream", 0, 0)
-    at = differs.argmax()
-    return stream_changed(differs, source.places, f"is {picks[at]}, and its bits give {first[at]}")
+    return agrees(differs, source.places, lambda i: f"is {picks[i]}, and its bits give {first[i]}")
 
 
 @harnesses(
     "choice",
-    grid(dtype=["float32"], size=[13], tier="smoke"),
-    grid(dtype=dtypes.FLOAT, size=[13]),
-    grid(dtype=["float32", "bfloat16"], size=[1000]),
-    grid(dtype=["float32"], size=[100_003]),
-    grid(dtype=["float32"], size=[13], replace=[False]),
-    grid(dtype=dtypes.FLOAT, size=[13], replace=[False], mode=[None, "high"], tier="full"),
-    grid(dtype=["float64"], size=[100_003], tier="full"),
+    grid(dtype=["float32"], n=[13], tier="smoke"),
+    grid(dtype=dtypes.FLOAT, n=[13]),
+    grid(dtype=["float32", "bfloat16"], n=[1000]),
+    grid(dtype=["float32"], n=[100_003]),
+    grid(dtype=["float32"], n=[13], replace=[False]),
+    grid(dtype=dtypes.FLOAT, n=[13], replace=[False], mode=[None, "high"], tier="full"),
+    grid(dtype=["float64"], n=[100_003], tier="full"),
     aspect="weighted",
 )
-def weighted_choice(dtype: str, size: int, replace: bool = True, mode: str | None = None) -> Harness:
-    trials, count = TRIALS if size < 10_000 else 2**20, 1 if replace else PICKS
+def weighted_choice(dtype: str, n: int, replace: bool = True, mode: str | None = None) -> Harness:
+    trials, count = TRIALS if n < 10_000 else 2**20, 1 if replace else PICKS
 
     def draw(data: Any, p: Any) -> Any:
         if replace:
-            return jax.random.choice(wrap(data), size, (trials, 1), p=p)
-        one = partial(jax.random.choice, a=size, shape=(count,), replace=False, p=p, **given(mode=mode))
+            return jax.random.choice(wrap(data), n, (trials, 1), p=p)
+        one = partial(jax.random.choice, a=n, shape=(count,), replace=False, p=p, **given(mode=mode))
         return jax.vmap(one)(jax.random.split(wrap(data), trials))
 
     def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
@@ -173,14 +166,14 @@ def weighted_choice(dtype: str, size: int, replace: bool = True, mode: str | Non
             source = Source.whole(key, (STREAM_SCORES,), dtype)
             yield _inverted_stream(source, picks[:STREAM_SCORES, 0], weights)
         else:
-            keys = _generators.split(IMPL, key, (STREAM_SCORES // size, 1))
-            source = Source.whole(keys, (size,), dtype)
+            keys = _generators.split(IMPL, key, (STREAM_SCORES // n, 1))
+            source = Source.whole(keys, (n,), dtype)
             yield ranked_stream(
                 picks[: len(keys)], source.gumbel(mode or "low") + source.exactly(weights).log()
             )
 
     def arguments(logits: Logits, rng: Generator) -> tuple[np.ndarray, ...]:
-        weights = _weights(logits(rng, size))
+        weights = _weights(logits(rng, n))
         # Zero rather than subnormal, which a backend may or may not flush.
         p = np.where(weights / weights.sum() < dtypes.tiny(dtype), 0, weights / weights.sum())
         return key_data(rng), dtypes.cast(p, dtype)
@@ -235,7 +228,6 @@ def check_orders(orders: np.ndarray, size: int) -> Iterator[Measure]:
 
 @harnesses(
     ["permutation", "choice"],
-    grid(primitive=["permutation"], dtype=["int32"], tier="smoke"),
     grid(dtype=["int32"]),
     aspect="orders",
 )
@@ -268,7 +260,7 @@ def all_orders(primitive: str, dtype: str) -> Harness:
     grid(dtype=["int32"], shape=[(200_003,)], tier="smoke"),
     grid(dtype=["int32"], shape=[(0,), (1,), (1625,)]),
     grid(dtype=["float32"], shape=[(33, 65)], axis=[0, 1], independent=[False, True]),
-    grid(dtype=["bool", "int8", "bfloat16", "float64", "complex64"], shape=[(1031,)]),
+    grid(dtype=["bfloat16", "float64"], shape=[(1031,)]),
     grid(dtype=dtypes.ALL, shape=[(1031,)], tier="full"),
     grid(dtype=["int32"], shape=[(3_000_001,)], tier="full"),
     grid(dtype=["float32"], shape=[(32, 64)], independent=[True], variant=["vmap", "sharded"], tier="full"),

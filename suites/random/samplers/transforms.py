@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from scipy import stats
 
-from jax_conformance import Harness, Measure, dtypes, grid, harnesses, holds
+from jax_conformance import Harness, Measure, Requires, Spec, dtypes, grid, harnesses, holds
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
     SHAPE,
@@ -17,9 +19,12 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Sampler,
     Shape,
     elementwise,
+    keyed,
+    wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import TwoSided
+from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import IMPL, Source
 
 INF = math.inf
@@ -184,7 +189,7 @@ SAMPLERS = {
 @harnesses(
     list(SAMPLERS),
     grid(dtype=["float32"], tier="smoke"),
-    grid(primitive=["uniform", "normal"], dtype=["bfloat16"], tier="smoke"),
+    grid(primitive=["normal"], dtype=["bfloat16"], tier="smoke"),
     grid(dtype=dtypes.FLOAT),
     grid(primitive=["uniform"], dtype=["float8_e4m3fn", "float8_e5m2"]),
     grid(primitive=["gumbel"], dtype=dtypes.FLOAT, mode=["high"]),
@@ -209,3 +214,41 @@ def transform(
         stream = {"gumbel": Source.gumbel, "normal": Source.normal}.get(primitive)
         sampler = replace(sampler, stream=stream and partial(stream, mode=mode))
     return elementwise(primitive, sampler, dtype, variant, shape, impl=impl, mode=mode)
+
+
+@contextmanager
+def _without_legacy_uniform(backend: Any) -> Iterator[None]:
+    before = jax.config.values["jax_legacy_random_uniform"]
+    jax.config.update("jax_legacy_random_uniform", False)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_legacy_random_uniform", before)
+
+
+@harnesses("uniform", grid(dtype=["float32"]), grid(dtype=dtypes.FLOAT, tier="full"), aspect="not_legacy")
+def uniform_with_one_more_bit(dtype: str) -> Harness:
+    sampler = Sampler(stats.uniform, lambda source: source.unit(extra_bits=1))
+    return replace(
+        elementwise("uniform", sampler, dtype, "jit", SHAPE),
+        context=_without_legacy_uniform,
+        requires=Requires(api="jax.config.jax_legacy_random_uniform"),
+    )
+
+
+@harnesses("double_sided_maxwell", grid(dtype=["float32"], shape=[(), (2**12,)]), aspect="array_parameters")
+def double_sided_maxwell(dtype: str, shape: Shape) -> Harness:
+    """This sampler alone puts `shape` in front of the parameters' shape."""
+    sampler = SAMPLERS["double_sided_maxwell"]
+    loc, scale = np.array(sampler.ordinary, dtype).T
+
+    def check(args: Any, draws: np.ndarray) -> Iterator[Measure]:
+        for column, parameters in enumerate(sampler.ordinary):
+            yield from judge(draws[..., column], sampler.law(*parameters), dtype)
+
+    return Harness(
+        fn=lambda data, *parameters: jax.random.double_sided_maxwell(wrap(data), *parameters, shape, dtype),
+        inputs={"ordinary": keyed(loc, scale)},
+        check=check,
+        returns=Spec(dtype, shape + loc.shape),
+    )
