@@ -50,6 +50,12 @@ def signed_zeros(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     return rng.choice([0.0, -0.0], shape)
 
 
+@inputs.family("f")
+def negative_zeros(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    """A copy that is made by adding to zero loses their sign."""
+    return np.full(shape, -0.0)
+
+
 @inputs.family("iuf")
 def neighbours(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Adjacent values, which a comparison in fewer bits takes for equal."""
@@ -119,7 +125,7 @@ def nan_once(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 def moved(variant: str) -> list[inputs.Family]:
     """For an operation that copies values."""
-    return [inputs.normal] if variant in GRADS else [arbitrary, special, inputs.normal]
+    return [inputs.normal] if variant in GRADS else [arbitrary, special, negative_zeros]
 
 
 def compared(variant: str) -> list[inputs.Family]:

@@ -100,6 +100,7 @@ SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (
         padding=[UNEVEN, CROPPING],
         lhs_dilation=[None, (3, 2)],
     ),
+    standard(variant=["export"], vmap_only=[0, 1]),
     standard(variant=["vmap"], vmap_only=[0, 1], feature_groups=[1, 2]),
     standard(variant=["vmap"], vmap_only=[0, 1], batch_groups=[2]),
     standard(
@@ -162,7 +163,8 @@ def conv_general_dilated(
         fn=partial(
             lax.conv_general_dilated,
             window_strides=course.strides,
-            padding=padding,
+            # JAX takes no name for the padding of a dilated input.
+            padding=course.pads(shape) if lhs_dilation else padding,
             lhs_dilation=lhs_dilation,
             rhs_dilation=rhs_dilation,
             dimension_numbers=(lhs_form, rhs_form, out_form),

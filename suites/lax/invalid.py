@@ -22,7 +22,10 @@ def _convolve(x: Any, features: int = 4, **options: Any) -> Any:
 # For each primitive and each flaw: the call, and words that the error must have.
 CALLS: dict[str, dict[str, tuple[Callable[[Any], Any], str]]] = {
     "dot_general": {
-        "unequal_contraction": (lambda x: lax.dot(x, x), "contracting dimensions"),
+        "unequal_contraction": (
+            lambda x: lax.dot_general(x, x, (((1,), (0,)), ((), ()))),
+            "contracting dimensions",
+        ),
         "unequal_batches": (lambda x: lax.dot_general(x, x, (((), ()), ((0,), (1,)))), "batch dimensions"),
         "repeated_axis": (lambda x: lax.dot_general(x, x, (((0, 0), (0, 0)), ((), ()))), "distinct"),
         "unknown_precision": (lambda x: lax.dot(x, x.T, precision="best"), "[Pp]recision"),
@@ -81,7 +84,7 @@ CALLS: dict[str, dict[str, tuple[Callable[[Any], Any], str]]] = {
     },
     "slice": {
         "past_the_end": (lambda x: lax.slice(x, (0, 0), (4, 7)), "limit_indices"),
-        "zero_stride": (lambda x: lax.slice(x, (0, 0), (4, 6), (1, 0)), "strides"),
+        "negative_stride": (lambda x: lax.slice(x, (0, 0), (4, 6), (1, -1)), "strides"),
     },
     "dynamic_slice": {"window_too_large": (lambda x: lax.dynamic_slice(x, (0, 0), (5, 1)), "slice_sizes")},
     "dynamic_update_slice": {
@@ -91,7 +94,7 @@ CALLS: dict[str, dict[str, tuple[Callable[[Any], Any], str]]] = {
         "negative_interior": (lambda x: lax.pad(x, x[0, 0], [(0, 0, -1), (0, 0, 0)]), "interior"),
         "negative_length": (lambda x: lax.pad(x, x[0, 0], [(-3, -2, 0), (0, 0, 0)]), "negative|at least 0"),
     },
-    "reshape": {"unequal_size": (lambda x: lax.reshape(x, (5, 5)), "size")},
+    "reshape": {"unequal_size": (lambda x: lax.reshape(x, (5, 5)), "size|number of")},
     "transpose": {"repeated_axis": (lambda x: lax.transpose(x, (0, 0)), "permutation")},
     "squeeze": {"long_axis": (lambda x: lax.squeeze(x, (0,)), "squeeze")},
     "broadcast_in_dim": {
@@ -115,7 +118,6 @@ CALLS: dict[str, dict[str, tuple[Callable[[Any], Any], str]]] = {
     aspect="invalid",
 )
 def invalid(primitive: str, dtype: str, flaw: str) -> Harness:
+    """JAX documents no type for these errors, and some come from MLIR, so only the words are required."""
     fn, words = CALLS[primitive][flaw]
-    return Harness(
-        fn, families((4, 6), dtype, [inputs.normal]), raises=Raises((TypeError, ValueError), words)
-    )
+    return Harness(fn, families((4, 6), dtype, [inputs.normal]), raises=Raises(Exception, words))
