@@ -135,7 +135,9 @@ MOVES: dict[str, tuple[Callable[..., Any], Callable[[Sequence[np.ndarray], int],
     list(MOVES),
     on_mesh_smoke(),
     on_mesh(primitive=EXCHANGES[:3], dtype=[*dtypes.BOOL, "int8", "bfloat16", "int64", "complex64"]),
-    on_mesh(primitive=EXCHANGES, over=["x", "xy", "yx"]),
+    on_mesh(primitive=EXCHANGES, over=["x", "xy"]),
+    # `ppermute` wants its axes in the mesh's order.
+    on_mesh(primitive=["all_gather", "all_to_all", "axis_index"], over=["yx"]),
     on_mesh(primitive=EXCHANGES[:2], grouped=[True]),
     on_mesh(primitive=EXCHANGES[:3], width=[1032]),
 )

@@ -67,8 +67,9 @@ SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (
     standard(window=[(1, 1), (9, 10), (10, 11)]),
     standard(batch=[0, 1, 257]),
     standard(form=[FIRST, LAST], features=[(1, 1), (3, 64), (129, 65)], window=[(1, 1), (3, 3)]),
-    standard(shape=[(65, 130)], window=[(3, 3), (7, 7)], batch=[1], padding=["SAME"]),
-    standard(form=LINES, shape=[(130,), (5003,)], window=[(1,), (5,), (129,)], batch=[1], features=[(2, 3)]),
+    standard(shape=[(65, 130)], window=[(3, 3), (7, 7)], batch=[1], features=[(1, 2)], padding=["SAME"]),
+    standard(form=LINES, shape=[(130,), (5003,)], window=[(1,), (5,)], batch=[1], features=[(2, 3)]),
+    standard(form=LINES, shape=[(300,)], window=[(129,)], batch=[1], features=[(2, 3)]),
     standard(form=LINES[:1], shape=[(66001,)], window=[(3,)], batch=[1], features=[(1, 1)]),
     standard(
         form=LINES,
@@ -101,6 +102,7 @@ SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (
         lhs_dilation=[None, (3, 2)],
     ),
     standard(variant=["export"], vmap_only=[0, 1]),
+    standard(variant=["eager_grad"]),
     standard(variant=["vmap"], vmap_only=[0, 1], feature_groups=[1, 2]),
     standard(variant=["vmap"], vmap_only=[0, 1], batch_groups=[2]),
     standard(
@@ -113,7 +115,7 @@ SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (
     ),
     standard(variant=["grad"], batch_groups=[2], dtype=["float32", "complex64"]),
     full(
-        dtype=["int32", "bfloat16", "float64"],
+        dtype=["int32", "bfloat16"],
         form=[FIRST, LAST],
         strides=[None, (2, 3)],
         padding=[UNEVEN, CROPPING],

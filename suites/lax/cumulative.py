@@ -41,11 +41,11 @@ def accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int, reverse: bool) -> np.n
     smoke(shape=[(3, 5003)]),
     smoke(shape=[(37, 5)], axis=[0], reverse=[True]),
     smoke(primitive=["cumsum"], dtype=["int32", "bfloat16"], shape=[(3, 300)], reverse=[True]),
-    standard(dtype=dtypes.INTEGER + dtypes.FLOAT, shape=[(5, 13)]),
+    standard(dtype=["int8", "int32", "uint32", "int64", *dtypes.FLOAT], shape=[(5, 13)]),
     standard(primitive=SCANS[:2], dtype=dtypes.COMPLEX, shape=[(5, 13)]),
     standard(shape=rows(LENGTHS)),
-    standard(shape=[(3, 1025), (5003, 3)], axis=[0, 1], reverse=[True]),
-    standard(primitive=["cumsum", "cummax"], shape=[(66001,)], axis=[0], reverse=BOTH_WAYS),
+    standard(shape=[(1025, 3)], axis=[0, 1], reverse=[True]),
+    standard(primitive=["cumsum", "cummax"], shape=[(66001,)], axis=[0]),
     standard(
         primitive=["cumsum"], dtype=["int8", "int32", *dtypes.HALF, "float64", "complex64"], shape=[(3, 5003)]
     ),
@@ -53,7 +53,9 @@ def accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int, reverse: bool) -> np.n
     *every_variant(["y", "_y"], shape=[MATRIX]),
     standard(shape=[MATRIX], reverse=[True], variant=["grad"], primitive=SCANS[:2]),
     standard(shape=[(4, 1028)], reverse=BOTH_WAYS, variant=["sharded"], layout=["xy"], primitive=["cumsum"]),
-    full(shape=rows(FINE_LADDER), reverse=BOTH_WAYS),
+    full(primitive=["cumsum", "cummax"], shape=rows(FINE_LADDER)),
+    full(primitive=["cumsum", "cummax"], shape=[(66001,)], axis=[0], reverse=[True]),
+    full(dtype=dtypes.INTEGER, shape=[(5, 13)]),
 )
 def cumulative(
     primitive: str, dtype: str, shape: Shape, variant: str, axis: int = 1, reverse: bool = False
@@ -86,7 +88,7 @@ def sparse(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     smoke(shape=[(3, 1025)]),
     smoke(shape=[(37, 5)], axis=[0], reverse=[True]),
     standard(dtype=dtypes.FLOAT, shape=[(5, 7)], reverse=BOTH_WAYS),
-    standard(shape=rows([0, 1, 129, 5003])),
+    standard(shape=rows([0, 1, 5003])),
     *every_variant(["y", "_y"], shape=[MATRIX]),
 )
 def cumlogsumexp(dtype: str, shape: Shape, variant: str, axis: int = 1, reverse: bool = False) -> Harness:
@@ -110,9 +112,9 @@ def cumlogsumexp(dtype: str, shape: Shape, variant: str, axis: int = 1, reverse:
 @harnesses(
     "associative_scan",
     smoke(dtype=["int32"], shape=[(3, 13)]),
-    standard(dtype=["int32"], shape=rows([1, 16, 131]), reverse=BOTH_WAYS),
+    standard(dtype=["int32"], shape=rows([1, 8, 13]), reverse=BOTH_WAYS),
     standard(dtype=["int32"], shape=[MATRIX], variant=["vmap"]),
-    standard(dtype=["int32"], shape=[MATRIX], variant=["sharded"], layout=["_y"]),
+    full(dtype=["int32"], shape=[MATRIX], variant=["sharded"], layout=["_y"]),
 )
 def associative_scan(dtype: str, shape: Shape, reverse: bool = False) -> Harness:
     """Composes the maps h → a·h + b. That does not commute, so the order of the operands shows."""

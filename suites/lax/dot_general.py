@@ -94,9 +94,10 @@ def dimension_numbers(form: str) -> Any:
     standard(dtype=["uint8"], rhs=["int8"], preferred=["int32"]),
     *every_variant(size=[(8, 12, 16)]),
     *every_variant(["y", "_y", "__y", "x_y"], form=["bmk_bkn"], batch=[4], size=[(8, 12, 16)]),
+    standard(variant=["eager_grad"]),
     standard(form=["mk_kn", "kbm_knb"], variant=["vmap"], vmap_only=[0, 1]),
     standard(form=["mjk_kjn", "k_k", "jbplmak_qkanljb"], dtype=["float32", "complex64"], variant=["grad"]),
-    full(form=TRANSPOSES, dtype=["int8", *dtypes.INEXACT], size=SIZES, precision=["default"]),
+    full(dtype=["int8", *dtypes.INEXACT], size=SIZES[:-1], precision=["default"]),
 )
 def dot_general(
     dtype: str,

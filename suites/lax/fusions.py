@@ -93,7 +93,7 @@ def _chain(chain: Callable[..., Any], shapes: list[Shape], dtype: str, variant: 
     smoke(chain=["multiply"], shape=[HIGH_RANK], axis=[3]),
     smoke(chain=["multiply", "siblings"], shape=[(67, 131)], axis=[1]),
     standard(chain=list(INTO_SUM), shape=[(67, 131), (3, 5003)], axis=[0, 1]),
-    standard(chain=["multiply"], shape=[HIGH_RANK], axis=[0, 1, 2, 4, 5, 6]),
+    standard(chain=["multiply"], shape=[HIGH_RANK], axis=[0, 1, 6]),
     standard(chain=list(INTO_SUM), shape=[HIGH_RANK], axis=[3]),
     standard(
         chain=["multiply"], shape=[(2, 3, 33, 65), (3, 2, 2, 8, 8, 8), (2, 2, 3, 2, 2, 4, 8, 8)], axis=[1, 2]

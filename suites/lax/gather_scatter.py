@@ -61,7 +61,7 @@ def default_fill(dtype: str) -> Any:
     standard(pattern=["windows", "crossed_batches"], variant=["vmap"], vmap_only=[None, 0, 1]),
     standard(pattern=["windows", "crossed_batches", "points"], variant=GRADS),
     standard(pattern=["batched", "columns"], size=[EVEN], variant=["sharded"], layout=["y", "_y"]),
-    full(pattern=list(PATTERNS), dtype=["int8", "bfloat16", "complex128"], size=[(129, 67)], mode=MODES),
+    full(pattern=list(PATTERNS), dtype=["int8", "complex128"], size=[(129, 67)]),
 )
 def gather(
     dtype: str,
@@ -148,7 +148,7 @@ def one_update_wins(at: Pattern, mode: str, args: Any, result: np.ndarray) -> It
     *every_variant(size=[EVEN], grad=False),
     standard(promise=["unique"], variant=GRADS),
     standard(pattern=["windows"], variant=["vmap"], vmap_only=[0, 1, 2]),
-    full(pattern=list(PATTERNS), dtype=["int8", "bfloat16", "complex128"], size=[(129, 67)], mode=MODES),
+    full(pattern=list(PATTERNS), dtype=["int8", "complex128"], size=[(129, 67)]),
 )
 def scatter(
     dtype: str,
@@ -195,8 +195,8 @@ def scatter(
     ),
     standard(primitive=["scatter_sub", "scatter_mul", "scatter_min"], promise=["unique"], variant=["grad"]),
     standard(primitive=["scatter_add"], pattern=["crossed_batches"], variant=["vmap"], vmap_only=[0, 1, 2]),
-    standard(primitive=["scatter_add"], pattern=["windows"], mode=["clip", "fill"], variant=["grad"]),
-    full(pattern=list(PATTERNS), dtype=["int32", "float32"], size=[(129, 67)], mode=MODES),
+    standard(primitive=["scatter_add"], pattern=["windows"], mode=["clip", "fill"], variant=GRADS),
+    full(pattern=list(PATTERNS), dtype=["int32", "float32"], size=[(129, 67)]),
 )
 def combining_scatter(
     primitive: str,

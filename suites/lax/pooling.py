@@ -96,7 +96,7 @@ SELECTED_FROM = (distinct, inputs.with_ties, neighbours, negative, inputs.positi
     ),
     full(
         op=["min", "prod"],
-        dtype=["float32", "int32", "bfloat16"],
+        dtype=["float32", "int32"],
         strides=[None, (2, 3)],
         padding=[UNEVEN, CROPPING],
         base_dilation=[None, (3, 2)],

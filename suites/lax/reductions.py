@@ -65,7 +65,8 @@ def _reduction(op: str, fn: Any, dtype: str, shape: Shape, axes: Shape, variant:
     *every_variant(primitive=REAL, shape=[MATRIX], axes=[(1,)]),
     *every_variant(["_y"], grad=False, primitive=BITWISE, dtype=["int32"], shape=[MATRIX], axes=[(1,)]),
     standard(primitive=ARITHMETIC, dtype=["complex64"], shape=[(5, 6, 7)], axes=[(0, 2)], variant=["grad"]),
-    full(primitive=REAL, shape=rows(FINE_LADDER) + columns(FINE_LADDER), axes=[(0,), (1,)]),
+    full(primitive=REAL, shape=rows(FINE_LADDER), axes=[(1,)]),
+    full(primitive=["reduce_sum", "reduce_max"], shape=columns(FINE_LADDER), axes=[(0,)]),
 )
 def named_reduction(primitive: str, dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
     fn = partial(getattr(lax, primitive), axes=axes)

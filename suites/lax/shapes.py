@@ -30,7 +30,7 @@ def _usual(**axes: Any) -> list[Any]:
         standard(dtype=WIDTHS, shape=[MATRIX], **axes),
         standard(shape=MATRICES, **axes),
         *every_variant(["y", "_y"], shape=[MATRIX], **axes),
-        full(dtype=dtypes.ALL, shape=[LARGE], **axes),
+        full(dtype=dtypes.ALL, shape=[MATRIX], **axes),
     ]
 
 

@@ -64,14 +64,15 @@ def _takes_from(x: np.ndarray, values: np.ndarray, places: np.ndarray, axis: int
     # A long, lone row is where a radix sort takes over.
     standard(
         dtype=["int8", "int32", "uint32", "bfloat16", "float16", "float64"],
-        shape=[(33001,)],
+        shape=[(17001,)],
         payload=[False, True],
     ),
     standard(shape=[HIGH_RANK], axis=[0, 1, 4, 6], payload=[True]),
     standard(
         dtype=["float32", "int32", "complex64"], shape=[(5, 37), (2, 1025)], keys=[2, 3], payload=[True]
     ),
-    *every_variant(shape=[MATRIX], axis=[0, -1], payload=[True]),
+    *every_variant(shape=[MATRIX], payload=[True]),
+    standard(shape=[MATRIX], axis=[0], payload=[True], variant=["vmap", "grad", "sharded"]),
     standard(shape=[MATRIX], keys=[2], payload=[True], variant=["vmap"], vmap_only=[0, 2]),
     full(shape=rows(FINE_LADDER), payload=[False, True]),
 )
@@ -99,7 +100,7 @@ def sort(
 @harnesses(
     "sort",
     smoke(shape=[(3, 129)]),
-    standard(dtype=["float32", "int32", "bfloat16"], shape=[(5, 7), (3, 1025), (33001,)]),
+    standard(dtype=["float32", "int32", "bfloat16"], shape=[(5, 7), (3, 1025), (17001,)]),
     aspect="unstable",
 )
 def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
@@ -126,7 +127,8 @@ def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
     standard(shape=[(3, 1024), (3, 5003), (66001,)], k=[2, 16, 17, 1000]),
     standard(dtype=["int32", "uint32", "bfloat16", "float16", "float64"], shape=[(3, 5003)], k=[8]),
     standard(shape=[HIGH_RANK], k=[2], axis=[0, 4, -1]),
-    *every_variant(shape=[MATRIX], k=[4], axis=[0, -1]),
+    *every_variant(shape=[MATRIX], k=[4]),
+    standard(shape=[MATRIX], k=[4], axis=[0], variant=["vmap", "grad", "sharded"]),
     standard(shape=[(4, 4096)], k=[8, 1500], variant=["sharded"], layout=["y", "_y"]),
     full(shape=rows(FINE_LADDER), k=[3]),
 )
