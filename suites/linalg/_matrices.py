@@ -192,7 +192,7 @@ def wilkinson(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Tridiagonal, with pairs of eigenvalues that agree to many places."""
     n = shape[-1]
     a = np.diag(np.abs(np.arange(n) - (n - 1) / 2)) + np.eye(n, k=1) + np.eye(n, k=-1)
-    return np.broadcast_to(a, shape).copy()
+    return a * rng.uniform(1, 2, (*shape[:-2], 1, 1))
 
 
 def dominant(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:

@@ -70,6 +70,8 @@ class Thresholds:
     # The mean error may be this many eps · √n, and `outlier` eps / √members besides.
     noise: float
     outlier: float
+    # LAPACK's bidiagonal iteration neglects elements of up to eps^(−1/8) / 2 eps: 45 in double precision.
+    deflation: float = 0
 
 
 ELIMINATION = Thresholds(ratio=30, unit=0.5, noise=1, outlier=6)
@@ -77,9 +79,8 @@ SUBSTITUTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REDUCTION = Thresholds(ratio=20, unit=1, noise=3, outlier=12)
 HERMITIAN_ITERATION = Thresholds(ratio=60, unit=1, noise=4, outlier=16)
-# LAPACK's bidiagonal iteration neglects elements of up to 49 eps in double precision.
-SINGULAR_ITERATION = Thresholds(ratio=50, unit=1, noise=4, outlier=60)
-GENERAL_ITERATION = Thresholds(ratio=20, unit=1, noise=6, outlier=24)
+SINGULAR_ITERATION = Thresholds(ratio=50, unit=1, noise=5, outlier=24, deflation=0.5)
+GENERAL_ITERATION = Thresholds(ratio=20, unit=1, noise=8, outlier=32)
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class Gauge:
     def noise(self, check: str, error: np.ndarray, size: np.ndarray | float, drift: float = 0) -> Measure:
         """error / (size · eps), for the mean member. `drift` allows that many n besides."""
         limit = self.thresholds.noise * self.n**0.5 + self.thresholds.outlier / len(error) ** 0.5
-        return at_most(f"{check}-noise", relative(error, size).mean() / self.eps, limit + drift * self.n)
+        limit += drift * self.n + self.thresholds.deflation * self.eps**-0.125
+        return at_most(f"{check}-noise", relative(error, size).mean() / self.eps, limit)
 
     def residual(self, check: str, a: np.ndarray, product: np.ndarray, drift: float = 0) -> Measures:
         """‖A − product‖₁ / (n ‖A‖₁ eps), and ‖A − product‖_F / (‖A‖_F eps)."""

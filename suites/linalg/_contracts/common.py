@@ -134,7 +134,10 @@ def contract(
         yield holds("failure", posed | ~answered, "there is no answer, yet every output is finite")
         yield holds("finite", answered | ~posed, "an output is NaN or infinite")
         if (posed & answered).any():
-            yield from judge(*_only(posed & answered, [*operands, *results]))
+            measures = judge(*_only(posed & answered, [*operands, *results]))
+            # On zeros and ones, rounding errors repeat instead of averaging out: they are not noise.
+            patterned = ((operands[0] == 0) | (operands[0] == 1)).all()
+            yield from (each for each in measures if not (patterned and each.check.endswith("-noise")))
 
     return Harness(fn=fn, inputs=rounded(inputs, dtype), check=check, returns=returns)
 

@@ -34,6 +34,8 @@ from jax_conformance.suites.linalg._residuals import (
 
 # LAPACK's ratio for a solution has no factor n, and its tests stop at about this order.
 _LAPACK_ORDER = 50
+# Under partial pivoting the factors of a random matrix grow with n, and the noise by about n / 10 eps.
+_PIVOT_GROWTH = 0.25
 
 _SOLVABLE: Families = {
     **matrices.NONSINGULAR,
@@ -52,13 +54,13 @@ def _has_zero_column(a: np.ndarray) -> np.ndarray:
     return np.asarray((a == 0).all(-2).any(-1))
 
 
-def _solution(gauge: Gauge, a: np.ndarray, x: np.ndarray, b: np.ndarray) -> Measures:
+def _solution(gauge: Gauge, a: np.ndarray, x: np.ndarray, b: np.ndarray, growth: float) -> Measures:
     a, x, b = a / magnitude(a), x / magnitude(x), b / magnitude(a) / magnitude(x)
     error = b - a @ x
     # ‖b − Ax‖₁ / (‖A‖₁ ‖x‖₁ eps), for each column.
     size = norm_1(a)[:, None] * np.abs(x).sum(-2) * max(1, gauge.n / _LAPACK_ORDER)
     yield replace(gauge, n=1).ratio("residual", np.abs(error).sum(-2), size)
-    yield gauge.noise("residual", frobenius(error), _size_of_product(a, x))
+    yield gauge.noise("residual", frobenius(error), _size_of_product(a, x), growth)
 
 
 def _size_of_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -78,6 +80,7 @@ def _system(
     operator: Callable[..., np.ndarray] = lambda a: a,
     singular: Callable[[np.ndarray], np.ndarray] = _has_zero_column,
     left_side: bool = True,
+    growth: float = 0,
 ) -> Harness:
     """`fn(*pack(matrix), b)` solves with `operator(*arguments)`. With no `columns`, b is a vector."""
     batch, n = shape[:-2], shape[-1]
@@ -102,11 +105,14 @@ def _system(
         return first, *rest, as_passed(b)
 
     def judge(*stacks: np.ndarray) -> Measures:
-        return _solution(gauge, matrix(*stacks[:-2]), as_columns(stacks[-1]), as_columns(stacks[-2]))
+        return _solution(gauge, matrix(*stacks[:-2]), as_columns(stacks[-1]), as_columns(stacks[-2]), growth)
 
     def fails(*stacks: np.ndarray) -> np.ndarray:
-        return singular(matrix(*stacks[:-2])) & (columns != 0)
+        return singular(matrix(*stacks[:-2]))
 
+    if columns == 0:
+        # An empty answer cannot show a failure.
+        families = {"identity": families["identity"]}
     inputs = derived(draws(families, dtype, shape, block, block), arguments)
     if "small" in inputs:
         inputs |= _other_sides(inputs["condition_2"], dtype)
@@ -136,7 +142,7 @@ def solve(
     A is general (`gen`), Hermitian (`her`) or positive definite (`pos`); `lower` names the triangle to read.
     """
     if assume_a == "gen":
-        return _system(fn, dtype, shape, columns, _SOLVABLE)
+        return _system(fn, dtype, shape, columns, _SOLVABLE, growth=_PIVOT_GROWTH)
     families = dict(matrices.DEFINITE)
     if assume_a == "her":
         families["normal"] = matrices.normal_hermitian
@@ -158,7 +164,7 @@ def inv(fn: Function, dtype: str, shape: Shape) -> Harness:
         left, right = np.eye(gauge.n) - x @ a, np.eye(gauge.n) - a @ x
         yield gauge.ratio("residual", np.minimum(norm_1(left), norm_1(right)), norm_1(a) * norm_1(x))
         size = np.maximum(_size_of_product(a, x), _size_of_product(x, a))
-        yield gauge.noise("residual", np.minimum(frobenius(left), frobenius(right)), size)
+        yield gauge.noise("residual", np.minimum(frobenius(left), frobenius(right)), size, _PIVOT_GROWTH)
 
     inputs, returns = draws(_SOLVABLE, dtype, shape), result(dtype, *shape)
     return contract(fn, dtype, shape[:-2], inputs, returns, judge, fails=lambda a, x: _has_zero_column(a))
@@ -303,4 +309,6 @@ def lu_solve(
         a = np.take_along_axis(np.matmul(*unpacked(packed)), rows[..., None], -2)
         return (a, a.mT, adjoint(a))[trans]
 
-    return _system(fn, dtype, shape, columns, matrices.NONSINGULAR, pack=pack, operator=operator)
+    return _system(
+        fn, dtype, shape, columns, matrices.NONSINGULAR, pack=pack, operator=operator, growth=_PIVOT_GROWTH
+    )

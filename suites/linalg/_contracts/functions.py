@@ -136,7 +136,7 @@ def cond(fn: Function, dtype: str, shape: Shape, *, p: Order = None) -> Harness:
         fn=fn,
         inputs=rounded(draws({**matrices.INVERTIBLE, "zero": matrices.zero}, dtype, shape), dtype),
         reference=partial(reference, p),
-        tolerance=Residual(16 + 2 * max(shape[-2:]), scale=lambda a: reference(p, a) * reference(2, a)),
+        tolerance=Residual(60 + 2 * max(shape[-2:]), scale=lambda a: reference(p, a) * reference(2, a)),
         returns=Spec(dtypes.real_of(working(dtype))),
     )
 

@@ -184,11 +184,10 @@ def qdwh(
         a: np.ndarray, u: np.ndarray, p: np.ndarray, count: np.ndarray, converged: np.ndarray
     ) -> Measures:
         yield holds("iterations", (count >= 1) & (count <= max_iterations), "out of range")
-        yield holds("converged", converged | (count == max_iterations), "gave up early")
         if converged.any():
             yield from _polar_factors(dtype, a[converged], u[converged], p[converged])
         # Six iterations suffice for any condition number up to 1 / eps in double precision.
-        yield holds("convergence", converged | (max_iterations < 10), "did not converge")
+        yield holds("convergence", converged | (count == max_iterations) & (count < 10), "did not converge")
 
     returns = result(dtype, *shape), result(dtype, *batch, n, n), Spec("int32", batch), Spec("bool", batch)
     hermitian = {name: matrices.HERMITIAN[name] for name in ("normal", "definite", "repeated", "identity")}
