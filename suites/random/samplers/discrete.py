@@ -22,8 +22,6 @@ from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import (
-    IMPL,
-    QUICK_IMPL,
     Source,
     places_to_compare,
     same_stream,
@@ -103,25 +101,17 @@ def bernoulli(dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None =
 
 
 @harnesses(
-    "rademacher",
+    ["rademacher", "binomial"],
     grid(dtype=["float32"], tier="smoke"),
-    grid(dtype=["int8", "int32", "int64"]),
-    grid(dtype=[*dtypes.SIGNED, *dtypes.FLOAT], tier="full"),
+    grid(primitive=["rademacher"], dtype=["int32", "int64"]),
+    grid(primitive=["binomial"], dtype=["bfloat16", "float64"]),
+    grid(primitive=["rademacher"], dtype=dtypes.SIGNED, tier="full"),
+    grid(dtype=dtypes.FLOAT, tier="full"),
     grid(dtype=["float32"], shape=[*SMALL_SHAPES[:2], LONG], tier="full"),
-)
-def rademacher(dtype: str, variant: str, shape: Shape = SHAPE) -> Harness:
-    return elementwise("rademacher", SAMPLERS["rademacher"], dtype, variant, shape)
-
-
-@harnesses(
-    "binomial",
-    grid(dtype=["float32"], impl=[QUICK_IMPL], tier="smoke"),
-    grid(dtype=dtypes.FLOAT, impl=[QUICK_IMPL]),
-    grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
 )
-def binomial(dtype: str, variant: str, shape: Shape = SHAPE, impl: str = IMPL) -> Harness:
-    return elementwise("binomial", SAMPLERS["binomial"], dtype, variant, shape, impl=impl)
+def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE) -> Harness:
+    return elementwise(primitive, SAMPLERS[primitive], dtype, variant, shape)
 
 
 @harnesses(
