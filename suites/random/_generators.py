@@ -13,6 +13,7 @@ import numpy as np
 
 Words = list[np.ndarray]
 
+_THREEFRY_ROUNDS, _PHILOX_ROUNDS = 20, 10
 _KEY_PARITY = 0x1BD11BDA
 _ROTATIONS = {
     2: [(13,), (15,), (26,), (6,), (17,), (29,), (16,), (24,)],
@@ -24,11 +25,11 @@ _KEY_INCREMENTS = (0x9E3779B9, 0xBB67AE85)
 _CHUNK = 1 << 14
 
 
-def threefry(key: Words, counter: Words, rounds: int = 20) -> Words:
+def threefry(key: Words, counter: Words) -> Words:
     size = len(counter)
     schedule = [*key, np.bitwise_xor.reduce(key) ^ np.uint32(_KEY_PARITY)]
     x = [word + addend for word, addend in zip(counter, key, strict=True)]
-    for done in range(1, rounds + 1):
+    for done in range(1, _THREEFRY_ROUNDS + 1):
         for pair, distance in enumerate(_ROTATIONS[size][(done - 1) % 8]):
             left, right = x[2 * pair], x[2 * pair + 1]
             left += right
@@ -42,9 +43,9 @@ def threefry(key: Words, counter: Words, rounds: int = 20) -> Words:
     return x
 
 
-def philox(key: Words, counter: Words, rounds: int = 10) -> Words:
+def philox(key: Words, counter: Words) -> Words:
     x = counter
-    for _ in range(rounds):
+    for _ in range(_PHILOX_ROUNDS):
         products = [word * np.uint64(m) for word, m in zip(x[::2], _MULTIPLIERS[len(x)], strict=True)]
         mixed = []
         for product, passenger, word in zip(reversed(products), x[1::2], key, strict=True):

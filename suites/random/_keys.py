@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -86,6 +87,7 @@ def identical(check: str, observed: Any, expected: Any) -> Measure:
     )
 
 
-def unit_floats(bits: np.ndarray) -> np.ndarray:
-    """What float32 `uniform` makes of 32 bits. No step of it rounds."""
-    return (bits >> 9) * 2.0**-23
+def same_uniform(floats: np.ndarray, bits: np.ndarray) -> Measure:
+    """float32 `uniform` is the top 23 bits as a fraction. No step of that rounds."""
+    measure = identical(SAMPLER, floats, (bits >> 9) * 2.0**-23)
+    return measure if measure.ok else replace(measure, detail=f"stream changed: {measure.detail}")

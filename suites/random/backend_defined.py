@@ -160,10 +160,10 @@ def carried_through_scan(impl: str, keys: str) -> Harness:
 
 @harnesses(
     "rng_bit_generator",
-    grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(37, 131)], tier="smoke"),
+    grid(dtype=["uint32"], algorithm=["default"], shape=[UNALIGNED], tier="smoke"),
+    grid(dtype=["uint32"], algorithm=["three_fry", "philox"], shape=[(37, 131)], tier="smoke"),
     grid(dtype=UNSIGNED, algorithm=ALGORITHMS, shape=[(7,)]),
     grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(), (8, 16)]),
-    grid(dtype=["uint32"], algorithm=["default"], shape=[UNALIGNED]),
     grid(dtype=["uint32"], algorithm=["default"], shape=[(7,)], state=["uint64"]),
     grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(7,)], state=["uint64"], tier="full"),
     grid(dtype=UNSIGNED, algorithm=ALGORITHMS, shape=[(), (3, 1, 3), (37, 131), UNALIGNED], tier="full"),

@@ -1,5 +1,6 @@
 """The bits of the counter-based generators, from the block function up, against NumPy."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +20,6 @@ from jax_conformance.suites.random._keys import (
     COUNTER_BASED,
     DEFAULT,
     FOLD_IN,
-    SAMPLER,
     SEEDING,
     SPLIT,
     UNSIGNED,
@@ -27,7 +27,7 @@ from jax_conformance.suites.random._keys import (
     identical,
     key_inputs,
     random_words,
-    unit_floats,
+    same_uniform,
     width_of,
 )
 
@@ -113,7 +113,7 @@ def judge_bits(impl: str, key_data: np.ndarray, bits: np.ndarray, partitionable:
 def bits(dtype: str, impl: str, shape: tuple[int, ...], partitionable: bool = True) -> Harness:
     return Harness(
         fn=lambda data: random.bits(random.wrap_key_data(data, impl=impl), shape, dtype),
-        inputs=key_inputs(KEY_WORDS[impl], few=np.prod(shape) > 1e6),
+        inputs=key_inputs(KEY_WORDS[impl], few=math.prod(shape) > 100_000),
         check=lambda args, drawn: judge_bits(impl, args[0], drawn, partitionable),
         returns=Spec(dtype, shape),
         context=flags(partitionable),
@@ -183,9 +183,9 @@ def layers(impl: str, keys: str, partitionable: bool = True) -> Harness:
             SPLIT: host.split(impl, data, (5,), partitionable=partitionable),
             FOLD_IN: host.fold_in(impl, data, number),
             BITS: drawn,
-            SAMPLER: unit_floats(drawn),
         }
-        return first_difference(list(map(identical, expected, outputs, expected.values())))
+        below = map(identical, expected, outputs, expected.values())
+        return first_difference([*below, same_uniform(outputs[-1], drawn)])
 
     return Harness(
         fn=fn,

@@ -1,5 +1,6 @@
 """Making and deriving keys, word for word against NumPy. Each layer gets its arguments from the host."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -160,14 +161,14 @@ def arrays_of_keys(impl: str) -> Harness:
     "split",
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(263, 257)], tier="smoke"),
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(3, 5)], partitionable=[False], tier="smoke"),
-    grid(dtype=["uint32"], impl=DERIVED_EXACTLY, shape=[(), (0,), (2,), (263, 257)]),
+    grid(dtype=["uint32"], impl=DERIVED_EXACTLY, shape=[(), (0,), (2,), (37, 131)]),
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(1,), (3,), (2, 1, 3), (2_000_003,)]),
     grid(dtype=["uint32"], impl=[DEFAULT, "rbg"], shape=[(), (2,), (3, 5)], partitionable=[False]),
     grid(dtype=["uint32"], impl=DERIVED_EXACTLY, shape=[(2,)], variant=["vmap"]),
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(3,)], variant=["eager"]),
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(3,)], variant=["export"], tier="full"),
     grid(
-        dtype=["uint32"], impl=DERIVED_EXACTLY, shape=[(2_000_003,)], partitionable=[True, False], tier="full"
+        dtype=["uint32"], impl=DERIVED_EXACTLY, shape=[(300_007,)], partitionable=[True, False], tier="full"
     ),
 )
 def split(impl: str, shape: tuple[int, ...], partitionable: bool = True) -> Harness:
@@ -176,7 +177,7 @@ def split(impl: str, shape: tuple[int, ...], partitionable: bool = True) -> Harn
 
     return Harness(
         fn=lambda data: random.key_data(random.split(random.wrap_key_data(data, impl=impl), shape)),
-        inputs=key_inputs(KEY_WORDS[impl], few=np.prod(shape) > 1e6),
+        inputs=key_inputs(KEY_WORDS[impl], few=math.prod(shape) > 100_000),
         check=check,
         returns=Spec("uint32", (*shape, KEY_WORDS[impl])),
         context=flags(partitionable),

@@ -11,13 +11,12 @@ from jax import random
 from jax_conformance import Harness, Measure, Requires, Spec, grid, harnesses, holds
 from jax_conformance.suites.random._kernels import PALLAS_TPU, in_blocks, pallas
 from jax_conformance.suites.random._keys import (
-    SAMPLER,
     Build,
     flags,
     identical,
     key_inputs,
     random_words,
-    unit_floats,
+    same_uniform,
 )
 from jax_conformance.suites.random._quality import looks_random, moves_past
 
@@ -132,7 +131,7 @@ def uniform(primitive: str, dtype: str, shape: tuple[int, ...]) -> Harness:
         bits, floats = outputs
         yield from looks_random(bits)
         yield holds("support", (floats >= 0) & (floats < 1), "a value is outside [0, 1)")
-        yield identical(SAMPLER, floats, unit_floats(bits))
+        yield same_uniform(floats, bits)
 
     kernel = stateless if primitive == "uniform" else stateful
     return on_tpu(lambda data: run(kernel, returns, pallas_key(data)), key_inputs(2), check, returns)
@@ -193,9 +192,9 @@ def sample_block(dtype: str) -> Harness:
     """One result, whatever the shape of the blocks and the order in which the grid visits them."""
     tile, result = (16, 128), jax.ShapeDtypeStruct(MANY_REGISTERS, dtype)
     schedules = [(tile, False), (tile, True), ((32, 256), True), ((64, 128), False), ((16, 512), False)]
-    sampler: Any = random.bits if dtype == "uint32" else random.uniform
 
     def fn(data: jax.Array) -> list[jax.Array]:
+        sampler: Any = random.bits if dtype == "uint32" else random.uniform
         fill = partial(in_blocks, sampler, pallas_key(data), result, tile)
         return [fill(block, by_columns=by_columns) for block, by_columns in schedules]
 

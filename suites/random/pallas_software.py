@@ -24,14 +24,13 @@ from jax_conformance.suites.random._keys import (
     BITS,
     DEFAULT,
     FOLD_IN,
-    SAMPLER,
     SEEDING,
     SPLIT,
     flags,
     identical,
     key_inputs,
     random_words,
-    unit_floats,
+    same_uniform,
 )
 from jax_conformance.suites.random._mesh import folded_shards, shard_by_shard
 from jax_conformance.suites.random._quality import no_reuse
@@ -63,7 +62,7 @@ def judge_draw(drawn: np.ndarray, bits: np.ndarray) -> Iterator[Measure]:
         yield identical(BITS, drawn, bits)
     else:
         yield holds("support", (drawn >= 0) & (drawn < 1), "a value is outside [0, 1)")
-        yield identical(SAMPLER, drawn, unit_floats(bits))
+        yield same_uniform(drawn, bits)
 
 
 @harnesses(

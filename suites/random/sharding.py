@@ -20,13 +20,12 @@ from jax_conformance.suites.random._keys import (
     DEFAULT,
     EVERY_GENERATOR,
     FOLD_IN,
-    SAMPLER,
     SPLIT,
     flags,
     identical,
     key_inputs,
     random_words,
-    unit_floats,
+    same_uniform,
     width_of,
 )
 from jax_conformance.suites.random._mesh import alone, folded_shards, mesh_shape, shard_by_shard, shard_of
@@ -71,10 +70,7 @@ def drawing(
 
     def check(args: Any, outputs: Any) -> Iterator[Measure]:
         bits = host.random_bits(impl, args[0], width_of(dtype), shape, partitionable=partitionable)
-        is_uniform = dtype == "float32"
-        yield identical(
-            SAMPLER if is_uniform else BITS, outputs[0], unit_floats(bits) if is_uniform else bits
-        )
+        yield same_uniform(outputs[0], bits) if dtype == "float32" else identical(BITS, outputs[0], bits)
 
     if impl in BACKEND_DEFINED:
         return against_one_device(fn, [Spec(dtype, shape)])
