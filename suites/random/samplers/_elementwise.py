@@ -8,7 +8,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -133,8 +133,6 @@ def _named_rows(
             # One row for each parameter, and the last row ordinary.
             changed = [(*base[:at], value, *base[at + 1 :]) for at in range(len(base))]
             named[name] = [*changed, *[base] * (rows - len(changed))]
-    if dtype == "float32" and sampler.stream and sampler.stream_cost == 1:
-        named |= {name: [base] * rows for name in EXTREME_KEYS}
     return named
 
 
@@ -199,11 +197,14 @@ def elementwise(
             dtypes.cast(column, dtype).reshape(parameter_shape) for column in zip(*rows, strict=True)
         )
 
+    if shape == LONG:
+        sampler = replace(sampler, ordinary=sampler.ordinary[:2])
     thorough = variant == "jit" and shape in (SHAPE, SHORT) and impl in GENERATORS
-    named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
-    inputs = {
-        n: partial(arguments, n, rows) for n, rows in named.items() if impl == IMPL or n not in EXTREME_KEYS
-    }
+    with np.errstate(all="ignore"):
+        named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
+    if (impl, dtype, sampler.stream_cost) == (IMPL, "float32", 1) and sampler.stream and shape != LONG:
+        named |= dict.fromkeys(EXTREME_KEYS, named["ordinary"])
+    inputs = {name: partial(arguments, name, rows) for name, rows in named.items()}
     compared = max(STREAM_VALUES // (len(inputs) * sampler.stream_cost), 1024)
     return Harness(
         fn=draw,

@@ -13,7 +13,7 @@ from jax_conformance.suites.random import _generators
 from jax_conformance.suites.random.samplers._intervals import FUNCTION_ULPS, Interval
 
 IMPL = "threefry2x32"
-# A sampler that loops compiles several times faster with this generator, whose rounds are no loop.
+# Most samplers compile several times faster with this generator, whose rounds are not a loop.
 QUICK_IMPL = "philox2x32"
 # A round of the gamma sampler rejects at most one candidate in twenty.
 GAMMA_ROUNDS = 2

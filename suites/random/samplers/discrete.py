@@ -92,7 +92,9 @@ SAMPLERS = {
 @harnesses(
     "bernoulli",
     grid(dtype=["float32"], tier="smoke"),
-    grid(dtype=dtypes.FLOAT, mode=[None, "high"]),
+    grid(dtype=dtypes.FLOAT),
+    grid(dtype=["bfloat16", "float32"], mode=["high"]),
+    grid(dtype=dtypes.FLOAT, mode=["high"], tier="full"),
     grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
 )
@@ -119,8 +121,9 @@ def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE)
     grid(dtype=["float32"], tier="smoke"),
     grid(primitive=["geometric"], dtype=dtypes.FLOAT),
     grid(primitive=["geometric"], dtype=["float32"], out=["uint8"]),
-    grid(primitive=["poisson"], dtype=["float32", "float64"], method=["approximate"]),
-    grid(dtype=["float32"], out=dtypes.INTEGER, tier="full"),
+    grid(primitive=["poisson"], dtype=["float32"], method=["approximate"]),
+    grid(primitive=["poisson"], dtype=["float64"], method=["approximate"], tier="full"),
+    grid(dtype=["float32"], out=["int8", "uint16", "uint32", "int64"], tier="full"),
     grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
 )

@@ -305,12 +305,12 @@ def check_multinomial(draws: np.ndarray, n: float, p: np.ndarray, dtype: str) ->
 
 @harnesses(
     "multinomial",
-    grid(dtype=["float32"], impl=[QUICK_IMPL], tier="smoke"),
-    grid(dtype=["float32"], impl=[QUICK_IMPL], batch=["shape"]),
-    grid(dtype=dtypes.FLOAT, impl=[QUICK_IMPL], tier="full"),
+    grid(dtype=["float32"], tier="smoke"),
+    grid(dtype=dtypes.FLOAT, tier="full"),
+    grid(dtype=["float32"], batch=["shape"], tier="full"),
     grid(dtype=["float32"], unroll=[2], tier="full"),
 )
-def multinomial(dtype: str, unroll: int = 1, batch: str = "p", impl: str = IMPL) -> Harness:
+def multinomial(dtype: str, unroll: int = 1, batch: str = "p") -> Harness:
     """The batch is that of `p`, or is given as `shape`."""
     uneven = [0.125, 0.5, 0.3125, 0.0625]
     regions: dict[str, Sequence[Any]] = {
@@ -326,14 +326,14 @@ def multinomial(dtype: str, unroll: int = 1, batch: str = "p", impl: str = IMPL)
 
     def draw(data: Any, n: Any, p: Any) -> Any:
         if batch == "shape":
-            return jax.random.multinomial(wrap(data, impl), n, p, shape=(DRAWS,), dtype=dtype)
+            return jax.random.multinomial(wrap(data), n, p, shape=(DRAWS,), dtype=dtype)
         return jax.random.multinomial(
             wrap(data, impl), n, jnp.tile(p, (DRAWS, 1)), dtype=dtype, unroll=unroll
         )
 
     return Harness(
         fn=draw,
-        inputs=_inputs(regions, dtype, impl),
+        inputs=_inputs(regions, dtype, IMPL),
         check=lambda args, draws: check_multinomial(draws, float(args[1]), args[2], dtype),
         returns=Spec(dtype, (DRAWS, 4)),
     )

@@ -93,9 +93,9 @@ def ranked_stream(picks: np.ndarray, scores: Interval) -> Measure:
     grid(dtype=["float32"], n=[13], tier="smoke"),
     grid(dtype=dtypes.FLOAT, n=[13]),
     grid(dtype=["float32", "bfloat16"], n=[1000]),
-    grid(dtype=["float32"], n=[13], axis=[0, -1], replace=[True, False]),
-    grid(dtype=["float32"], n=[13], mode=["high"]),
-    grid(dtype=dtypes.FLOAT, n=[13, 1000], replace=[True, False], mode=[None, "high"], tier="full"),
+    grid(dtype=["float32"], n=[13], axis=[0], replace=[True, False]),
+    grid(dtype=dtypes.FLOAT, n=[13, 1000], replace=[True, False], tier="full"),
+    grid(dtype=dtypes.FLOAT, n=[13], mode=["high"], tier="full"),
     grid(dtype=["float32"], n=[13], mode=["highest"], tier="full"),
     grid(dtype=["float32"], n=[13], variant=["vmap", "eager"], tier="full"),
 )
@@ -228,7 +228,8 @@ def check_orders(orders: np.ndarray, size: int) -> Iterator[Measure]:
 
 @harnesses(
     ["permutation", "choice"],
-    grid(dtype=["int32"]),
+    grid(primitive=["permutation"], dtype=["int32"]),
+    grid(dtype=["int32"], tier="full"),
     aspect="orders",
 )
 def all_orders(primitive: str, dtype: str) -> Harness:

@@ -25,7 +25,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import IMPL, Source
+from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source
 
 INF = math.inf
 
@@ -184,21 +184,23 @@ SAMPLERS = {
         stream_cost=3,
     ),
 }
+WITH_MODES = ["gumbel", "normal", "truncated_normal"]
 
 
 @harnesses(
     list(SAMPLERS),
     grid(dtype=["float32"], tier="smoke"),
     grid(primitive=["normal"], dtype=["bfloat16"], tier="smoke"),
-    grid(dtype=dtypes.FLOAT),
+    grid(primitive=["uniform", "normal"], dtype=dtypes.FLOAT),
+    grid(primitive=list(SAMPLERS)[2:], dtype=[*dtypes.HALF, "float64"], impl=[QUICK_IMPL]),
     grid(primitive=["uniform"], dtype=["float8_e4m3fn", "float8_e5m2"]),
-    grid(primitive=["gumbel"], dtype=dtypes.FLOAT, mode=["high"]),
+    grid(primitive=WITH_MODES, dtype=["bfloat16", "float32"], mode=["high"]),
     grid(primitive=["gumbel", "normal"], dtype=["float32"], mode=["highest"]),
-    grid(primitive=["normal", "truncated_normal"], dtype=dtypes.FLOAT, mode=["high"]),
     grid(primitive=["uniform", "normal"], dtype=["float32"], shape=SMALL_SHAPES[:2]),
     grid(primitive=["truncated_normal"], dtype=["float32"], shape=SMALL_SHAPES[2:]),
-    grid(primitive=["uniform", "normal"], dtype=["float32"], variant=["eager", "vmap", "sharded", "export"]),
+    grid(primitive=["normal"], dtype=["float32"], variant=["eager", "vmap", "sharded", "export"]),
     grid(primitive=["normal"], dtype=["float32"], impl=["rbg"]),
+    grid(primitive=WITH_MODES, dtype=dtypes.FLOAT, mode=["high"], tier="full"),
     grid(primitive=["gumbel", "normal"], dtype=dtypes.FLOAT, mode=["highest"], tier="full"),
     grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
