@@ -16,6 +16,7 @@ from jax import Array, lax
 from numpy.random import Generator
 
 from jax_conformance.suites.linalg import _matrices as matrices
+from jax_conformance.suites.linalg._contracts.functions import exponential
 from jax_conformance.suites.linalg._matrices import Family, Shape, adjoint, hermitian_part
 
 
@@ -244,7 +245,7 @@ def like_numpy(name: str, family: Family = separated, **options: Any) -> Quantit
 
 
 def expm() -> Quantity:
-    return Quantity(jax.scipy.linalg.expm, scipy.linalg.expm, matrices.mapped(lambda a: a / 2, separated))
+    return Quantity(jax.scipy.linalg.expm, exponential, matrices.mapped(lambda a: a / 2, separated))
 
 
 def polar() -> Quantity:

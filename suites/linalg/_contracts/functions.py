@@ -204,7 +204,7 @@ def _with_norm(size: float, family: Family, part: Callable[[np.ndarray], np.ndar
     return matrices.mapped(lambda a: part(a) * size / norm_1(part(a))[..., None, None], family)
 
 
-def _exponential(a: np.ndarray) -> np.ndarray:
+def exponential(a: np.ndarray) -> np.ndarray:
     """Taylor's series at a norm below 1/2, squared back up."""
     squarings = max(0, int(np.frexp(norm_1(a).max(initial=0.0))[1]) + 1)
     total = identity = np.eye(a.shape[-1])
@@ -231,7 +231,7 @@ def expm(fn: Function, dtype: str, shape: Shape, *, upper_triangular: bool = Fal
     families["mixed"] = matrices.mixed(*(_with_norm(size, matrices.normal, part) for size in (0.1, 1, 3)))
 
     def judge(a: np.ndarray, x: np.ndarray) -> Measures:
-        exact = dtypes.widen(_exponential(dtypes.extend(a) if dtype in dtypes.NEEDS_X64 else a))
+        exact = dtypes.widen(exponential(dtypes.extend(a) if dtype in dtypes.NEEDS_X64 else a))
         # An approximant's terms cancel by up to e^‖A‖. Past a norm of 4, each squaring doubles the error.
         growth = np.minimum(np.exp(norm_1(a)), 8 * np.maximum(norm_1(a), 1))
         error = relative(frobenius(x - exact), frobenius(exact) * growth) / dtypes.eps(working(dtype))
