@@ -327,9 +327,7 @@ def multinomial(dtype: str, unroll: int = 1, batch: str = "p") -> Harness:
     def draw(data: Any, n: Any, p: Any) -> Any:
         if batch == "shape":
             return jax.random.multinomial(wrap(data), n, p, shape=(DRAWS,), dtype=dtype)
-        return jax.random.multinomial(
-            wrap(data, impl), n, jnp.tile(p, (DRAWS, 1)), dtype=dtype, unroll=unroll
-        )
+        return jax.random.multinomial(wrap(data), n, jnp.tile(p, (DRAWS, 1)), dtype=dtype, unroll=unroll)
 
     return Harness(
         fn=draw,
