@@ -1,6 +1,7 @@
 """The command line. Commands import what they need, so that `--help` and `report` do without JAX."""
 
 import argparse
+import io
 import os
 import shlex
 import sys
@@ -208,6 +209,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A message that the terminal's encoding lacks a letter for must not end the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         name = words.pop(0) if words and not words[0].startswith("-") else ""
         if name and name not in COMMANDS:

@@ -1,0 +1,65 @@
+"""Counts the planted faults that the suites catch, and the legal differences that they mistake for faults.
+
+Usage: python benchmarks/planted/measure.py [NAME ...]. It exits 1 on a miss or a false alarm.
+"""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+
+from catalogue import FAULTS, LEGAL
+from planting import Change
+
+from jax_conformance.harness.declarations import TIERS, Case
+from jax_conformance.harness.plan import cases_by_id, every_case
+from jax_conformance.harness.results import NEWS, Result
+from jax_conformance.harness.runner.isolation import IsolatedWorker
+from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.settings import Settings
+
+
+def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
+    results = map(worker.run, cases_by_id(worker.settings, ids))
+    return next((result for result in results if result.status in NEWS), None)
+
+
+def first_news(planted: str, cases: Sequence[Case]) -> Result | None:
+    # JAX finds `jax_plugins` beside this script, when the forked process opens the CPU.
+    os.environ["PLANTED"] = planted
+    with closing(IsolatedWorker(Settings(), start_method="fork")) as process:
+        return process.call(_run, [case.id for case in cases])
+
+
+def first_tier_to_object(change: Change, cases: Sequence[Case]) -> tuple[str, str]:
+    chosen = [case for case in cases if case.primitive in change.only and case.tier in TIERS[:2]]
+    chosen.sort(key=lambda case: (TIERS.index(case.tier), case.variant != "jit"))
+    if not chosen:
+        return "invalid", "no case is selected"
+    if not (news := first_news(change.name, chosen)):
+        return "none", f"{len(chosen)} cases"
+    case = next(case for case in chosen if case.id == news.id)
+    # Only a wrong answer counts, and only in a case that is right without the change.
+    if news.observed != "wrong" or news.status != "fail" or first_news("", [case]):
+        return "invalid", news.describe(1)
+    return case.tier, news.describe(1) if change.name in LEGAL else news.id
+
+
+def main(names: Sequence[str]) -> int:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    cases = every_case(Settings())
+    faults: Counter[str] = Counter()
+    legal: Counter[str] = Counter()
+    for name in names or [*FAULTS, *LEGAL]:
+        tier, detail = first_tier_to_object((FAULTS | LEGAL)[name], cases)
+        (faults if name in FAULTS else legal)[tier] += 1
+        print(f"{'fault' if name in FAULTS else 'legal'} {name}: {tier} ({detail})", flush=True)
+    caught = faults["smoke"] + faults["standard"]
+    print(f"faults: {caught} of {faults.total()} caught, {faults['smoke']} of them by the smoke tier")
+    print(f"legal differences: {legal['none']} of {legal.total()} accepted")
+    return int(caught < faults.total() or legal["none"] < legal.total())
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
