@@ -95,7 +95,7 @@ def test_a_failure_gives_the_first_index():
     wrong = right.copy()
     wrong[1, 2] ^= 1
     wrong[2, 0] ^= 0x8000
-    detail = "at [1, 2] is the first to differ: observed 0x0007, expected 0x0006 (2 of 12 are off)"
+    detail = "at [1, 2] (the first to differ): observed 0x0007, expected 0x0006 (2 of 12 are off)"
     assert identical(BITS, wrong, right).detail == detail
 
 

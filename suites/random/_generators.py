@@ -15,7 +15,7 @@ Words = list[np.ndarray]
 
 _THREEFRY_ROUNDS, _PHILOX_ROUNDS = 20, 10
 _KEY_PARITY = 0x1BD11BDA
-_ROTATIONS = {
+_ROTATIONS: dict[int, list[tuple[int, ...]]] = {
     2: [(13,), (15,), (26,), (6,), (17,), (29,), (16,), (24,)],
     4: [(10, 26), (11, 21), (13, 27), (23, 5), (6, 20), (17, 11), (25, 10), (18, 20)],
 }
@@ -156,7 +156,7 @@ def condense(blocks: np.ndarray, width: int) -> np.ndarray:
 
 
 def earlier_wide_bits(impl: str, key_data: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """The 64-bit stream of a four-word generator in JAX 0.10, which condensed the same blocks otherwise."""
+    """The 64-bit stream of a four-word generator before JAX 0.12, which condensed the same blocks otherwise."""
     words = np.moveaxis(blocks_at(impl, key_data, positions_in(shape)), -1, 0)
     return join(*(words[:2] ^ words[2:] if impl == "threefry4x32" else words[:2]))
 

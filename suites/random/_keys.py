@@ -83,7 +83,7 @@ def identical(check: str, observed: Any, expected: Any) -> Measure:
         check,
         got != right,
         0,
-        lambda i: f"is the first to differ: observed {show(got[i])}, expected {show(right[i])}",
+        lambda i: f"(the first to differ): observed {show(got[i])}, expected {show(right[i])}",
     )
 
 
