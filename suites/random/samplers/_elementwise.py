@@ -104,8 +104,7 @@ def keywords_of(primitive: str, options: Mapping[str, Any]) -> Requires:
 def fits(values: Any, dtype: str) -> bool:
     """Whether `dtype` holds the values without overflow or underflow."""
     sizes = np.abs(np.asarray(values, np.float64))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return bool(np.all((sizes >= dtypes.tiny(dtype)) & (sizes <= dtypes.huge(dtype))))
+    return all(dtypes.tiny(dtype) <= size <= dtypes.huge(dtype) for size in sizes.flat if 0 < size < math.inf)
 
 
 def _named_rows(

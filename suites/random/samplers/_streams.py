@@ -70,6 +70,11 @@ class Source:
         low, high = (end if isinstance(end, Interval) else self.exactly(end) for end in (low, high))
         return (self.unit() * (high - low) + low).at_least(low)
 
+    def positive_unit(self) -> Interval:
+        """From the least normal value on. A compiler may fold that offset into another and lose it."""
+        tiny = dtypes.tiny(self.dtype)
+        return self.uniform(tiny, 1).hull(self.unit().at_least(tiny))
+
     def signed_unit(self) -> Interval:
         return self.uniform(dtypes.eps(self.dtype) / 2 - 1, 1)
 
@@ -120,7 +125,7 @@ class Source:
     def gumbel(self, mode: str = "low") -> Interval:
         tiny = dtypes.tiny(self.dtype)
         if mode == "low":
-            return -(-self.uniform(tiny, 1).log()).log()
+            return -(-self.positive_unit().log()).log()
         if mode == "highest" and self.dtype == "float32":
             # 64 bits, cut to a float at their distance from the nearer end of (0, 1).
             word = _generators.join(self.bits(32), self.layer(1).bits(32))

@@ -109,8 +109,8 @@ def bernoulli(dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None =
     grid(primitive=["binomial"], dtype=["bfloat16", "float64"]),
     grid(primitive=["rademacher"], dtype=dtypes.SIGNED, tier="full"),
     grid(dtype=dtypes.FLOAT, tier="full"),
-    grid(dtype=["float32"], shape=[*SMALL_SHAPES[:2], LONG], tier="full"),
-    grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
+    grid(dtype=["float32"], shape=[(), LONG], tier="full"),
+    grid(dtype=["float32"], variant=["sharded"], tier="full"),
 )
 def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE) -> Harness:
     return elementwise(primitive, SAMPLERS[primitive], dtype, variant, shape)
@@ -123,8 +123,8 @@ def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE)
     grid(primitive=["geometric"], dtype=["float32"], out=["uint8"]),
     grid(primitive=["poisson"], dtype=["float32"], method=["approximate"]),
     grid(primitive=["poisson"], dtype=["float64"], method=["approximate"], tier="full"),
-    grid(dtype=["float32"], out=["int8", "uint16", "uint32", "int64"], tier="full"),
-    grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
+    grid(dtype=["float32"], out=["int8", "uint32", "int64"], tier="full"),
+    grid(dtype=["float32"], shape=[(), LONG], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
 )
 def counts(

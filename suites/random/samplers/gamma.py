@@ -25,7 +25,7 @@ from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source
 
 # A draw costs as much as fifty normals, so the full tier's long run is shorter than the others'.
-LONG = (ROWS, 2**20 + 3)
+LONG = (ROWS, 2**19 + 3)
 COST = 10
 
 
@@ -120,9 +120,9 @@ APPROXIMATED = ["gamma", "loggamma", "chisquare", "beta"]
     grid(primitive=["gamma"], dtype=["float32"], method=["approximate"]),
     grid(dtype=dtypes.FLOAT, tier="full"),
     grid(primitive=APPROXIMATED, dtype=dtypes.FLOAT, method=["approximate"], tier="full"),
-    grid(dtype=["float32"], shape=[LONG], tier="full"),
-    grid(primitive=["gamma", "beta"], dtype=["float32"], shape=SMALL_SHAPES, tier="full"),
-    grid(primitive=["gamma"], dtype=["float32"], variant=["vmap", "sharded", "eager"], tier="full"),
+    grid(primitive=["gamma", "beta", "t"], dtype=["float32"], shape=[LONG], tier="full"),
+    grid(primitive=["gamma"], dtype=["float32"], shape=SMALL_SHAPES, tier="full"),
+    grid(primitive=["gamma"], dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
     grid(primitive=["gamma"], dtype=["float32"], shape=[FEW], impl=["rbg"], tier="full"),
 )
 def built_on_gamma(

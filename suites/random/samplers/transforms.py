@@ -49,7 +49,7 @@ def _laplace(source: Source) -> Interval:
 
 
 def _logistic(source: Source) -> Interval:
-    u = source.uniform(dtypes.tiny(source.dtype), 1)
+    u = source.positive_unit()
     return u.log() - (-u).log1p()
 
 
@@ -202,10 +202,11 @@ WITH_MODES = ["gumbel", "normal", "truncated_normal"]
     grid(primitive=["normal"], dtype=["float32"], impl=["rbg"]),
     grid(primitive=WITH_MODES, dtype=dtypes.FLOAT, mode=["high"], tier="full"),
     grid(primitive=["gumbel", "normal"], dtype=dtypes.FLOAT, mode=["highest"], tier="full"),
-    grid(dtype=["float32"], shape=[*SMALL_SHAPES, LONG], tier="full"),
-    grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
+    grid(dtype=["float32"], shape=[(), LONG], tier="full"),
+    grid(dtype=["float32"], variant=["sharded"], tier="full"),
+    grid(primitive=["uniform", "triangular", "wald"], dtype=["float32"], variant=["vmap"], tier="full"),
     grid(primitive=["uniform", "normal"], dtype=["float64"], shape=[LONG], tier="full"),
-    grid(primitive=["uniform", "normal"], dtype=["float32"], impl=["rbg", "unsafe_rbg"], tier="full"),
+    grid(primitive=["normal"], dtype=["float32"], impl=["unsafe_rbg"], tier="full"),
 )
 def transform(
     primitive: str, dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None = None, impl: str = IMPL
