@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 from numpy.random import Generator
@@ -265,3 +266,32 @@ def select_and_scatter_add(
         # Windows that overlap may be added in any order.
         deterministic=variant not in GRADS,
     )
+
+
+@harnesses("select_and_scatter", smoke(), standard(dtype=["int32"]), standard(shape=[(67, 131)]))
+def select_and_scatter(dtype: str, shape: Shape = (9, 10)) -> Harness:
+    """The general form, here with min to select and max to combine."""
+    course = Window.of((3, 2), (2, 1), "VALID", None, None)
+    places = course.listed(np.arange(math.prod(shape)).reshape(shape), -1)
+
+    def fn(x: Any, source: Any) -> Any:
+        lowest = identity("max", dtype)
+        select, combine = (jax.make_jaxpr(each)(lowest, lowest).jaxpr for each in (lax.le, lax.max))
+        return lax.select_and_scatter_p.bind(
+            *(x, source, lowest),
+            select_jaxpr=select,
+            select_consts=(),
+            scatter_jaxpr=combine,
+            scatter_consts=(),
+            window_dimensions=course.shape,
+            window_strides=course.strides,
+            padding=course.pads(shape),
+        )
+
+    def reference(x: np.ndarray, source: np.ndarray) -> np.ndarray:
+        chosen = np.take_along_axis(places, x.ravel()[places].argmin(axis=-1, keepdims=True), axis=-1)
+        result = np.full(x.size, identity("max", x.dtype))
+        np.maximum.at(result, chosen[..., 0], source)
+        return result.reshape(shape)
+
+    return Harness(fn, families(shape, dtype, SELECTED_FROM, others=[places.shape[:-1]]), reference)
