@@ -14,6 +14,7 @@ from jax_conformance.harness.plan import suite_cases
 from jax_conformance.suites.random.samplers import discrete, gamma, multivariate, selection, transforms
 from jax_conformance.suites.random.samplers._elementwise import EXTREME_KEYS
 from jax_conformance.suites.random.samplers._intervals import Interval
+from jax_conformance.suites.random.samplers._significance import MOST_TESTS
 from jax_conformance.suites.random.samplers._streams import Source, stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -196,3 +197,8 @@ def test_the_slope_of_a_gamma_draw_is_that_of_its_quantile():
     (right,), (wrong,) = (gamma.check_slopes("float32", (KEY, a), (x, s)) for s in (slopes, slopes * 1.0001))
     assert right.ok
     assert not wrong.ok
+
+
+def test_the_suite_stays_under_its_ceiling_of_statistical_tests():
+    # No case has more than 25 inputs, and an input has on average fewer than 20 statistical measures.
+    assert len(CASES) * 25 * 20 <= MOST_TESTS
