@@ -15,7 +15,7 @@ from planting import Change
 from jax_conformance.harness.declarations import TIERS, Case
 from jax_conformance.harness.plan import cases_by_id, every_case
 from jax_conformance.harness.results import NEWS, Result
-from jax_conformance.harness.runner.isolation import IsolatedWorker
+from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.settings import Settings
 
@@ -52,7 +52,10 @@ def main(names: Sequence[str]) -> int:
     faults: Counter[str] = Counter()
     legal: Counter[str] = Counter()
     for name in names or [*FAULTS, *LEGAL]:
-        tier, detail = first_tier_to_object((FAULTS | LEGAL)[name], cases)
+        try:
+            tier, detail = first_tier_to_object((FAULTS | LEGAL)[name], cases)
+        except Died as death:
+            tier, detail = "invalid", str(death)
         (faults if name in FAULTS else legal)[tier] += 1
         print(f"{'fault' if name in FAULTS else 'legal'} {name}: {tier} ({detail})", flush=True)
     caught = faults["smoke"] + faults["standard"]
