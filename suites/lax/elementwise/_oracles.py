@@ -93,7 +93,8 @@ def _scaled_bessel(order: int) -> Callable[[Any], Any]:
 erf = sharpened(special.erf, mpmath.erf)
 # Past 40 the value is zero in every type, and mpmath is slow.
 erfc = sharpened(special.erfc, lambda x: mpmath.erfc(min(x, 40)))
-erf_inv = sharpened(_odd(special.erfinv), _erf_inv)
+# SciPy takes 200 times as long to refuse an argument as to answer one.
+erf_inv = sharpened(_odd(lambda y: special.erfinv(np.where(np.abs(y) <= 1, y, np.nan))), _erf_inv)
 bessel_i0e = sharpened(special.i0e, _scaled_bessel(0))
 bessel_i1e = sharpened(_odd(special.i1e), _scaled_bessel(1))
 # C gives +inf at -inf, and SciPy -inf.

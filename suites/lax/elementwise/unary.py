@@ -89,7 +89,7 @@ def _digamma_terms(x: np.ndarray) -> np.ndarray:
 # mpmath is the oracle in float64.
 slow_row = partial(row, sizes=(131, SWEEP_SIZE))
 
-# A tolerance is one more than CUDA's documented bound for float32, and at least 4: see docs/elementwise.md.
+# Each row: the reference, ULP (docs/elementwise.md has the reasons), typical arguments, and landmarks.
 FUNCTIONS = {
     "abs": row(np.abs, None, ORDINARY),
     "neg": row(np.negative, None, ORDINARY),
