@@ -8,7 +8,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -34,6 +34,8 @@ SHORT = (ROWS, 2**13 + 3)
 # With any generator but the default, JAX draws gammas one after another, which is slow on an accelerator.
 FEW = (ROWS, 2**8 + 3)
 LONG = (ROWS, 2**22 + 3)
+# A draw by rejection costs as much as fifty normals.
+LONG_FOR_REJECTION = (ROWS, 2**19 + 3)
 # A scalar, nothing, and the parameters' own shape, which is then left for the sampler to infer.
 SMALL_SHAPES = [(), (ROWS, 0), (ROWS, 1)]
 # Keys whose first float32 uniform is the least and the greatest possible: one draw in 2²³ is.
@@ -196,12 +198,12 @@ def elementwise(
             dtypes.cast(column, dtype).reshape(parameter_shape) for column in zip(*rows, strict=True)
         )
 
-    if shape == LONG:
-        sampler = replace(sampler, ordinary=sampler.ordinary[:2])
     thorough = variant == "jit" and shape in (SHAPE, SHORT) and impl in GENERATORS
     with np.errstate(all="ignore"):
         named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
-    if (impl, dtype, sampler.stream_cost) == (IMPL, "float32", 1) and sampler.stream and shape != LONG:
+    if shape == LONG:
+        named = {"ordinary": named["ordinary"]}
+    elif (impl, dtype, sampler.stream_cost) == (IMPL, "float32", 1) and sampler.stream:
         named |= dict.fromkeys(EXTREME_KEYS, named["ordinary"])
     inputs = {name: partial(arguments, name, rows) for name, rows in named.items()}
     compared = max(STREAM_VALUES // (len(inputs) * sampler.stream_cost), 1024)

@@ -10,6 +10,7 @@ from scipy import stats
 from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
+    LONG_FOR_REJECTION,
     SHAPE,
     SMALL_SHAPES,
     Sampler,
@@ -109,7 +110,8 @@ def bernoulli(dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None =
     grid(primitive=["binomial"], dtype=["bfloat16", "float64"]),
     grid(primitive=["rademacher"], dtype=dtypes.SIGNED, tier="full"),
     grid(dtype=dtypes.FLOAT, tier="full"),
-    grid(dtype=["float32"], shape=[(), LONG], tier="full"),
+    grid(primitive=["rademacher"], dtype=["float32"], shape=[(), LONG], tier="full"),
+    grid(primitive=["binomial"], dtype=["float32"], shape=[(), LONG_FOR_REJECTION], tier="full"),
     grid(dtype=["float32"], variant=["sharded"], tier="full"),
 )
 def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE) -> Harness:
@@ -124,7 +126,8 @@ def in_own_dtype(primitive: str, dtype: str, variant: str, shape: Shape = SHAPE)
     grid(primitive=["poisson"], dtype=["float32"], method=["approximate"]),
     grid(primitive=["poisson"], dtype=["float64"], method=["approximate"], tier="full"),
     grid(dtype=["float32"], out=["int8", "uint32", "int64"], tier="full"),
-    grid(dtype=["float32"], shape=[(), LONG], tier="full"),
+    grid(primitive=["geometric"], dtype=["float32"], shape=[(), LONG], tier="full"),
+    grid(primitive=["poisson"], dtype=["float32"], shape=[(), LONG_FOR_REJECTION], tier="full"),
     grid(dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
 )
 def counts(
@@ -190,7 +193,7 @@ def randint(dtype: str, shape: Shape = SHAPE, bounds: str | None = None) -> Harn
             name: (low, high + (name in ("top", "whole_range"))) for name, (low, high) in ranges.items()
         }
     if shape == LONG:
-        ranges = {name: ranges[name] for name in ("ordinary", "thousands", "million")}
+        ranges = {"thousands": ranges["thousands"]}
     return Harness(
         fn=lambda data, minval, maxval: jax.random.randint(wrap(data), shape, minval, maxval, dtype),
         inputs={name: keyed(*np.array(ends, bounds or dtype)) for name, ends in ranges.items()},

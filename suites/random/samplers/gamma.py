@@ -12,7 +12,7 @@ from scipy import special, stats
 from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses
 from jax_conformance.suites.random.samplers._elementwise import (
     FEW,
-    ROWS,
+    LONG_FOR_REJECTION,
     SHORT,
     SMALL_SHAPES,
     Sampler,
@@ -24,8 +24,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source
 
-# A draw costs as much as fifty normals, so the full tier's long run is shorter than the others'.
-LONG = (ROWS, 2**19 + 3)
+# The host's cost of one gamma, in uniforms.
 COST = 10
 
 
@@ -120,7 +119,7 @@ APPROXIMATED = ["gamma", "loggamma", "chisquare", "beta"]
     grid(primitive=["gamma"], dtype=["float32"], method=["approximate"]),
     grid(dtype=dtypes.FLOAT, tier="full"),
     grid(primitive=APPROXIMATED, dtype=dtypes.FLOAT, method=["approximate"], tier="full"),
-    grid(primitive=["gamma", "beta", "t"], dtype=["float32"], shape=[LONG], tier="full"),
+    grid(primitive=["gamma", "beta", "t"], dtype=["float32"], shape=[LONG_FOR_REJECTION], tier="full"),
     grid(primitive=["gamma"], dtype=["float32"], shape=SMALL_SHAPES, tier="full"),
     grid(primitive=["gamma"], dtype=["float32"], variant=["vmap", "sharded"], tier="full"),
     grid(primitive=["gamma"], dtype=["float32"], shape=[FEW], impl=["rbg"], tier="full"),
