@@ -28,6 +28,13 @@ def symmetrized(a):
     return a / 2 + a.conj().T / 2
 
 
+def eig(a, **sides):
+    """Scaled here, since the geev in SciPy 1.17 scales a huge or tiny matrix and does not undo it."""
+    scale = np.abs(a).max() or 1
+    w, *vectors = jax.tree.leaves(sl.eig(a / scale, **sides))
+    return complex_like(a, w * scale, *vectors)
+
+
 def cholesky_update(r, w):
     return sl.qr(np.vstack([r, w]), mode="economic")[1]
 
@@ -99,8 +106,8 @@ SQUARE = {
         {"subset_by_index": (1, 3)},
     ),
     "eigh_tridiagonal": (contracts.eigh_tridiagonal, eigh_tridiagonal, {}),
-    "eig": (contracts.eig, lambda a: complex_like(a, *sl.eig(a, left=True)), {}),
-    "eigvals": (contracts.eig, lambda a: complex_like(a, sl.eigvals(a)), {"left": False, "right": False}),
+    "eig": (contracts.eig, partial(eig, left=True), {}),
+    "eigvals": (contracts.eig, partial(eig, right=False), {"left": False, "right": False}),
     "schur": (contracts.schur, sl.schur, {}),
     "schur_form": (contracts.schur, lambda a: sl.schur(a)[0], {"compute_schur_vectors": False}),
     "hessenberg": (contracts.hessenberg, lambda a: lapack("gehrd", a), {}),

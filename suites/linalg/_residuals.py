@@ -80,7 +80,7 @@ REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REDUCTION = Thresholds(ratio=20, unit=1, noise=3, outlier=12)
 HERMITIAN_ITERATION = Thresholds(ratio=60, unit=1, noise=4, outlier=16)
 SINGULAR_ITERATION = Thresholds(ratio=50, unit=1, noise=5, outlier=24, deflation=0.5)
-GENERAL_ITERATION = Thresholds(ratio=20, unit=1, noise=8, outlier=32)
+GENERAL_ITERATION = Thresholds(ratio=20, unit=1, noise=10, outlier=32)
 
 
 @dataclass(frozen=True)

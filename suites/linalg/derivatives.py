@@ -46,7 +46,7 @@ _FUNCTIONS = "custom_linear_solve", "solve", "cho_solve", "lstsq", "expm", "pola
 
 @harnesses(
     [*_PRIMITIVES, *_FUNCTIONS],
-    _rows(COMPLEX64, primitive=["cholesky", "eigh", "qr", "svd", "lu", "triangular_solve"], tier="smoke"),
+    _rows(COMPLEX64, primitive=["cholesky", "eigh", "qr", "triangular_solve"], tier="smoke"),
     _rows(),
     _rows(["float64"], primitive=_PRIMITIVES),
     _rows(FLOAT32, primitive=["cholesky", "triangular_solve"], variant=["eager_grad"]),

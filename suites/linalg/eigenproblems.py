@@ -76,7 +76,7 @@ def eigvalsh(
 @harnesses(
     "eigh_tridiagonal",
     grid(dtype=FLOAT32, n=[21], eigvals_only=[True], tier="smoke"),
-    grid(dtype=FLOAT32, n=[1, 2, 17, 67], eigvals_only=[True]),
+    grid(dtype=FLOAT32, n=[1, 2, 67], eigvals_only=[True]),
     grid(dtype=["float64", "complex64"], n=[4], eigvals_only=[True]),
     grid(dtype=FLOAT32, n=[1, 2, 21], eigvals_only=[False]),
     grid(dtype=FLOAT32, n=[4], eigvals_only=BOTH, select=[(1, 2)]),

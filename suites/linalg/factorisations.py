@@ -41,10 +41,10 @@ def cholesky(dtype: str, n: int, batch: Shape = (), symmetrize_input: bool = Tru
     "cholesky_update",
     # The generic lowering is unrolled, and takes long to compile at any larger order.
     grid(dtype=FLOAT32, n=[7], tier="smoke"),
-    grid(dtype=FLOAT32, n=[0, 1, 2, 4, 33]),
+    grid(dtype=FLOAT32, n=[0, 1, 2, 4, 17]),
     grid(dtype=[*LAPACK, *UNUSUAL], n=[3]),
     grid(dtype=FLOAT32, n=[3], variant=["eager", "vmap"]),
-    grid(dtype=["float64"], n=[65], tier="full"),
+    grid(dtype=["float32", "float64"], n=[33], tier="full"),
 )
 def cholesky_update(dtype: str, n: int) -> Harness:
     return contracts.cholesky_update(lax.linalg.cholesky_update, dtype, (n, n))

@@ -28,8 +28,9 @@ VECTOR_ORDERS = (0, 1, 2, 3, 0.5, -1, INF, -INF)
 # Closed forms replace the factorisation at the smallest orders.
 _DETERMINANTS = (
     *basic(sizes=(0, 1, 131)),
-    grid(dtype=FLOAT32, n=[2, 3, 4], batch=[MANY], tier="smoke"),
-    grid(dtype=LAPACK, n=[1, 2, 3, 4], batch=[(16,)]),
+    grid(dtype=FLOAT32, n=[2, 3], batch=[MANY], tier="smoke"),
+    grid(dtype=FLOAT32, n=[4], batch=[MANY]),
+    grid(dtype=["float64", "complex64"], n=[1, 2, 3, 4], batch=[(16,)]),
     grid(dtype=UNUSUAL, n=[2, 4], batch=[(16,)]),
     grid(dtype=FLOAT32, n=[5], variant=["vmap", "eager"]),
 )
@@ -49,7 +50,7 @@ def slogdet(dtype: str, n: int, batch: Shape = (), method: str | None = None) ->
     "norm",
     grid(dtype=COMPLEX64, shape=[(13, 6)], ord=[None, 1], tier="smoke"),
     grid(dtype=[*LAPACK, *UNUSUAL], shape=[(4, 3)], ord=[None]),
-    grid(dtype=FLOAT32, shape=[(0, 3), (1, 1), (67, 67), (2, 3, 4)], ord=[None]),
+    grid(dtype=FLOAT32, shape=[(0, 3), (1, 2), (67, 67), (2, 3, 4)], ord=[None]),
     grid(dtype=FLOAT32, shape=[(4, 3, 5)], ord=[1, -INF, 2], axis=[(2, 0)], keepdims=[False, True]),
     grid(dtype=FLOAT32, shape=[(4, 3, 5)], ord=[None, INF], axis=[1]),
 )

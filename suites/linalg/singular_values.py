@@ -78,13 +78,13 @@ def svd(
 @harnesses(
     "qdwh",
     grid(dtype=FLOAT32, shape=[(37, 21)], tier="smoke"),
-    grid(dtype=FLOAT32, shape=[(1, 1), (2, 2), (4, 4), (131, 131)]),
+    grid(dtype=FLOAT32, shape=[(1, 1), (2, 2), (67, 67)]),
     grid(dtype=[*LAPACK, *UNUSUAL], shape=[(5, 3)]),
     grid(dtype=FLOAT32, shape=[(3, 3)], batch=[MANY]),
     grid(dtype=FLOAT32, shape=[(9, 9)], is_hermitian=[True]),
     grid(dtype=FLOAT32, shape=[(9, 6)], padding=[3]),
     grid(dtype=FLOAT32, shape=[(9, 6)], max_iterations=[2]),
-    grid(dtype=SINGLE, shape=[(300, 257)], tier="full"),
+    grid(dtype=SINGLE, shape=[(4, 4), (131, 131), (300, 257)], tier="full"),
 )
 def qdwh(
     dtype: str,
@@ -111,11 +111,12 @@ def qdwh(
 
 @harnesses(
     "polar",
-    grid(dtype=COMPLEX64, shape=[(6, 13)], side=["left"], method=["qdwh"], tier="smoke"),
+    grid(dtype=COMPLEX64, shape=[(6, 13)], side=["left"], method=["svd"], tier="smoke"),
+    grid(dtype=COMPLEX64, shape=[(6, 13)], side=["left"], method=["qdwh"]),
     grid(dtype=FLOAT32, shape=[(13, 6)], side=["right"], method=["qdwh"]),
     grid(dtype=["float64"], shape=[(9, 9)], side=["left"], method=["qdwh", "svd"]),
     grid(dtype=SINGLE, shape=OBLONG, side=["left", "right"], method=["svd"]),
-    grid(dtype=FLOAT32, shape=[(5, 5)], side=["right"], method=["qdwh", "svd"], variant=["vmap"]),
+    grid(dtype=FLOAT32, shape=[(5, 5)], side=["right"], method=["svd"], variant=["vmap"]),
 )
 def polar(dtype: str, shape: Shape, side: str, method: str) -> Harness:
     fn = partial(jax.scipy.linalg.polar, side=side, method=method)

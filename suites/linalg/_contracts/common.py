@@ -21,6 +21,12 @@ Draw = Callable[[Generator], Sequence[np.ndarray]]
 # Families that survive rounding to whole numbers, and those that a 16-bit type has the range for.
 _WHOLE = ("whole", "dominant", "identity", "permutation")
 _NARROW = (*_WHOLE, "normal", "condition_2", "definite", "diagonal", "zero")
+# A family costs seconds past this many elements. These few see what changes with size.
+_COSTLY = 300 * 300
+_ESSENTIAL = (
+    *("normal", "condition_2", "condition_sqrt", "geometric", "repeated", "identity", "near_overflow"),
+    *("indefinite#3", "singular#3", "with_nan#2", "unread_nan"),
+)
 
 
 def working(dtype: str) -> str:
@@ -51,6 +57,8 @@ def draws(families: Families, dtype: str, shape: Shape, *others: Shape) -> dict[
     if 0 in shape:
         return {"empty": partial(draw, matrices.zero)}
     names = _WHOLE if not dtypes.is_inexact(dtype) else _NARROW if dtype in dtypes.HALF else families
+    if shape[-2] * shape[-1] > _COSTLY:
+        names = _ESSENTIAL
     return {
         name: partial(draw, family)
         for name, family in families.items()

@@ -89,6 +89,8 @@ def eigh_tridiagonal(
     names = "normal", "whole", "zero", "identity", "ones", "diagonal", "wilkinson", "zero_diagonal", "graded"
     families = {name: matrices.HERMITIAN[name] for name in (*names, "nearly_identity", "with_nan")}
     families |= matrices.scaled(matrices.normal_hermitian)
+    # The first step of bisection lands exactly on an eigenvalue.
+    families["midpoint_first"] = matrices.mapped(lambda a: a * np.resize([2, 1, 3], n), matrices.identity)
     inputs = derived(draws(families, dtype, shape), lambda a: (diagonal_of(a), diagonal_of(a, 1)))
 
     def judge(d: np.ndarray, e: np.ndarray, *outputs: np.ndarray) -> Measures:
