@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.signal
 
 from jax_conformance import dtypes
 from jax_conformance.harness.execution.oracle import judge
@@ -14,6 +15,7 @@ from jax_conformance.suites.lax import (
     gather_scatter,
     pooling,
     reductions,
+    rng_uniform,
     sorting,
 )
 from jax_conformance.suites.lax._indexing import PATTERNS
@@ -82,9 +84,22 @@ def test_a_preferred_type_must_be_the_accumulator():
 
 
 def test_convolution_rejects_lost_operand_bits():
-    reference = convolution.conv_general_dilated.build("float32", "jit").reference
-    assert not failures(convolution.conv_general_dilated, reference)
-    assert "sparse" in failures(convolution.conv_general_dilated, lambda x, w: reference(cut(x, 4), w))
+    declaration, strides = convolution.conv_general_dilated, (2, 3)
+    reference = declaration.build("float32", "jit", strides=strides).reference
+    assert not failures(declaration, reference, strides=strides)
+    assert "sparse" in failures(declaration, lambda x, w: reference(cut(x, 4), w), strides=strides)
+
+
+def test_a_dense_convolution_may_go_through_a_transform():
+    def by_fft(x, w):
+        flipped = w[None, ::-1, ::-1]
+        return scipy.signal.fftconvolve(x[..., None], flipped, "valid", axes=(1, 2)).sum(3)
+
+    axes = {"shape": (33, 19), "window": (3, 3), "features": (17, 9)}
+    # It does carry a NaN to outputs that the window never takes it to.
+    spreading = {"values", "with_infinities", "with_nan", "nan_last"}
+    assert {"nan_last"} <= failures(convolution.conv_general_dilated, by_fft, **axes) <= spreading
+    assert "sparse" in failures(convolution.conv_general_dilated, lambda x, w: by_fft(cut(x, 8), w), **axes)
 
 
 def test_products_reject_lost_bits_and_lost_signs():
@@ -192,3 +207,16 @@ def test_any_tied_tangent_may_be_gathered_but_not_their_sum():
     assert "ties" in failures(
         pooling.select_and_gather_add, lambda *args: np.nansum(tied(*args), -1), op="max"
     )
+
+
+def test_rng_uniform_rejects_a_slight_bias_and_a_closed_range():
+    def drawing(power, extra=0):
+        def backend(low, high):
+            unit = np.random.default_rng(0).random(rng_uniform.DRAWS) ** power
+            return np.floor(low + unit * (high + extra - low)).astype(np.int32)
+
+        return failures(rng_uniform.rng_uniform, backend, "int32")
+
+    assert not drawing(1)
+    assert "distribution" in drawing(1.03)
+    assert "range" in drawing(1, extra=1)

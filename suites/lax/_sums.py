@@ -62,6 +62,8 @@ class Sum:
     factors: int = 1
     # How many bits of each operand must count, where a backend may drop the others.
     operand_bits: int | None = None
+    # So many eps of the largest sum may land on any element, where an algorithm mixes neighbouring sums.
+    spill: int = 0
 
     @classmethod
     def of_products(cls, operand: str, accumulator: str, terms: int, precision: str) -> "Sum":
@@ -90,9 +92,11 @@ class Sum:
             roundings = (count + 2 * (self.factors - 1)) * self._parts
             bound = roundings * (dtypes.eps(self.accumulator) * size + dtypes.tiny(self.accumulator))
             if all(_is_whole(args[i], self._largest_kept) for i in sizes):
-                return np.where(size <= 2 ** _bits(self.accumulator), 0.0, bound)
-            # Each factor may be cut off, and not rounded, after `operand_bits`.
-            return bound + (self.factors * 2.0 ** (1 - self.operand_bits) * size if self.operand_bits else 0)
+                bound = np.where(size <= 2 ** _bits(self.accumulator), 0.0, bound)
+            elif self.operand_bits:
+                # Each factor may be cut off, and not rounded, after `operand_bits`.
+                bound = bound + self.factors * 2.0 ** (1 - self.operand_bits) * size
+            return bound + self.spill * dtypes.eps(self.accumulator) * np.max(size, initial=0.0)
 
         return Within(allowance)
 

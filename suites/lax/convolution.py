@@ -1,6 +1,7 @@
 """conv_general_dilated: one to three spatial axes, layouts, strides, dilations, padding and groups."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Harness, Spec, dtypes, harnesses, inputs
-from jax_conformance.suites.lax._grids import Shape, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._grids import GRADS, Shape, every_variant, full, smoke, standard
 from jax_conformance.suites.lax._sums import Sum
 from jax_conformance.suites.lax._windows import Pairs, Window, convolve
 
@@ -20,6 +21,8 @@ VOLUMES = ("NCDHW_OIDHW_NCDHW", "NDHWC_DHWIO_NDHWC")
 UNEVEN, CROPPING = ((2, 0), (1, 3)), ((-1, 2), (1, -2))
 # Cropping one side and padding the other can leave the shape as it was, or leave little but padding.
 SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (-1, -1)), ((4, 5), (6, 3)))
+# A dense convolution may be done by FFT or by Winograd's method, whose errors are normwise.
+TRANSFORM_SPILL = 32
 
 
 @harnesses(
@@ -66,6 +69,13 @@ SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (
     standard(batch=[6], batch_groups=[3, 6]),
     standard(window=[(1, 1), (9, 10), (10, 11)]),
     standard(batch=[0, 1, 257]),
+    standard(
+        dtype=["float32", "float64"],
+        shape=[(33, 19)],
+        window=[(3, 3)],
+        features=[(65, 9)],
+        strides=[(2, 2)],
+    ),
     standard(form=[FIRST, LAST], features=[(1, 1), (3, 64), (129, 65)], window=[(1, 1), (3, 3)]),
     standard(shape=[(65, 130)], window=[(3, 3), (7, 7)], batch=[1], features=[(1, 2)], padding=["SAME"]),
     standard(form=LINES, shape=[(130,), (5003,)], window=[(1,), (5,)], batch=[1], features=[(2, 3)]),
@@ -147,6 +157,9 @@ def conv_general_dilated(
     image_axes, kernel_axes = f"NC{spatial}", f"OI{spatial}"
     depth, result = features[0] // feature_groups, preferred or dtype
     model = Sum.of_products(dtype, result, depth * math.prod(window), precision)
+    is_dense = math.prod(window) > 1 and not (strides or lhs_dilation or rhs_dilation)
+    if is_dense and dtype not in dtypes.HALF:
+        model = replace(model, spill=TRANSFORM_SPILL)
 
     def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
         image = family(rng, (batch, features[0], *shape), dtype)
@@ -181,6 +194,8 @@ def conv_general_dilated(
         reference=reference,
         tolerance=model.tolerance(reference),
         returns=Spec(result),
+        # A kernel's gradient may be added up in any order.
+        deterministic=variant not in GRADS,
     )
 
 

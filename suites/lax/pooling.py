@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -123,9 +124,10 @@ def reduce_window(
             x, identity(op, dtype), operator, window, course.strides, padding, base_dilation, dilation
         )
 
-    return fold_harness(
-        op, fn, partial(_windows.reduce_window, course), shape, dtype, math.prod(window), variant
-    )
+    fold = partial(_windows.reduce_window, course)
+    harness = fold_harness(op, fn, fold, shape, dtype, math.prod(window), variant)
+    # In a gradient, windows that overlap may be added in any order.
+    return replace(harness, deterministic=variant not in GRADS)
 
 
 @harnesses(
@@ -234,6 +236,7 @@ def select_and_gather_add(
         reference=reference,
         tolerance=Exact(signed_zero=False),
         check=check,
+        deterministic=variant not in GRADS,
     )
 
 
@@ -263,7 +266,6 @@ def select_and_scatter_add(
         | {f"source_{source.name}": partial(operands, source, distinct) for source in others},
         reference=reference,
         tolerance=model.tolerance(reference, operands=(0,)),
-        # Windows that overlap may be added in any order.
         deterministic=variant not in GRADS,
     )
 

@@ -308,7 +308,6 @@ IDENTITIES: dict[str, Callable[[Any], Any]] = {
     "copy": jnp.copy,
     "device_put": jax.device_put,
     "optimization_barrier": lax.optimization_barrier,
-    "stage": lambda x: lax.stage(x),
     "stop_gradient": lax.stop_gradient,
 }
 
@@ -322,5 +321,4 @@ IDENTITIES: dict[str, Callable[[Any], Any]] = {
 def identity(primitive: str, dtype: str, variant: str) -> Harness:
     harness = _moving(IDENTITIES[primitive], lambda x: x, [(132, 37)], dtype, variant)
     slope = 0 if primitive == "stop_gradient" else 1
-    derivative = Derivative(jvp=lambda args, tangents: slope * tangents[0])
-    return replace(harness, derivative=derivative, requires=Requires(api=f"jax.lax.{primitive}_p"))
+    return replace(harness, derivative=Derivative(jvp=lambda args, tangents: slope * tangents[0]))
