@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -148,11 +149,9 @@ def harness_of(
     elif "special" in operation.regions and not broadcast and np.prod(shape) >= np.prod(BASE_SHAPE):
         regions["special"] = operation.regions["special"]
     # The total orders are exported only as primitives.
-    is_primitive = name.endswith("_to")
-    api = f"{name}_p" if is_primitive else name
-    found = getattr(lax, api, None)
+    api = f"{name}_p.bind" if name.endswith("_to") else name
     return Harness(
-        fn=fn or (lambda *args: (found.bind if is_primitive else found)(*args)),  # type: ignore[union-attr, misc]
+        fn=fn or (lambda *args: attrgetter(api)(lax)(*args)),
         inputs={key: partial(_arguments, region, shape, dtype, broadcast) for key, region in regions.items()},
         reference=operation.oracle(dtype),
         tolerance=operation.tolerance(dtype),

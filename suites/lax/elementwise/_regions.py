@@ -39,8 +39,8 @@ def binades(low: float, high: float) -> Draw:
 
     def draw(rng: Generator, size: int, dtype: str) -> np.ndarray:
         info = dtypes.finfo(dtype)
-        exponents = np.clip([low, high], info.minexp, info.maxexp - 0.01)
-        return np.exp2(rng.uniform(*exponents, size))
+        first, last = np.clip([low, high], info.minexp, info.maxexp - 0.01)
+        return np.exp2(rng.uniform(first, last, size))
 
     return draw
 

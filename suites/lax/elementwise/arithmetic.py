@@ -24,6 +24,7 @@ from jax_conformance.suites.lax.elementwise._regions import (
     ANY_NORMAL,
     ORDINARY,
     SPECIAL,
+    Region,
     among,
     binades,
     each,
@@ -97,20 +98,20 @@ def _last_place(value: float, dtype: np.dtype) -> float:
 
 
 EDGE_VALUES = (*SPECIAL, 1, -1, 0.5, -0.5, 2, -2, 3, -3)
-PAIRS = {
+PAIRS: dict[str, Region] = {
     "any": each(ANY_NORMAL, ANY_NORMAL),
     "overlapping": _overlapping,
     "neighbours": neighbours,
     "special": every(EDGE_VALUES, EDGE_VALUES),
 }
-POWERS = {
+POWERS: dict[str, Region] = {
     "any_result": partial(_to_any_result, binades(-np.inf, np.inf)),
     "base_near_one": partial(_to_any_result, near([1.0])),
     "whole_exponent": each(ORDINARY, among(*range(-40, 41))),
     "any": PAIRS["any"],
     "special": PAIRS["special"],
 }
-TRIPLES = {
+TRIPLES: dict[str, Region] = {
     "spread": each(*[signed(binades(-6, 6))] * 3),
     "cancelling": _cancelling,
     "just_off_a_tie": _just_off_a_tie,
@@ -225,9 +226,9 @@ def widening_mul(dtype: str, out_dtype: str) -> Harness:
     grid(dtype=[*dtypes.INEXACT, "int32"], terms=[4]),
     grid(dtype=["float32"], terms=[4, 12], variant=["eager", "vmap", "grad", "sharded", "export"]),
 )
-def polynomial(dtype: str, terms: int, unroll: int | None = None) -> Harness:
+def polynomial(primitive: str, dtype: str, terms: int, unroll: int | None = None) -> Harness:
     return Harness(
-        fn=lambda x, *coefficients: getattr(lax, "polynomial")(x, coefficients, unroll=unroll),  # noqa: B009
+        fn=lambda x, *coefficients: getattr(lax, primitive)(x, coefficients, unroll=unroll),
         inputs=families((260,), dtype, [inputs.normal], others=[(260,)] * terms, draws=2),
         reference=lambda x, *coefficients: np.polyval(np.array(coefficients[::-1]), x),
         # Horner's rule rounds twice a term; a complex product costs more.

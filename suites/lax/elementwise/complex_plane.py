@@ -97,8 +97,6 @@ WHOLE_PLANE = {
     "near_overflow": parts(signed(lambda rng, size, dtype: dtypes.huge(dtype) * rng.uniform(0.1, 1, size))),
     "near_exp_limits": _either_way(signed(near(lambda dtype: [np.log(dtypes.huge(dtype))])), ALONG),
 }
-# JAX documents NumPy's branch cuts for the inverse functions, and nothing for a root at -1 - 0i.
-ROOTS = {name: draw for name, draw in WHOLE_PLANE.items() if name != "on_axes_negative_zero"}
 # Off both axes, and clear of every branch point.
 TYPICAL = parts(signed(uniform(0.3, 0.7)))
 ANY_PARTS = {"any": parts(ANY_NORMAL), "special": parts(among(*SPECIAL, 1))}
@@ -123,7 +121,7 @@ def _logistic(z: np.ndarray) -> np.ndarray:
     return np.where(z.real < 0, np.exp(z) / (1 + np.exp(z)), 1 / (1 + np.exp(-z)))
 
 
-def _power_scale(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _power_scale(x: Any, y: np.ndarray) -> np.ndarray:
     """exp(y log x) magnifies the rounding of its argument."""
     return np.abs(x**y) * (1 + np.abs(y * np.log(x)))
 
@@ -139,8 +137,8 @@ FUNCTIONS = {
     "square": unary(np.square, 4, CENTRAL),
     "one_minus_square": unary(lambda z: (1 - z) * (1 + z), COMPOSED, CENTRAL),
     "reciprocal": unary(np.reciprocal, COMPOSED, CENTRAL | {"huge": WHOLE_PLANE["huge"]}),
-    "sqrt": unary(np.sqrt, COMPOSED, ROOTS),
-    "rsqrt": unary(lambda z: 1 / np.sqrt(z), COMPOSED, ROOTS),
+    "sqrt": unary(np.sqrt, COMPOSED),
+    "rsqrt": unary(lambda z: 1 / np.sqrt(z), COMPOSED),
     "exp": unary(np.exp, COMPOSED),
     "expm1": unary(np.expm1, COMPOSED),
     "exp2": unary(lambda z: np.exp(z * ln2(z)), COMPOSED, CENTRAL, scale=partial(_power_scale, 2.0)),

@@ -223,6 +223,6 @@ def reduce_precision(
         "near_range_ends": signed(near([2.0 ** (2 - top), 2.0**top])),
         "special": among(*SPECIAL),
     }
-    widths = {"exponent_bits": exponent_bits, "mantissa_bits": mantissa_bits}
+    widths: dict[str, Any] = {"exponent_bits": exponent_bits, "mantissa_bits": mantissa_bits}
     operation = _operation(partial(reduced, dtype=dtype, **widths), draws)
     return harness_of("reduce_precision", operation, dtype, shape, fn=partial(lax.reduce_precision, **widths))

@@ -115,7 +115,7 @@ BINARY = {
     "shift_right_arithmetic": shift(lambda bits, x, amount: _as_signed(bits, x) >> amount),
 }
 FUNCTIONS = UNARY | BINARY
-LOGIC = {
+LOGIC: dict[str, Callable[..., Any]] = {
     "bitwise_not": operator.invert,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,

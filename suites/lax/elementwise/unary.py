@@ -153,6 +153,12 @@ FUNCTIONS = {
     *usual_grids(FUNCTIONS, "float32", dtypes.FLOAT, in_depth=["exp", "floor", "tanh", "erf", "lgamma"]),
     grid(dtype=["float32"], shape=[(7,)], variant=["eager"]),
     grid(primitive=["exp", "log", "sqrt", "tanh"], dtype=["bfloat16", "float64"], tier="smoke"),
+    # A series cut short can be exact in float32.
+    grid(
+        primitive=["expm1", "log1p", "sin", "atan", "erf", "lgamma", "digamma"],
+        dtype=["float64"],
+        tier="smoke",
+    ),
 )
 def unary(primitive: str, dtype: str, shape: Shape | None = None) -> Harness:
     return harness_of(primitive, FUNCTIONS[primitive], dtype, shape)
