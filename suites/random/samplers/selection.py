@@ -77,6 +77,8 @@ def check_picks(picks: np.ndarray, weights: np.ndarray) -> Iterator[Measure]:
 
 def ranked_stream(picks: np.ndarray, scores: Interval) -> Measure:
     """Each pick may have had the greatest score of the members still left."""
+    # A score kept in excess precision may be cut short rather than rounded when it is compared.
+    scores = scores.within(1)
     trials, rivals = np.arange(len(picks)), scores.low.copy()
     differs = np.zeros(len(picks), bool)
     for pick in np.clip(picks, 0, rivals.shape[1] - 1).T:
