@@ -175,6 +175,7 @@ ON_MESH = {"variant": "sharded", "layout": "xy"}
         (bits.hash_of_counts, ((3,),), 0, {}, BLOCK),
         (bits.bits, ("uint8", "threefry2x32", (3,), False), 0, {}, BITS),
         (bits.carried_through_scan, ("philox2x32",), 0, {}, SPLIT),
+        (bits.from_seed_to_bits, ("philox2x32",), 3, {}, BITS),
         (sharding.bits, ("uint32", "threefry2x32", (2, 4)), 0, ON_MESH, BITS),
         (sharding.bits_of_sharded_keys, ("threefry2x32",), 0, ON_MESH, BITS),
         (sharding.derivation, ("threefry2x32",), 1, ON_MESH, SPLIT),

@@ -156,7 +156,7 @@ def condense(blocks: np.ndarray, width: int) -> np.ndarray:
 
 
 def earlier_wide_bits(impl: str, key_data: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """The 64-bit stream of a four-word generator before JAX 0.12, which condensed the same blocks otherwise."""
+    """The 64-bit stream of a four-word generator before JAX 0.12: the same blocks, condensed otherwise."""
     words = np.moveaxis(blocks_at(impl, key_data, positions_in(shape)), -1, 0)
     return join(*(words[:2] ^ words[2:] if impl == "threefry4x32" else words[:2]))
 

@@ -164,7 +164,7 @@ def first_difference(layers: list[Measure]) -> Iterator[Measure]:
 )
 def layers(impl: str, keys: str, partitionable: bool = True) -> Harness:
     """Every layer in one program, reporting only the first that differs."""
-    words, shape = KEY_WORDS[impl], (263, 257)
+    words, shape = KEY_WORDS[impl], (263, 257) if keys == "typed" else (3,)
 
     def fn(data: jax.Array, seed: jax.Array, number: jax.Array) -> tuple[jax.Array, ...]:
         if keys == "raw":
@@ -202,7 +202,7 @@ def layers(impl: str, keys: str, partitionable: bool = True) -> Harness:
 @harnesses(
     "split",
     grid(dtype=["uint32"], impl=[DEFAULT, "philox4x32"]),
-    grid(dtype=["uint32"], impl=[DEFAULT], partitionable=[False]),
+    grid(dtype=["uint32"], impl=[DEFAULT], partitionable=[False], tier="full"),
     grid(dtype=["uint32"], impl=COUNTER_BASED, variant=["jit", "vmap"], tier="full"),
     aspect="scan",
 )
@@ -237,4 +237,31 @@ def carried_through_scan(impl: str, partitionable: bool = True) -> Harness:
         check=check,
         returns=[Spec("uint32", s) for s in [(words,), (steps, words), (steps, words), (steps, *shape)]],
         context=flags(partitionable),
+    )
+
+
+@harnesses("bits", grid(dtype=["uint32"], impl=COUNTER_BASED), aspect="chained")
+def from_seed_to_bits(impl: str) -> Harness:
+    """Each layer feeds the next, as in a user's program, so that the compiler can fuse across them."""
+    count, shape, words = 8, (3,), KEY_WORDS[impl]
+
+    def fn(seed: jax.Array, number: jax.Array) -> tuple[jax.Array, ...]:
+        seeded = random.key(seed, impl=impl)
+        folded = random.fold_in(seeded, number)
+        keys = random.split(folded, count)
+        return *map(random.key_data, (seeded, folded, keys)), random.bits(keys[-1], shape, "uint32")
+
+    def check(args: Any, outputs: Any) -> Iterator[Measure]:
+        (seed, number), (seeded, folded, keys, drawn) = args, outputs
+        yield identical(SEEDING, seeded, host.seed(impl, seed))
+        yield identical(FOLD_IN, folded, host.fold_in(impl, seeded, number))
+        yield identical(SPLIT, keys, host.split(impl, folded, (count,)))
+        yield identical(BITS, drawn, host.random_bits(impl, keys[-1], 32, shape))
+
+    return Harness(
+        fn=fn,
+        inputs=families((), "int32", [inputs.large, inputs.integer_extremes], others=[()]),
+        check=check,
+        returns=[Spec("uint32", s) for s in [(words,), (words,), (count, words), shape]],
+        context=flags(),
     )

@@ -38,7 +38,7 @@ def judge_tree(root: np.ndarray, children: np.ndarray, grandchildren: np.ndarray
 
 @harnesses(
     ["split", "fold_in"],
-    grid(dtype=["uint32"], impl=["unsafe_rbg"], tier="smoke"),
+    grid(primitive=["split"], dtype=["uint32"], impl=["unsafe_rbg"], tier="smoke"),
     grid(dtype=["uint32"], impl=EVERY_GENERATOR),
     grid(primitive=["split"], dtype=["uint32"], impl=[DEFAULT], partitionable=[False], tier="full"),
     grid(dtype=["uint32"], impl=["unsafe_rbg"], mixed=[True], tier="full"),

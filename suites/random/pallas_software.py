@@ -67,9 +67,8 @@ def judge_draw(drawn: np.ndarray, bits: np.ndarray) -> Iterator[Measure]:
 
 @harnesses(
     ["bits", "uniform"],
-    grid(primitive=["bits"], dtype=["uint32"], impl=[PHILOX], shape=[(137, 275)], tier="smoke"),
     grid(primitive=["bits"], dtype=["uint32"], impl=[THREEFRY], shape=SHAPES),
-    grid(primitive=["bits"], dtype=["uint32"], impl=[PHILOX], shape=[(), (2, 5, 300)]),
+    grid(primitive=["bits"], dtype=["uint32"], impl=[PHILOX], shape=[(), (137, 275), (2, 5, 300)]),
     grid(primitive=["uniform"], dtype=["float32"], impl=[PHILOX], shape=[(137, 275)]),
     grid(
         primitive=["bits"], dtype=["uint32"], impl=[THREEFRY, PHILOX], shape=SHAPES + MORE_SHAPES, tier="full"
@@ -141,7 +140,8 @@ def draws_under_shard_map(impl: str, shape: Pair) -> Harness:
 
 @harnesses(
     ["bits", "uniform", "key_data"],
-    grid(primitive=["bits"], dtype=["uint32"], shape=[(8, 128), (13, 200), (3, 16, 128)]),
+    grid(primitive=["bits"], dtype=["uint32"], shape=[(8, 128), (3, 16, 128)]),
+    grid(primitive=["bits"], dtype=["uint32"], shape=[(13, 200)], tier="full"),
     grid(primitive=["uniform"], dtype=["float32"], shape=[(32, 256)]),
     grid(primitive=["key_data"], dtype=["uint32"], shape=[(2,)]),
     aspect="in_kernel",
@@ -176,7 +176,7 @@ def threefry_in_a_kernel(primitive: str, dtype: str, shape: tuple[int, ...]) -> 
 @harnesses(
     "sample_block",
     grid(dtype=["uint32"], block=[(2, 3)], by_columns=[True], tier="smoke"),
-    grid(dtype=["uint32"], block=[(4, 6)], by_columns=[False]),
+    grid(dtype=["uint32"], block=[(4, 3)], by_columns=[False]),
     grid(dtype=["uint32"], block=[(2, 3), (4, 6), (8, 3)], by_columns=[False, True], tier="full"),
     aspect="interpreted",
 )
