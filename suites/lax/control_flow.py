@@ -78,7 +78,7 @@ def counted_loop(primitive: str, dtype: str) -> Harness:
 
     def reference(count: np.ndarray, x: np.ndarray) -> Any:
         pair = x, -x
-        for i in np.arange(count):
+        for i in np.arange(int(count)):
             pair = step(i, pair)
         return pair
 

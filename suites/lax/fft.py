@@ -19,6 +19,9 @@ TRANSFORMS: dict[str, Callable[..., np.ndarray]] = {
     "rfft": np.fft.rfftn,
     "irfft": np.fft.irfftn,
 }
+FROM_COMPLEX = ("fft", "ifft", "irfft")
+# The batch, and each of the two axes that are transformed.
+LAYOUTS = ("y", "_y", "__y")
 POWERS_OF_TWO = (1, 2, 4, 64, 1024, 8192, 65536)
 COMPOSITES = (6, 15, 360, 1001, 2 * 509, 30000)
 PRIMES = (3, 17, 127, 1031, 10007)
@@ -40,7 +43,7 @@ def _of_each_kind(make: Callable[..., Any], double: bool = False, **axes: Any) -
     real = "float64" if double else "float32"
     return [
         make(kind=["rfft"], dtype=[real], **axes),
-        make(kind=["fft", "ifft", "irfft"], dtype=[dtypes.complex_of(real)], **axes),
+        make(kind=FROM_COMPLEX, dtype=[dtypes.complex_of(real)], **axes),
     ]
 
 
@@ -70,11 +73,8 @@ def constant(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     *_of_each_kind(standard, double=True, lengths=[(1024,), (360,), (1031,), (7, 9), (5, 6, 8)]),
     *_of_each_kind(standard, lengths=[(12,)], batch=[(), (0,), (1031,), (2, 1, 3, 2, 2, 2)]),
     *_of_each_kind(standard, lengths=[(9,), (5, 6)], variant=["grad"]),
-    *(
-        g
-        for pair in _of_each_kind(partial(every_variant, ["y", "_y", "__y"]), lengths=[(8, 24)], batch=[(4,)])
-        for g in pair
-    ),
+    *every_variant(LAYOUTS, kind=["rfft"], lengths=[(8, 24)], batch=[(4,)]),
+    *every_variant(LAYOUTS, kind=FROM_COMPLEX, dtype=["complex64"], lengths=[(8, 24)], batch=[(4,)]),
     *_of_each_kind(full, lengths=[(n,) for n in FINE_LADDER]),
 )
 def fft(kind: str, dtype: str, lengths: Shape, variant: str, batch: Shape = (2,)) -> Harness:

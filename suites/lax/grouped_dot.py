@@ -53,11 +53,11 @@ def ragged_dot(
     model, reference = Sum(result, k, 2), partial(ragged_product, ragged)
     chosen = [family for family in model.families(variant) if dtypes.kind(dtype) in family.kinds]
 
-    def fn(*args: Any) -> Any:
+    def fn(lhs: Any, rhs: Any, sizes: Any) -> Any:
         if ragged == "m":
-            return lax.ragged_dot(*args, precision="highest", preferred_element_type=preferred)
+            return lax.ragged_dot(lhs, rhs, sizes, "highest", preferred)
         numbers = lax.RaggedDotDimensionNumbers((([1], [0]), ([], [])), [1], [])
-        return lax.ragged_dot_general(*args, numbers, precision="highest", preferred_element_type=preferred)
+        return lax.ragged_dot_general(lhs, rhs, sizes, numbers, "highest", preferred)
 
     def operands(family: inputs.Family, shares: np.ndarray, rng: Generator) -> tuple[np.ndarray, ...]:
         sizes = rng.multinomial(length, shares / shares.sum()).astype(np.int32)

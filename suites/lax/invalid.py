@@ -16,7 +16,7 @@ INDICES = np.zeros((2, 1), np.int32)
 
 def _convolve(x: Any, features: int = 4, **options: Any) -> Any:
     options = {"window_strides": (1,), "padding": "VALID", **options}
-    return lax.conv_general_dilated(x[None], np.ones((2, features, 3), np.float32), **options)
+    return lax.conv_general_dilated(x[None], lax.full((2, features, 3), np.float32(1)), **options)
 
 
 # For each primitive and each flaw: the call, and words that the error must have.
