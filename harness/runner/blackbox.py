@@ -44,16 +44,19 @@ class BlackBox:
     def recording(self, timeout: float) -> Iterator[None]:
         """Keeps stderr, and ends the process after `timeout`, even if C code holds the interpreter lock."""
         os.ftruncate(self._stderr, 0)
-        terminal = os.dup(2)
-        os.dup2(self._stderr, 2)
+        # LAPACK and some drivers complain on stdout, so that goes to the same file.
+        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+        for descriptor in originals:
+            os.dup2(self._stderr, descriptor)
         faulthandler.dump_traceback_later(timeout, exit=True, file=self._traceback)
         try:
             yield
         finally:
             faulthandler.cancel_dump_traceback_later()
             sys.stderr.flush()
-            os.dup2(terminal, 2)
-            os.close(terminal)
+            for descriptor, original in originals.items():
+                os.dup2(original, descriptor)
+                os.close(original)
 
 
 @dataclass(frozen=True)
