@@ -206,20 +206,21 @@ def mapped(transform: Callable[[np.ndarray], np.ndarray], base: Family) -> Famil
     return lambda rng, shape, dtype: transform(base(rng, shape, dtype))
 
 
-def scaled(base: Family) -> dict[str, Family]:
-    """Squares of `small` and `large` entries still fit the dtype; those of the other two do not."""
-    sizes: dict[str, Callable[[str], float]] = {
-        "small": lambda dtype: dtypes.tiny(dtype) ** 0.25,
-        "large": lambda dtype: dtypes.huge(dtype) ** 0.25,
-        # Far enough from the subnormals, which a backend may flush, for a rounding error to be normal.
-        "near_underflow": lambda dtype: dtypes.tiny(dtype) / dtypes.eps(dtype) ** 2,
-        "near_overflow": lambda dtype: dtypes.huge(dtype) * dtypes.eps(dtype),
-    }
+# Squares of `small` and `large` entries still fit the dtype; those of the other two do not.
+SCALES: Mapping[str, Callable[[str], float]] = {
+    "small": lambda dtype: dtypes.tiny(dtype) ** 0.25,
+    "large": lambda dtype: dtypes.huge(dtype) ** 0.25,
+    # Far enough from the subnormals, which a backend may flush, for a rounding error to be normal.
+    "near_underflow": lambda dtype: dtypes.tiny(dtype) / dtypes.eps(dtype) ** 2,
+    "near_overflow": lambda dtype: dtypes.huge(dtype) * dtypes.eps(dtype),
+}
 
+
+def scaled(base: Family) -> dict[str, Family]:
     def draw(size: Callable[[str], float], rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         return base(rng, shape, dtype) * size(dtype)
 
-    return {name: partial(draw, size) for name, size in sizes.items()}
+    return {name: partial(draw, size) for name, size in SCALES.items()}
 
 
 def largest(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:

@@ -102,10 +102,10 @@ def norm(fn: Function, dtype: str, shape: Shape, *, ord: Order = None, **where: 
     terms = np.prod([shape[each] for each in axes])
     spectral = len(axes) == 2 and ord in (2, -2, "nuc")
 
-    def measured(order: Order, x: np.ndarray) -> np.ndarray:
+    def measured(order: Any, x: np.ndarray) -> np.ndarray:
         x = x if spectral else np.abs(x)
         size = magnitude(np.nan_to_num(x, posinf=0, neginf=0).reshape(1, -1)).item() if order != 0 else 1
-        return np.linalg.norm(x / size, order, **where) * size  # type: ignore[arg-type]
+        return np.linalg.norm(x / size, order, **where) * size
 
     def scale(x: np.ndarray) -> np.ndarray:
         value = measured(2 if spectral and ord == -2 else ord, x)

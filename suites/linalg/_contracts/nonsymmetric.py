@@ -68,8 +68,9 @@ def eig(fn: Function, dtype: str, shape: Shape, *, left: bool = True, right: boo
             )
             yield gauge.ratio(f"{side}-residual", norm_1(error), norm_1(a))
             yield gauge.noise(f"{side}-residual", frobenius(error), frobenius(a))
+            # A sum of n equal squares may be off by a share of n · eps.
             excess = np.abs(np.linalg.norm(v, axis=-2) - 1)
-            yield at_most(f"{side}-length", excess / gauge.eps, gauge.thresholds.ratio)
+            yield at_most(f"{side}-length", excess / gauge.eps, gauge.thresholds.ratio + n / 2)
 
     kind = dtypes.complex_of(working(dtype))
     returns = [Spec(kind, (*batch, n))] + [Spec(kind, shape)] * len(sides)

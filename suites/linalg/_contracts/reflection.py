@@ -113,9 +113,8 @@ def ormqr(
     gauge = Gauge(REFLECTION, working(dtype), m)
     inputs = _reflectors(dtype, shape, min(shape[-2:]), c_shape)
     if "nearly_identity" in inputs:
-        plain = inputs["normal"]
-        for name, family in matrices.scaled(matrices.normal).items():
-            inputs[name] = lambda rng, family=family: (*plain(rng)[:2], family(rng, c_shape, dtype))  # type: ignore[misc]
+        for name, size in matrices.SCALES.items():
+            inputs |= derived({name: inputs["normal"]}, lambda a, taus, c, by=size: (a, taus, c * by(dtype)))
 
     def judge(stored: np.ndarray, taus: np.ndarray, c: np.ndarray, product: np.ndarray) -> Measures:
         q = reflector_product(stored, taus)

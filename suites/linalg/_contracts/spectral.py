@@ -150,8 +150,7 @@ _FULL_RANK: Families = {
 }
 
 
-def _polar_factors(dtype: str, a: np.ndarray, u: np.ndarray, p: np.ndarray) -> Measures:
-    gauge = Gauge(HERMITIAN_ITERATION, working(dtype), max(a.shape[-2:]))
+def _polar_factors(gauge: Gauge, a: np.ndarray, u: np.ndarray, p: np.ndarray) -> Measures:
     a, p = a / magnitude(a), p / magnitude(a)
     tall = u if u.shape[-2] >= u.shape[-1] else adjoint(u)
     # Products of singular vectors turn their drift in length into errors of angle.
@@ -166,9 +165,10 @@ def _polar_factors(dtype: str, a: np.ndarray, u: np.ndarray, p: np.ndarray) -> M
 def polar(fn: Function, dtype: str, shape: Shape, *, side: str = "right") -> Harness:
     """`fn(a)` gives U with orthonormal columns or rows, and a semidefinite P, with A = UP or A = PU."""
     batch, order = shape[:-2], shape[-1 if side == "right" else -2]
+    gauge = Gauge(SINGULAR_ITERATION, working(dtype), max(shape[-2:]))
 
     def judge(*stacks: np.ndarray) -> Measures:
-        return _polar_factors(dtype, *(stacks if side == "right" else map(adjoint, stacks)))
+        return _polar_factors(gauge, *(stacks if side == "right" else map(adjoint, stacks)))
 
     inputs = draws({**_FULL_RANK, "zero": matrices.zero}, dtype, shape)
     return contract(
@@ -181,13 +181,14 @@ def qdwh(
 ) -> Harness:
     """`fn(a)` gives the right polar factors of a full-rank A, an int32 count, and whether it converged."""
     batch, n = shape[:-2], shape[-1]
+    gauge = Gauge(HERMITIAN_ITERATION, working(dtype), shape[-2])
 
     def judge(
         a: np.ndarray, u: np.ndarray, p: np.ndarray, count: np.ndarray, converged: np.ndarray
     ) -> Measures:
         yield holds("iterations", (count >= 1) & (count <= max_iterations), "out of range")
         if converged.any():
-            yield from _polar_factors(dtype, a[converged], u[converged], p[converged])
+            yield from _polar_factors(gauge, a[converged], u[converged], p[converged])
         # Six iterations suffice for any condition number up to 1 / eps in double precision.
         yield holds("convergence", converged | (count == max_iterations) & (count < 10), "did not converge")
 
