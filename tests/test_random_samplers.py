@@ -200,5 +200,5 @@ def test_the_slope_of_a_gamma_draw_is_that_of_its_quantile():
 
 
 def test_the_suite_stays_under_its_ceiling_of_statistical_tests():
-    # No case has more than 25 inputs, and an input has on average fewer than 20 statistical measures.
+    # No case has more than 25 inputs, and on average an input has fewer than 20 statistical measures.
     assert len(CASES) * 25 * 20 <= MOST_TESTS

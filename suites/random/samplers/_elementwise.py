@@ -55,6 +55,8 @@ class Sampler:
     names: Sequence[str] = ()
     ordinary: Sequence[Parameters] = ((),)
     regions: Mapping[str, Sequence[Parameters]] = field(default_factory=dict)
+    # Values between the regions, so that no shortcut past some threshold hides in a gap. Each takes a row.
+    ladder: Sequence[Parameters] = ()
     # `promise(draws, *parameters)` yields what JAX documents beyond the law.
     promise: Callable[..., Iterator[Measure]] | None = None
     # The host's cost of one value of the stream, in uniforms.
@@ -73,6 +75,11 @@ def _frozen(family: Callable[..., Law], parameters: Parameters) -> Law | None:
     """SciPy takes milliseconds to freeze a distribution."""
     law = family(*parameters)
     return None if np.isnan(law.support()).any() else law
+
+
+def rungs(low: float, high: float, count: int) -> list[Parameters]:
+    """A ladder for one parameter, in equal ratios."""
+    return [(float(value),) for value in np.geomspace(low, high, count)]
 
 
 def key_data(rng: Generator, impl: str = IMPL) -> np.ndarray:
@@ -130,6 +137,10 @@ def _named_rows(
     base = sampler.ordinary[0]
     if sampler.names and rows > 1:
         named["mixed"] = cycled(list(filter(usable, sampler.ordinary))[::-1])
+        # The narrower types have no range in which the whole ladder is ordinary.
+        starts = range(0, len(sampler.ladder) if dtype not in dtypes.HALF else 0, rows)
+        for name, start in zip(numbered("ladder", len(starts)), starts, strict=True):
+            named[name] = cycled(sampler.ladder[start : start + rows])
         for name, value in SPECIAL_VALUES.items() if thorough else ():
             # One row for each parameter, and the last row ordinary.
             changed = [(*base[:at], value, *base[at + 1 :]) for at in range(len(base))]
@@ -201,8 +212,8 @@ def elementwise(
     thorough = variant == "jit" and shape in (SHAPE, SHORT) and impl in GENERATORS
     with np.errstate(all="ignore"):
         named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
-    if shape == LONG:
-        named = {"ordinary": named["ordinary"]}
+    if shape in (LONG, LONG_FOR_REJECTION):
+        named = {name: rows for name, rows in named.items() if name in ("ordinary", "ladder")}
     elif (impl, dtype, sampler.stream_cost) == (IMPL, "float32", 1) and sampler.stream:
         named |= dict.fromkeys(EXTREME_KEYS, named["ordinary"])
     inputs = {name: partial(arguments, name, rows) for name, rows in named.items()}

@@ -17,6 +17,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Shape,
     elementwise,
     keyed,
+    rungs,
     wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
@@ -47,6 +48,7 @@ def bernoulli_sampler(mode: str | None = None) -> Sampler:
         ("p",),
         ordinary=[(0.3,), (0.5,), (0.9,)],
         regions={"certain": [(1,)], "rare": [(2e-4,)], "nearly_certain": [(0.996,)], "tiny": [(1e-30,)]},
+        ladder=rungs(1e-3, 0.1, 4),
     )
 
 
@@ -59,9 +61,10 @@ SAMPLERS = {
         ("p",),
         ordinary=[(0.25,), (0.75,), (0.02,)],
         regions={"certain": [(1,)], "rare": [(1e-4,)], "tiny": [(2e-8,)]},
+        ladder=rungs(2e-7, 2e-3, 4),
     ),
     # These two reject, and which accepted candidate they keep has changed between releases. Each switches
-    # algorithm where its mean is 10.
+    # algorithm where its mean is 10. With no stream to compare, every rung needs an input's whole power.
     "poisson": Sampler(
         stats.poisson,
         None,
@@ -70,8 +73,9 @@ SAMPLERS = {
         regions={
             "switch": [(9.99,), (10,), (6.9,), (7,)],
             "rare": [(1e-4,), (1e-30,)],
-            "large": [(1e3,), (1e4,)],
-            "huge": [(1e7,), (1e8,), (1e9,)],
+            "between": [(3e-3,), (0.05,), (18,), (250,)],
+            "large": [(1e3,), (1e4,), (5e4,)],
+            "huge": [(5e5,), (1e7,), (1e8,), (1e9,)],
         },
     ),
     "binomial": Sampler(
@@ -83,8 +87,9 @@ SAMPLERS = {
             "switch": [(20, 0.5), (21, 0.5)],
             "certain": [(10, 1)],
             "rare": [(1e4, 1e-4), (1e9, 3e-9)],
-            "large": [(1e4, 0.5), (1e3, 0.9)],
-            "huge": [(1e8, 0.25), (1e9, 1e-6)],
+            "between": [(300, 0.1), (1e3, 0.015), (3e3, 0.05)],
+            "large": [(1e4, 0.5), (1e3, 0.9), (1e5, 0.01)],
+            "huge": [(1e6, 0.3), (1e7, 0.01), (1e8, 0.25), (1e9, 1e-6)],
         },
     ),
 }

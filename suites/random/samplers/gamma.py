@@ -19,6 +19,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Shape,
     elementwise,
     keyed,
+    rungs,
     wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
@@ -60,6 +61,7 @@ def _of_shape(law: Any, stream: Any, name: str, scale: float = 1) -> Sampler:
         (name,),
         ordinary=[(scale * a,) for a in (2.5, 1, 0.625, 30)],
         regions={region: [(scale * a,) for a in shapes] for region, shapes in regions.items()},
+        ladder=rungs(1e-3, 1e6, 16),
         stream_cost=COST,
     )
 
@@ -74,6 +76,7 @@ SAMPLERS = {
         ("df",),
         ordinary=[(5,), (1,)],
         regions={"small": [(0.0625,)], "large": [(1e4,)], "huge": [(1e8,)]},
+        ladder=rungs(0.5, 1e6, 12),
         stream_cost=COST,
     ),
     "beta": Sampler(
@@ -87,6 +90,7 @@ SAMPLERS = {
             "lopsided": [(0.05, 1e3)],
             "huge": [(1e8, 1e8)],
         },
+        ladder=[(a, 1.5 * a) for (a,) in rungs(0.1, 1e5, 8)],
         stream_cost=2 * COST,
     ),
     "f": Sampler(
@@ -95,6 +99,7 @@ SAMPLERS = {
         ("dfnum", "dfden"),
         ordinary=[(5, 12), (1, 1.5)],
         regions={"small": [(0.0625, 0.0625)], "large": [(1e4, 2e4)], "lopsided": [(1, 1e4)]},
+        ladder=[(df, 1.5 * df) for (df,) in rungs(3, 1e5, 8)],
         stream_cost=2 * COST,
     ),
     "generalized_normal": Sampler(
@@ -103,6 +108,7 @@ SAMPLERS = {
         ("p",),
         ordinary=[(2,), (0.75,), (4,)],
         regions={"small": [(0.125,)], "large": [(50,)]},
+        ladder=rungs(0.25, 5, 4),
         stream_cost=COST,
     ),
 }

@@ -179,6 +179,7 @@ def dirichlet(dtype: str, impl: str = IMPL) -> Harness:
         "ordinary": [0.5, 1, 2.5, 6],
         "small": [1e-3, 2e-3, 1e-3, 4e-3],
         "large": [1e4, 2e4, 5e3, 1e4],
+        "ladder": [15, 80, 400, 2000],
         "lopsided": [0.05, 1, 30, 1e3],
     }
 
@@ -320,6 +321,7 @@ def multinomial(dtype: str, unroll: int = 1, batch: str = "p") -> Harness:
         "zeros": [50, [0, 0.25, 0.75, 0]],
         "certain": [50, [0, 1, 0, 0]],
         "rare": [1e4, [1 - 3e-4, 1e-4, 1e-4, 1e-4]],
+        "between": [1500, uneven],
         "large": [1e4, uneven],
         "huge": [1e8, uneven],
     }

@@ -20,6 +20,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Shape,
     elementwise,
     keyed,
+    rungs,
     wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
@@ -126,6 +127,7 @@ SAMPLERS = {
         ("sigma",),
         ordinary=[(1,), (0.25,)],
         regions={"narrow": [(1e-3,)], "wide": [(10,), (100,)]},
+        ladder=rungs(5e-3, 4, 4),
     ),
     "pareto": Sampler(
         stats.pareto,
@@ -133,6 +135,7 @@ SAMPLERS = {
         ("b",),
         ordinary=[(3,), (1,)],
         regions={"narrow": [(1e3,)], "wide": [(0.1,), (1e-3,)]},
+        ladder=rungs(0.01, 200, 8),
     ),
     "rayleigh": Sampler(
         lambda scale: stats.rayleigh(scale=scale),
@@ -147,6 +150,7 @@ SAMPLERS = {
         ("scale", "concentration"),
         ordinary=[(2, 3), (1, 1), (0.5, 0.75)],
         regions={"narrow": [(1, 1e3)], "wide": [(1, 0.05)], "small": [(1e-30, 2)], "large": [(1e30, 2)]},
+        ladder=[(1, concentration) for (concentration,) in rungs(0.2, 200, 4)],
     ),
     "triangular": Sampler(
         _triangular_law,
@@ -181,6 +185,7 @@ SAMPLERS = {
         ("mean",),
         ordinary=[(1,), (0.25,), (3,)],
         regions={"small": [(1e-3,)], "large": [(1e4,), (1e8,)]},
+        ladder=rungs(0.005, 15, 4),
         stream_cost=3,
     ),
 }
