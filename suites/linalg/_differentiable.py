@@ -130,7 +130,7 @@ def _by_position(w: Any, *vectors: Any) -> Any:
 
 
 def eig(vectors: bool = False) -> Quantity:
-    sides = {"compute_left_eigenvectors": vectors, "compute_right_eigenvectors": vectors}
+    sides: dict[str, Any] = {"compute_left_eigenvectors": vectors, "compute_right_eigenvectors": vectors}
     return _both(
         _by_position,
         partial(lax.linalg.eig, enable_eigvec_derivs=vectors, **sides),

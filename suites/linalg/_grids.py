@@ -24,7 +24,8 @@ THIN = ((1, 5), (5, 1), (0, 3), (3, 0), (300, 7), (7, 300), (150, 67), (67, 150)
 
 
 def _sized(axis: str, *sizes: int, dtype: Sequence[str] = FLOAT32, **axes: Any) -> Any:
-    return grid(dtype=dtype, **{axis: sizes if axis == "n" else [(n, n) for n in sizes]}, **axes)
+    axes[axis] = sizes if axis == "n" else [(n, n) for n in sizes]
+    return grid(dtype=dtype, **axes)
 
 
 def basic(axis: str = "n", *, smoke: int = 37, sizes: Sequence[int] = (1, 2, 4)) -> list[Any]:

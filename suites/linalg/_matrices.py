@@ -59,7 +59,7 @@ def whole(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 def identity(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
-    return np.broadcast_to(np.eye(*shape[-2:]), shape).copy()
+    return np.broadcast_to(np.eye(shape[-2], shape[-1]), shape).copy()
 
 
 def zero(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
@@ -81,7 +81,7 @@ def permutation(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 def jordan(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
-    return identity(rng, shape, dtype) + np.eye(*shape[-2:], k=-1)
+    return identity(rng, shape, dtype) + np.eye(shape[-2], shape[-1], k=-1)
 
 
 def nearly_identity(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
@@ -90,7 +90,7 @@ def nearly_identity(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 def tiny_pivot(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
-    return normal(rng, shape, dtype) * np.where(np.eye(*shape[-2:]), dtypes.eps(dtype) ** 0.75, 1)
+    return normal(rng, shape, dtype) * np.where(np.eye(shape[-2], shape[-1]), dtypes.eps(dtype) ** 0.75, 1)
 
 
 def zero_column(position: float, base: Family = normal) -> Family:
@@ -272,7 +272,8 @@ def mixed(*members: Family) -> Family:
 
     def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         chosen = np.resize(rng.permutation(len(members)), (*shape[:-2], 1, 1))
-        return sum(np.where(chosen == i, members[i](rng, shape, dtype), 0) for i in np.unique(chosen))
+        used = np.unique(chosen)
+        return np.select([chosen == i for i in used], [members[i](rng, shape, dtype) for i in used])
 
     return draw
 

@@ -42,7 +42,7 @@ def relative(error: np.ndarray, size: np.ndarray | float) -> np.ndarray:
 
 
 def off_diagonal(a: np.ndarray) -> np.ndarray:
-    return np.where(np.eye(*a.shape[-2:], dtype=bool), 0, a)
+    return np.where(np.eye(a.shape[-2], a.shape[-1], dtype=bool), 0, a)
 
 
 def diagonal_of(a: np.ndarray, offset: int = 0) -> np.ndarray:

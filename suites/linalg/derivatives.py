@@ -95,7 +95,7 @@ def triangular_options(
     aspect="derivative",
 )
 def function(primitive: str, dtype: str, shape: Shape) -> Harness:
-    options = {"n": 3} if primitive == "matrix_power" else {}
+    options: dict[str, Any] = {"n": 3} if primitive == "matrix_power" else {}
     return _differentiated(quantities.like_numpy(primitive, **options), dtype, shape)
 
 

@@ -1,7 +1,7 @@
 """What all contracts share: inputs from families, batches, and members that have no answer."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -56,8 +56,12 @@ def draws(families: Families, dtype: str, shape: Shape, *others: Shape) -> dict[
 
     if 0 in shape:
         return {"empty": partial(draw, matrices.zero)}
-    names = _WHOLE if not dtypes.is_inexact(dtype) else _NARROW if dtype in dtypes.HALF else families
-    if shape[-2] * shape[-1] > _COSTLY:
+    names: Container[str] = families
+    if not dtypes.is_inexact(dtype):
+        names = _WHOLE
+    elif dtype in dtypes.HALF:
+        names = _NARROW
+    elif shape[-2] * shape[-1] > _COSTLY:
         names = _ESSENTIAL
     return {
         name: partial(draw, family)

@@ -83,7 +83,7 @@ def _reflectors(dtype: str, shape: Shape, count: int, *others: Shape) -> dict[st
         draws({name: matrices.GENERAL[name] for name in names}, dtype, shape, *others), factorised
     )
     if "nearly_identity" in inputs:
-        below = np.tri(*shape[-2:], -1, dtype=bool)
+        below = np.tri(shape[-2], shape[-1], -1, dtype=bool)
         inputs |= derived(
             {"unread_nan": inputs["normal"]}, lambda a, *rest: (np.where(below, a, np.nan), *rest)
         )
