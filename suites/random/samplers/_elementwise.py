@@ -138,9 +138,10 @@ def _named_rows(
     if sampler.names and rows > 1:
         named["mixed"] = cycled(list(filter(usable, sampler.ordinary))[::-1])
         # The narrower types have no range in which the whole ladder is ordinary.
-        starts = range(0, len(sampler.ladder) if dtype not in dtypes.HALF else 0, rows)
+        ladder = [] if dtype in dtypes.HALF else list(filter(usable, sampler.ladder))
+        starts = range(0, len(ladder), rows)
         for name, start in zip(numbered("ladder", len(starts)), starts, strict=True):
-            named[name] = cycled(sampler.ladder[start : start + rows])
+            named[name] = cycled(ladder[start : start + rows])
         for name, value in SPECIAL_VALUES.items() if thorough else ():
             # One row for each parameter, and the last row ordinary.
             changed = [(*base[:at], value, *base[at + 1 :]) for at in range(len(base))]
