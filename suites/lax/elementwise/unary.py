@@ -143,8 +143,8 @@ FUNCTIONS = {
         oracles.lgamma, 7, FAR, "near_gamma_roots", "near_gamma_poles", scale=_lgamma_terms, signed_zero=False
     ),
     "digamma": slow_row(_digamma, 7, FAR, "near_gamma_roots", "near_gamma_poles", scale=_digamma_terms),
-    "bessel_i0e": slow_row(oracles.bessel_i0e, 7, ORDINARY),
-    "bessel_i1e": slow_row(oracles.bessel_i1e, 7, ORDINARY),
+    "bessel_i0e": slow_row(oracles.bessel_i0e, 8, ORDINARY),
+    "bessel_i1e": slow_row(oracles.bessel_i1e, 8, ORDINARY),
 }
 
 
