@@ -38,7 +38,8 @@ def singular_vectors_have_other_signs(sound: Rule, a: Any, **_: Any) -> Any:
 @changes("qr")
 def qr_has_other_signs(sound: Rule, a: Any, **_: Any) -> Any:
     q, r, *rest = sound(a)
-    return [-q, -r, *rest]
+    # JAX's derivative of the columns that complete Q holds only for a product of Householder reflections.
+    return [q, r, *rest] if q.shape[-1] > a.shape[-1] else [-q, -r, *rest]
 
 
 @changes("eig", "eig eigvals")
@@ -49,7 +50,7 @@ def eigenvalues_come_in_another_order(sound: Rule, a: Any, **_: Any) -> Any:
 @changes("cholesky")
 def cholesky_fails_with_nan_everywhere(sound: Rule, a: Any, **_: Any) -> Any:
     factor = sound(a)
-    return jnp.where(jnp.isnan(factor).any((-2, -1), keepdims=True), jnp.nan, factor)
+    return jnp.where(jnp.isnan(jnp.tril(factor)).any((-2, -1), keepdims=True), jnp.nan, factor)
 
 
 @changes("reduce_sum reduce_prod")

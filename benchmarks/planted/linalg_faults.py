@@ -30,7 +30,7 @@ def cholesky_hides_failure(sound: Rule, a: Any, **_: Any) -> Any:
 @changes("cholesky")
 def cholesky_failure_spreads_over_the_batch(sound: Rule, a: Any, **_: Any) -> Any:
     factor = sound(a)
-    return jnp.where(jnp.isnan(factor).any(), jnp.nan, factor)
+    return jnp.where(jnp.isnan(jnp.tril(factor)).any(), jnp.nan, factor)
 
 
 @changes("cholesky")
