@@ -1,5 +1,6 @@
 """Reads limitations tables. A mistake is reported with its file, entry and key."""
 
+import json
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
@@ -168,7 +169,8 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
         link=words["link"],
         measured=words["measured"],
         documented=_typed("documented", table.get("documented", False), bool),
-        scope=scope,
+        # Results are JSON, which has no infinity.
+        scope=json.loads(json.dumps(scope), parse_constant=str),
     )
 
 

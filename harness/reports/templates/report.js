@@ -6,7 +6,7 @@ const dialog = document.getElementById("cell");
 // Gravest first. A sign goes with each colour, so that the page reads without colour.
 const SIGNS = {
   crash: "✗", timeout: "✗", fail: "✗", error: "✗", "not-run": "?", stale: "T",
-  limited: "▲", documented: "D", compiled: "C", skipped: "–", pass: "✓",
+  limited: "▲", documented: "D", compiled: "C", pass: "✓", skipped: "–",
 };
 const GRAVITY = Object.keys(SIGNS);
 const CASES_A_PAGE = 200;
@@ -149,7 +149,7 @@ function openCell(title, cases) {
   };
   const plots = domainPlot(cases);
   dialog.lastElementChild.replaceChildren(
-    make("h2", {}, title), make("div", {}, plots.length ? plots : sizePlots(cases)), more);
+    make("h2", {}, title), make("div", { class: "plots" }, plots.length ? plots : sizePlots(cases)), more);
   more.onclick();
   dialog.querySelector("details").open = true;
   dialog.showModal();
