@@ -119,11 +119,14 @@ def _support(draws: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
 def _outliers(ordered: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
     """The chance that any of n draws lies as far out as x is at most n · P(X as far out as x)."""
     low, high = law.support()
-    # What lies outside the support is another check's finding. A finite end of a continuous law is where
-    # an inverse CDF sends the least uniform, so a draw there is no outlier.
-    margin = -0.5 if rounding.discrete else rounding.blur
-    start = np.searchsorted(ordered, low + margin, side="right" if np.isfinite(low) else "left")
-    stop = np.searchsorted(ordered, high - margin, side="left" if np.isfinite(high) else "right")
+    # What lies outside the support is another check's finding. A finite end of a continuous law, or the value
+    # next to it, is where an inverse CDF sends the least uniform, so a draw there is no outlier.
+    if rounding.discrete:
+        first, last = low - 0.5, high + 0.5
+    else:
+        first, last = rounding.possibly_at_most(np.array([low, -high], float)) * [1, -1]
+    start = np.searchsorted(ordered, first, "right") if np.isfinite(low) else 0
+    stop = np.searchsorted(ordered, last) if np.isfinite(high) else np.searchsorted(ordered, np.inf, "right")
     lowest, highest = ordered[start:stop][:MOST_OUTLIERS], ordered[start:stop][::-1][:MOST_OUTLIERS]
     reach = -rounding.possibly_at_most(-highest)
     # Past 2⁵³ an integer may have been rounded up on its way here.
