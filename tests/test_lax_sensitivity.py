@@ -220,3 +220,16 @@ def test_rng_uniform_rejects_a_slight_bias_and_a_closed_range():
     assert not drawing(1)
     assert "distribution" in drawing(1.03)
     assert "range" in drawing(1, extra=1)
+
+
+def test_argmax_may_choose_any_nan_but_must_choose_one():
+    def last_nan(x):
+        last = x.shape[1] - 1 - x[:, ::-1].argmax(1)
+        return np.where(np.isnan(x).any(1), last, x.argmax(1)).astype(np.int32)
+
+    def skipping_nan(x):
+        return np.where(np.isnan(x), -np.inf, x).argmax(1).astype(np.int32)
+
+    axes = {"primitive": "argmax", "shape": (3, 129)}
+    assert not failures(reductions.arg_extreme, last_nan, **axes)
+    assert {"special", "nan"} <= failures(reductions.arg_extreme, skipping_nan, **axes)

@@ -100,11 +100,11 @@ class Sum:
 
         return Within(allowance)
 
-    def families(self, variant: str) -> list[inputs.Family]:
+    def families(self, variant: str, finite: bool = False) -> list[inputs.Family]:
         if variant in GRADS:
             return [inputs.normal]
         if not dtypes.is_inexact(self.accumulator):
-            return [inputs.normal, inputs.large, inputs.integer_extremes]
+            return [inputs.normal, inputs.large, inputs.integer_extremes, inputs.boolean]
         terms = max(self.terms, 1)
         # What one term may be, if the sum is to fit the accumulator.
         room = 2 ** _bits(self.accumulator) / terms / self._parts**self.factors
@@ -141,5 +141,5 @@ class Sum:
             return thinned(rng, dtypes.widen(inputs.small(rng, shape, dtype)), 3 / terms)
 
         dense = [inputs.normal, inputs.large] if terms * dtypes.eps(self.accumulator) <= LOOSEST else []
-        non_finite = [inputs.with_infinities, inputs.with_nan, nan_last]
+        non_finite = [] if finite else [inputs.with_infinities, inputs.with_nan, nan_last]
         return [whole, whole_positive, sparse, sparse_small, *dense, *non_finite]

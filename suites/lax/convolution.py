@@ -160,6 +160,8 @@ def conv_general_dilated(
     is_dense = math.prod(window) > 1 and not (strides or lhs_dilation or rhs_dilation)
     if is_dense and dtype not in dtypes.HALF:
         model = replace(model, spill=TRANSFORM_SPILL)
+    # A dilated kernel may be filled out with zeros, which a non-finite input would turn into NaN.
+    chosen = model.families(variant, finite=bool(rhs_dilation))
 
     def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
         image = family(rng, (batch, features[0], *shape), dtype)
@@ -188,9 +190,7 @@ def conv_general_dilated(
             precision=precision,
             preferred_element_type=preferred,
         ),
-        inputs={
-            f.name: partial(operands, f) for f in model.families(variant) if dtypes.kind(dtype) in f.kinds
-        },
+        inputs={f.name: partial(operands, f) for f in chosen if dtypes.kind(dtype) in f.kinds},
         reference=reference,
         tolerance=model.tolerance(reference),
         returns=Spec(result),

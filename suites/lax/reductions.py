@@ -1,13 +1,14 @@
 """Reductions: the seven with names, the general `reduce`, and argmin and argmax."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from jax import lax
 
-from jax_conformance import Exact, Harness, dtypes, families, harnesses, inputs
+from jax_conformance import Exact, Harness, Measure, dtypes, families, harnesses, holds, inputs
 from jax_conformance.suites.lax._families import compared, signed_zeros, special
 from jax_conformance.suites.lax._folds import OPERATORS, ORDERED, UFUNCS, fold_harness, identity
 from jax_conformance.suites.lax._grids import (
@@ -124,9 +125,19 @@ def variadic_reduce(dtype: str, shape: Shape) -> Harness:
 def arg_extreme(
     primitive: str, dtype: str, shape: Shape, variant: str, axis: int = 1, index: str = "int32"
 ) -> Harness:
-    """As in NumPy, the first NaN wins, and otherwise the first of the extreme values."""
+    """A NaN wins, and otherwise the first of the extreme values. JAX does not say which of several NaNs."""
+
+    def reference(x: np.ndarray) -> Any:
+        return np.ma.masked_array(getattr(np, primitive)(x, axis).astype(index), np.isnan(x).sum(axis) > 1)
+
+    def check(args: Any, places: np.ndarray) -> Iterator[Measure]:
+        is_nan = np.moveaxis(np.isnan(args[0]), axis, -1)
+        found = (is_nan & (np.arange(shape[axis]) == places[..., None])).any(axis=-1)
+        yield holds("nan", found == is_nan.any(axis=-1), "not the place of a NaN")
+
     return Harness(
         fn=partial(getattr(lax, primitive), axis=axis, index_dtype=np.dtype(index)),
         inputs=families(shape, dtype, [*compared(variant), special, signed_zeros]),
-        reference=lambda x: getattr(np, primitive)(x, axis).astype(index),
+        reference=reference,
+        check=check,
     )
