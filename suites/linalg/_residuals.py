@@ -5,6 +5,7 @@ like n. The `-noise` measure bounds the mean member by what independent rounding
 grows like √n, and so sees a loss of a few bits that the ratio would pass.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -70,7 +71,7 @@ class Thresholds:
     # The mean error may be this many eps · √n, and `outlier` eps / √members besides.
     noise: float
     outlier: float
-    # LAPACK's bidiagonal iteration neglects elements of up to eps^(−1/8) / 2 eps: 45 in double precision.
+    # An iteration may neglect elements of this many eps^(7/8), as LAPACK's bidiagonal one does.
     deflation: float = 0
 
 
@@ -78,7 +79,7 @@ ELIMINATION = Thresholds(ratio=30, unit=0.5, noise=1, outlier=6)
 SUBSTITUTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REDUCTION = Thresholds(ratio=20, unit=1, noise=3, outlier=12)
-HERMITIAN_ITERATION = Thresholds(ratio=60, unit=1, noise=4, outlier=16)
+HERMITIAN_ITERATION = Thresholds(ratio=60, unit=1, noise=4, outlier=16, deflation=0.5)
 SINGULAR_ITERATION = Thresholds(ratio=50, unit=1, noise=5, outlier=24, deflation=0.5)
 GENERAL_ITERATION = Thresholds(ratio=20, unit=1, noise=10, outlier=32)
 
@@ -94,6 +95,11 @@ class Gauge:
     @property
     def eps(self) -> float:
         return dtypes.eps(self.dtype)
+
+    @property
+    def rotation_drift(self) -> float:
+        """In n · eps: in each of about log₂ n sweeps, Jacobi's method rounds many cosines up to 1."""
+        return math.log2(max(self.n, 2))
 
     def ratio(self, check: str, error: np.ndarray, size: np.ndarray | float) -> Measure:
         """error / (n · size · eps), for the worst member."""
@@ -117,12 +123,12 @@ class Gauge:
         yield self.ratio(check, norm_1(error), norm_1(a))
         yield self.noise(check, frobenius(error), terms_of(left, right) + frobenius(a))
 
-    def orthonormal(self, check: str, q: np.ndarray, drift: float = 0) -> Measures:
-        """‖I − QᴴQ‖₁ / (n eps). Angles and lengths have a noise each, since only lengths may drift."""
+    def orthonormal(self, check: str, q: np.ndarray, drift: float = 0, skew: float = 0) -> Measures:
+        """‖I − QᴴQ‖₁ / (n eps). Lengths and angles have a noise each, with `drift` and `skew` allowed."""
         columns = q.shape[-1]
         error = np.eye(columns) - adjoint(q) @ q
         yield self.ratio(check, norm_1(error), 1.0)
-        yield self.noise(check, frobenius(off_diagonal(error)), columns**0.5)
+        yield self.noise(check, frobenius(off_diagonal(error)), columns**0.5, skew)
         yield self.noise(f"{check}-length", np.linalg.norm(diagonal_of(error), axis=-1), columns**0.5, drift)
 
     def spectrum(self, observed: np.ndarray, expected: np.ndarray, a: np.ndarray, drift: float) -> Measures:

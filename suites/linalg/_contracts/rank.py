@@ -17,7 +17,6 @@ from jax_conformance.suites.linalg._contracts.common import (
     working,
 )
 from jax_conformance.suites.linalg._contracts.equations import half_consistent
-from jax_conformance.suites.linalg._contracts.spectral import ROTATION_DRIFT
 from jax_conformance.suites.linalg._matrices import Families, Shape, adjoint
 from jax_conformance.suites.linalg._residuals import SINGULAR_ITERATION, Gauge, Measures, frobenius, magnitude
 
@@ -73,7 +72,7 @@ class _Truncation:
         if (certain := self.condition > 0).any():
             distance, size = frobenius(error)[certain], (self.condition * size)[certain]
             yield gauge.ratio("values", distance, size)
-            yield gauge.noise("values", distance, size, ROTATION_DRIFT)
+            yield gauge.noise("values", distance, size, gauge.rotation_drift)
 
 
 def matrix_rank(
@@ -121,7 +120,7 @@ def lstsq(fn: Function, dtype: str, shape: Shape, *, columns: int, rcond: float 
         a, x, s = a / magnitude(a), x * magnitude(a), s / magnitude(a)[..., 0]
         exact = _Truncation.of(a, gauge, rcond)
         yield from exact.admits(rank)
-        yield from gauge.spectrum(s, exact.singular_values, a, ROTATION_DRIFT)
+        yield from gauge.spectrum(s, exact.singular_values, a, gauge.rotation_drift)
         best = exact.pseudoinverse @ b
         # Each column may be off by eps · κ · (‖x‖ + ‖A⁺‖ ‖b − Ax‖). The normal equations give eps · κ² ‖x‖.
         sizes = np.linalg.norm(best, axis=-2)

@@ -157,7 +157,8 @@ def tridiagonal(fn: Function, dtype: str, shape: Shape, *, lower: bool = True) -
             # Back to front, the upper form is the lower one.
             a, packed = np.flip(a, (1, 2)), np.flip(packed, (1, 2))
             d, e, taus = d[:, ::-1], e[:, ::-1], taus[:, ::-1]
-        yield holds("diagonal", diagonal_of(packed) == d, "d is not the diagonal")
+        # The imaginary part of a Hermitian diagonal is by convention never read.
+        yield holds("diagonal", diagonal_of(packed).real == d, "d is not the diagonal")
         yield holds("off-diagonal", diagonal_of(packed, -1) == e, "e is not the off-diagonal")
         yield from _similar(gauge, a, matrices.from_bands(e, d, e), packed, taus)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jax_conformance import Harness, Spec, holds
+from jax_conformance import Harness, Spec, dtypes, holds
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,
@@ -27,10 +27,6 @@ from jax_conformance.suites.linalg._residuals import (
     off_diagonal,
 )
 
-# A rotation by a tiny angle has its cosine rounded up to 1, so under Jacobi's method lengths and
-# eigenvalues drift one way, by up to this many n · eps. Angles do not.
-ROTATION_DRIFT = 2.0
-
 
 def _eigenpairs(
     gauge: Gauge, a: np.ndarray, w: np.ndarray, v: np.ndarray | None = None, *, chosen: slice, ascending: bool
@@ -38,9 +34,9 @@ def _eigenpairs(
     a, w = a / magnitude(a), w / magnitude(a)[..., 0]
     if ascending:
         yield holds("order", np.diff(w) >= 0, "eigenvalues do not ascend")
-    yield from gauge.spectrum(np.sort(w), np.linalg.eigvalsh(a)[:, chosen], a, ROTATION_DRIFT)
+    yield from gauge.spectrum(np.sort(w), np.linalg.eigvalsh(a)[:, chosen], a, gauge.rotation_drift)
     if v is not None:
-        yield from gauge.orthonormal("orthogonality", v, ROTATION_DRIFT)
+        yield from gauge.orthonormal("orthogonality", v, gauge.rotation_drift)
         # ‖AV − VW‖₁ / (n ‖A‖₁ eps), which holds for a subset as well.
         image = a @ v
         yield gauge.ratio("residual", norm_1(image - v * w[:, None, :]), norm_1(a))
@@ -93,9 +89,11 @@ def eigh_tridiagonal(
     families["midpoint_first"] = matrices.mapped(lambda a: a * np.resize([2, 1, 3], n), matrices.identity)
     inputs = derived(draws(families, dtype, shape), lambda a: (diagonal_of(a), diagonal_of(a, 1)))
 
-    def judge(d: np.ndarray, e: np.ndarray, *outputs: np.ndarray) -> Measures:
+    def judge(d: np.ndarray, e: np.ndarray, w: np.ndarray, *vectors: np.ndarray) -> Measures:
+        # Bisection resolves nothing below its smallest pivot, a few times the smallest normal value.
+        w = np.where(np.abs(w) < 16 * dtypes.tiny(gauge.dtype), 0, w)
         a = matrices.from_bands(e.conj(), d, e)
-        measures = _eigenpairs(gauge, a, *outputs, chosen=slice(first, last + 1), ascending=True)
+        measures = _eigenpairs(gauge, a, w, *vectors, chosen=slice(first, last + 1), ascending=True)
         # Inverse iteration finds each vector alone, so angles are off by eps / gap, and not by noise.
         return (each for each in measures if each.check not in ("orthogonality-noise", "residual-noise"))
 
@@ -121,13 +119,14 @@ def svd(
     def judge_values(a: np.ndarray, s: np.ndarray) -> Measures:
         a, s = a / magnitude(a), s / magnitude(a)[..., 0]
         yield holds("order", np.diff(s, append=0) <= 0, "singular values do not descend to 0 or above")
-        yield from gauge.spectrum(s, np.linalg.svdvals(a)[:, start:stop], a, ROTATION_DRIFT)
+        yield from gauge.spectrum(s, np.linalg.svdvals(a)[:, start:stop], a, gauge.rotation_drift)
 
     def judge(a: np.ndarray, u: np.ndarray, s: np.ndarray, vh: np.ndarray) -> Measures:
         yield from judge_values(a, s)
         a, s, v = a / magnitude(a), s[:, None, :] / magnitude(a), adjoint(vh)
-        yield from gauge.orthonormal("left-orthogonality", u, ROTATION_DRIFT)
-        yield from gauge.orthonormal("right-orthogonality", v, ROTATION_DRIFT)
+        # One-sided Jacobi iteration stops once the cosines between columns are below √n · eps each.
+        yield from gauge.orthonormal("left-orthogonality", u, gauge.rotation_drift, skew=1)
+        yield from gauge.orthonormal("right-orthogonality", v, gauge.rotation_drift, skew=1)
         # ‖A − USVᴴ‖₁ / (max(m, n) ‖A‖₁ eps); for a subset, AV − US in its place.
         error = a @ v - u * s if k < min(m, n) else a - u[..., :k] * s @ vh[:, :k]
         yield gauge.ratio("residual", norm_1(error), norm_1(a))
@@ -155,9 +154,9 @@ def _polar_factors(gauge: Gauge, a: np.ndarray, u: np.ndarray, p: np.ndarray) ->
     tall = u if u.shape[-2] >= u.shape[-1] else adjoint(u)
     # Products of singular vectors turn their drift in length into errors of angle.
     yield from gauge.residual(
-        "orthogonality", np.eye(tall.shape[-1])[None], adjoint(tall) @ tall, ROTATION_DRIFT
+        "orthogonality", np.eye(tall.shape[-1])[None], adjoint(tall) @ tall, gauge.rotation_drift
     )
-    yield from gauge.residual("residual", a, u @ p, ROTATION_DRIFT)
+    yield from gauge.residual("residual", a, u @ p, gauge.rotation_drift)
     yield gauge.ratio("hermitian", norm_1(p - adjoint(p)), norm_1(a))
     yield gauge.ratio("semidefinite", -np.linalg.eigvalsh(p).min(-1, initial=0.0), norm_1(a))
 
