@@ -32,8 +32,8 @@ def complex_abs_is_not_scaled(sound: Rule, x: Any) -> Any:
     return jnp.sqrt(x.real**2 + x.imag**2) if jnp.iscomplexobj(x) else sound(x)
 
 
-@changes("sqrt")
-def complex_sqrt_ignores_the_side_of_the_cut(sound: Rule, x: Any, **_: Any) -> Any:
+@changes("log")
+def complex_log_ignores_the_side_of_the_cut(sound: Rule, x: Any, **_: Any) -> Any:
     return sound(lax.complex(x.real, jnp.where(x.imag == 0, 0, x.imag)) if jnp.iscomplexobj(x) else x)
 
 

@@ -102,7 +102,7 @@ def normal_loses_six_bits(sound: Rule, x: Any) -> Any:
 
 
 @changes("random_gamma", "gamma")
-def gamma_is_one_percent_too_large(sound: Rule, key: Any, a: Any, *, log_space: bool) -> Any:
+def gamma_is_one_percent_too_large(sound: Rule, key: Any, a: Any, *, log_space: bool, **_: Any) -> Any:
     return sound(key, a) + 0.01 if log_space else sound(key, a) * 1.01
 
 
@@ -112,7 +112,7 @@ def gamma_clamps_a_small_shape(sound: Rule, key: Any, a: Any, **_: Any) -> Any:
 
 
 @changes("random_gamma", "gamma")
-def gamma_is_normal_past_shape_50(sound: Rule, key: Any, a: Any, *, log_space: bool) -> Any:
+def gamma_is_normal_past_shape_50(sound: Rule, key: Any, a: Any, *, log_space: bool, **_: Any) -> Any:
     draws = sound(key, a)
     if log_space:
         return draws
