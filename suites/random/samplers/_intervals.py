@@ -166,7 +166,7 @@ class Interval:
         """The usual algorithms start from 1 - x², whose rounding acts as a change of x by a quarter eps."""
         shift = min(dtypes.eps(self.dtype), dtypes.eps("float32")) / (2 if self.dtype == "float64" else 4)
         low, high = self.low - shift * np.abs(self.low), self.high + shift * np.abs(self.high)
-        return self._rounded(*special.erfinv(np.clip([low, high], -1, 1)), FUNCTION_ULPS)
+        return Interval(np.maximum(low, -1), np.minimum(high, 1), self.dtype)._rising(special.erfinv)
 
     def total(self) -> "Interval":
         """The sum over the last axis, in any order, of terms that are not negative."""

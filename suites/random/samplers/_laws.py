@@ -13,6 +13,7 @@ class Law(Protocol):
     `ppf` only chooses where to count, so it may be rough.
     """
 
+    def __hash__(self) -> int: ...
     def cdf(self, x: Any) -> Any: ...
     def sf(self, x: Any) -> Any: ...
     def ppf(self, p: Any) -> Any: ...
@@ -29,7 +30,7 @@ class Table:
     def __init__(self, weights: ArrayLike, first: int = 0) -> None:
         self.first = first
         # A zero at each end stands for all that lies outside.
-        self.mass = np.pad(np.divide(weights, np.sum(weights)), 1)
+        self.mass = np.pad(np.divide(weights, np.asarray(weights).sum()), 1)
         self.below = np.minimum(np.cumsum(self.mass), 1)
         self.above = np.append(np.cumsum(self.mass[:0:-1])[::-1], 0)
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -259,7 +260,7 @@ def _independence(draws: np.ndarray, median: float) -> Measure:
     if not above.any():
         above = draws >= median
     # For each: how many were chosen, how many of those are above, and the share above of all that might be.
-    tables = {}
+    tables: dict[str, tuple[Any, Any, Any]] = {}
     count = np.count_nonzero
     for lag in (*LAGS, draws.size // 4, draws.size // 2):
         pairs = above[: draws.size - draws.size % (2 * lag)].reshape(-1, 2, lag)

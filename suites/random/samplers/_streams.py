@@ -147,7 +147,7 @@ class Source:
         chain, boost = own.split()
         d = (a < 1).choose(a + 1, a) - 1 / 3
         c = (1 / 3) / d.sqrt()
-        cubes, pending = self.exactly(np.nan), np.True_
+        cubes, pending = self.exactly(np.nan), np.ones(self.places.shape, bool)
         for _ in range(GAMMA_ROUNDS):
             chain, normals, uniforms = chain.split(3)
             x, u = normals.split()[1].normal(), uniforms.unit()

@@ -15,7 +15,6 @@ from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, hol
 from jax_conformance.suites.random import _generators
 from jax_conformance.suites.random.samplers._elementwise import (
     Shape,
-    given,
     key_data,
     keyed,
     wrap,
@@ -108,7 +107,7 @@ def categorical(dtype: str, n: int, axis: int = -1, replace: bool = True, mode: 
     def draw(data: Any, logits: Any) -> Any:
         batch = jnp.moveaxis(jnp.broadcast_to(logits, (trials, n)), -1, axis)
         shape = None if replace else (count, trials)
-        picks = jax.random.categorical(wrap(data), batch, axis, shape, replace, **given(mode=mode))
+        picks = jax.random.categorical(wrap(data), batch, axis, shape, replace, mode)
         return picks.reshape(count, trials).T.astype("int32")
 
     def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
@@ -158,8 +157,8 @@ def weighted_choice(dtype: str, n: int, replace: bool = True, mode: str | None =
     def draw(data: Any, p: Any) -> Any:
         if replace:
             return jax.random.choice(wrap(data), n, (trials, 1), p=p)
-        one = partial(jax.random.choice, a=n, shape=(count,), replace=False, p=p, **given(mode=mode))
-        return jax.vmap(one)(jax.random.split(wrap(data), trials))
+        keys = jax.random.split(wrap(data), trials)
+        return jax.vmap(lambda key: jax.random.choice(key, n, (count,), False, p, mode=mode))(keys)
 
     def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
         key, weights = args

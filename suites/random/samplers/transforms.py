@@ -255,7 +255,7 @@ def double_sided_maxwell(dtype: str, shape: Shape) -> Harness:
             yield from judge(draws[..., column], sampler.law(*parameters), dtype)
 
     return Harness(
-        fn=lambda data, *parameters: jax.random.double_sided_maxwell(wrap(data), *parameters, shape, dtype),
+        fn=lambda data, loc, scale: jax.random.double_sided_maxwell(wrap(data), loc, scale, shape, dtype),
         inputs={"ordinary": keyed(loc, scale)},
         check=check,
         returns=Spec(dtype, shape + loc.shape),
