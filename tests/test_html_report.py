@@ -44,9 +44,14 @@ def show(browser, tmp_path):
 
 @pytest.fixture
 def page(show):
-    sizes = [result(f"qr{n}", primitive="qr", params={"n": str(n)}, checks={"ratio": [n / 8, 30]}) for n in (2, 8, 64)]
+    sizes = [
+        result(f"qr{n}", primitive="qr", params={"n": str(n)}, checks={"ratio": [n / 8, 30]})
+        for n in (2, 8, 64)
+    ]
     exp = result("exp", primitive="exp", checks={"values": [9, 4]}, profile=[[-1, 0.5], [1, 0.6], [64, 9]])
-    known = result("lu", "limited", primitive="lu", limitations=["pivots"], failures=[failure(limitation="pivots")])
+    known = result(
+        "lu", "limited", primitive="lu", limitations=["pivots"], failures=[failure(limitation="pivots")]
+    )
     news = result("lu", "fail", primitive="lu", cause=MARKUP, failures=[failure(message=MARKUP)])
     return show(run_of(*sizes, exp, known, limitations={"pivots": ENTRY}), run_of(news, device="gpu"))
 

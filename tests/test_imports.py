@@ -29,7 +29,9 @@ def imports_of(path):
 
 
 def layer(name):
-    return next(i for i, names in enumerate(LAYERS) if f"{name}.".startswith(tuple(f"{n}." for n in names.split())))
+    return next(
+        i for i, names in enumerate(LAYERS) if f"{name}.".startswith(tuple(f"{n}." for n in names.split()))
+    )
 
 
 @pytest.mark.parametrize("folder", ["harness", "limitations"])
@@ -42,5 +44,7 @@ def test_the_engine_imports_one_way(folder):
 @pytest.mark.parametrize("folder", ["suites", "examples"])
 def test_suites_use_only_the_public_api(folder):
     for path in (ROOT / folder).rglob("*.py"):
-        private = [n for n in imports_of(path) if n not in jax_conformance.__all__ and not n.startswith("suites.")]
+        private = [
+            n for n in imports_of(path) if n not in jax_conformance.__all__ and not n.startswith("suites.")
+        ]
         assert private == [], path

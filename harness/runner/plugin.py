@@ -27,7 +27,7 @@ def pytest_configure(config: pytest.Config) -> None:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         return
     settings = Settings.from_mapping(vars(config.option) | {"timeout": config.option.case_timeout})
-    # The command line has checked already, and a session with none of our options may be any project's.
+    # The command line has checked already, and a pytest run with none of our options may be any project's.
     if Settings.inherited().scratch or (settings == Settings() and not config.option.device):
         return
     from jax_conformance.harness.runner.preflight import preflight
