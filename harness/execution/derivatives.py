@@ -147,9 +147,8 @@ def _judge_derivatives(
             if attempt == 0:
                 yield Residual(tolerance).measure("jvp", got, slope, dtype, scale=scale)
             gap += np.sum(dtypes.widen(cotangent) * slope).real
-            spread.append(
-                dtypes.eps(dtype) * scale * max(1.0, np.linalg.norm(dtypes.widen(cotangent).ravel()))
-            )
+            length = float(np.linalg.norm(dtypes.widen(cotangent).ravel()))
+            spread.append(dtypes.eps(dtype) * scale * max(1.0, length))
         if reverse:
             for gradient, tangent in zip(pulled, direction.values(), strict=True):
                 terms = dtypes.widen(gradient) * dtypes.widen(tangent)

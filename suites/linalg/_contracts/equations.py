@@ -172,7 +172,7 @@ def inv(fn: Function, dtype: str, shape: Shape) -> Harness:
 
 def _lower_factor(a: np.ndarray) -> np.ndarray:
     """As well conditioned as A. The lower triangle of a random matrix would be nearly singular."""
-    return np.linalg.qr(a, mode="r").mT
+    return np.asarray(np.linalg.qr(a, mode="r")).mT
 
 
 def _triangular_families(unit_diagonal: bool) -> Families:

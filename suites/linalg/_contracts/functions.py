@@ -235,6 +235,11 @@ def expm(fn: Function, dtype: str, shape: Shape, *, upper_triangular: bool = Fal
         # An approximant's terms cancel by up to e^‖A‖. Past a norm of 4, each squaring doubles the error.
         growth = np.minimum(np.exp(norm_1(a)), 8 * np.maximum(norm_1(a), 1))
         error = relative(frobenius(x - exact), frobenius(exact) * growth) / dtypes.eps(working(dtype))
-        yield at_most("values", error, 6 + shape[-1] ** 0.5)
+
+        def worst_element(member: tuple[int, ...]) -> str:
+            at = np.abs(x - exact)[member].argmax()
+            return f"observed {x[member].flat[at]}, expected {exact[member].flat[at]}"
+
+        yield at_most("values", error, 6 + shape[-1] ** 0.5, worst_element)
 
     return contract(fn, dtype, shape[:-2], draws(families, dtype, shape), result(dtype, *shape), judge)
