@@ -104,7 +104,7 @@ def test_a_drafted_table_excuses_what_was_seen_and_goes_stale_when_it_is_mended(
         ("error", "limited"),
         ("none", "skipped"),
         ("ok", "limited"),
-        ("ok", "limited"),
+        ("none", "skipped"),
         ("ok", "limited"),
     ]
     assert cli(*words, only(23, 26), "--tier=full", "--strict").returncode == 0
@@ -145,6 +145,8 @@ def test_an_interrupted_run_resumes_to_the_same_results(cli, unbroken, tmp_path,
         cwd=ROOT,
         env=os.environ | {"STUCK": str(stuck), "TMPDIR": str(tmp_path)},
         start_new_session=True,
+        # A shell starts its background jobs with SIGINT ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stderr=subprocess.PIPE,
     )
     while not (stuck.exists() and results.read_text().count("\n") == 8):

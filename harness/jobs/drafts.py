@@ -70,8 +70,7 @@ def clauses_for(runs: Sequence[Run], selects: Selector, *, intermittent: bool) -
             [r for r in first.values() if r.id in failed], [r for r in first.values() if r.id not in failed]
         )
         by_release[release] = [
-            clause
-            | _narrowing([f for result in covered for _, failures in seen[result.id] for f in failures])
+            clause | _narrowing([pair for result in covered for pair in seen[result.id]])
             for clause, covered in covers
         ]
     match = []
@@ -82,10 +81,13 @@ def clauses_for(runs: Sequence[Run], selects: Selector, *, intermittent: bool) -
     return [clause for position, clause in enumerate(match) if clause not in match[:position]]
 
 
-def _narrowing(failures: Sequence[RecordedFailure]) -> dict[str, Any]:
+def _narrowing(shown: Sequence[tuple[Result, Sequence[RecordedFailure]]]) -> dict[str, Any]:
+    failures = [failure for _, each in shown for failure in each]
     narrowing = {}
-    # An error on every input, as in an eager case, is not about any of them.
-    if all(failure["inputs"] and failure["kind"] != "error" for failure in failures):
+    # An input is to blame only where another got through; a death on the first says nothing of the rest.
+    if all(failure["inputs"] for failure in failures) and all(
+        result.inputs or failure["kind"] == "wrong" for result, each in shown for failure in each
+    ):
         narrowing["input"] = one_or_list(
             family_of(name) for failure in failures for name in failure["inputs"]
         )

@@ -134,7 +134,7 @@ def scan(dtype: str, length: int = 8, reverse: bool = False, unroll: int = 1) ->
     )
 
 
-@harnesses("map", standard(batch_size=[None, 4, 11, 16]))
+@harnesses("map", smoke(batch_size=[4]), standard(batch_size=[None, 4, 11, 16]))
 def map_(dtype: str, batch_size: int | None) -> Harness:
     return Harness(
         fn=lambda xs: lax.map(BRANCHES[2], xs, batch_size=batch_size),
