@@ -140,13 +140,13 @@ def unbroken(cli, tmp_path_factory):
 def test_an_interrupted_run_resumes_to_the_same_results(cli, unbroken, tmp_path, how):
     words = [faulty("Stuck"), TOY, "--only=double", "--workers=1", f"--out={tmp_path}"]
     stuck, results = tmp_path / "stuck", tmp_path / "results.jsonl"
+    # A shell starts its background jobs with SIGINT ignored, and the child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(
         [sys.executable, "run_conformance.py", *words],
         cwd=ROOT,
         env=os.environ | {"STUCK": str(stuck), "TMPDIR": str(tmp_path)},
         start_new_session=True,
-        # A shell starts its background jobs with SIGINT ignored, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stderr=subprocess.PIPE,
     )
     while not (stuck.exists() and results.read_text().count("\n") == 8):
