@@ -166,6 +166,12 @@ def test_an_interrupted_run_resumes_to_the_same_results(cli, unbroken, tmp_path,
     assert without_timing(tmp_path) == without_timing(unbroken)
 
 
+def test_diff_finds_what_a_backend_broke_and_what_it_mended(cli, unbroken, zoo):
+    broke, mended = cli("diff", unbroken, zoo[1]), cli("diff", zoo[1], unbroken)
+    assert broke.returncode == 1 and "Regressions: 6 cases" in broke.stdout
+    assert mended.returncode == 0 and "Fixes: 6 cases" in mended.stdout
+
+
 def test_another_run_is_not_resumed(cli, unbroken):
     before = (unbroken / "results.jsonl").read_text()
     process = cli("--device=cpu", TOY, "--only=double", "--seed=1", "--resume", f"--out={unbroken}")
