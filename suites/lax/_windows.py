@@ -67,7 +67,8 @@ class Window:
         starts = [np.arange(0, length - span + 1, stride) for length, span, stride in steps]
         offsets = [np.arange(size) * step for size, step in zip(self.shape, self.dilation, strict=True)]
         grids = np.ix_(*starts, *offsets)
-        return x[(..., *(grids[axis] + grids[rank + axis] for axis in range(rank)))]
+        index: tuple[Any, ...] = (..., *(grids[axis] + grids[rank + axis] for axis in range(rank)))
+        return x[index]
 
     def listed(self, x: np.ndarray, fill: Any) -> np.ndarray:
         """As `over`, with the places in a window along one axis, in row-major order."""

@@ -36,7 +36,7 @@ OPERATORS = {
 }
 
 
-def _promised(promise: str) -> dict[str, bool]:
+def _promised(promise: str) -> dict[str, Any]:
     return {"indices_are_sorted": "sorted" in promise, "unique_indices": "unique" in promise}
 
 

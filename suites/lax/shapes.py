@@ -102,7 +102,7 @@ def rev(dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
     *every_variant(shape=[(8, 1)], to=[(8, 4, 12)], axes=[(0, 2)]),
 )
 def broadcast_in_dim(dtype: str, shape: Shape, to: Shape, axes: Shape, variant: str) -> Harness:
-    added = [axis for axis in range(len(to)) if axis not in axes]
+    added = tuple(axis for axis in range(len(to)) if axis not in axes)
     return _moving(
         lambda x: lax.broadcast_in_dim(x, to, axes),
         lambda x: np.broadcast_to(np.expand_dims(x, added), to),
