@@ -177,6 +177,7 @@ def _repro(parser: _Parser, argv: Sequence[str]) -> int:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--input", metavar="NAME", help="default: the first that fails")
     parser.add(options.pick("--device", "--seed", "--timeout", "--suite", "--limitations"))
+    parser.add(options.pick("--compile-only", "--topology", "--target-config"))
     parsed = parser.parse_args(argv)
     settings = _device_settings(parser, parsed)
     from jax_conformance.harness.jobs.repro import write_repro

@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jax_conformance.harness.declarations import TIERS
+from jax_conformance.harness.settings import DEFAULT_TOPOLOGY, TPU_TOPOLOGIES
 
-_BUILT_IN_PLATFORMS = ("cpu", "gpu", "cuda", "rocm", "tpu")
+_BUILT_IN_DEVICES = ("cpu", "gpu", "cuda", "rocm", "tpu", "tpu-lowering", "iree", "tf")
 
 
 def device_name(text: str) -> str:
     if not text.strip():
         raise ArgumentTypeError("name a device, such as cpu")
     # A plugin may register its platform in capitals.
-    return text.lower() if text.lower() in _BUILT_IN_PLATFORMS else text
+    return text.lower() if text.lower() in _BUILT_IN_DEVICES else text
 
 
 def whole_number(least: int) -> Callable[[str], int]:
@@ -63,17 +64,28 @@ SELECTION: Mapping[str, Mapping[str, Any]] = {
         "help": "instead of a tier, all 2^32 inputs of float32 functions",
     },
     "--suite": {"action": "append", "metavar": "FILE_OR_MODULE", "help": "a suite of your own"},
+    "--sample": {
+        "type": whole_number(1),
+        "metavar": "N",
+        "help": "the smoke tier, and one in N of the other cases",
+    },
     "--shard": {"type": shard, "metavar": "I/N", "help": "the I-th of N parts, counting from 1"},
 }
 EXECUTION: Mapping[str, Mapping[str, Any]] = {
     "--device": {
         "type": device_name,
         "metavar": "NAME",
-        "help": "a JAX platform, or MODULE:CLASS of a backend",
+        "help": "a JAX platform, tpu-lowering, iree, tf, or MODULE:CLASS of a backend",
     },
     "--limitations": {"action": "append", "metavar": "FILE", "help": "a table to add to the built-in one"},
     "--seed": {"type": whole_number(0), "metavar": "N", "help": "changes every random input (default: 0)"},
-    "--compile-only": {"action": "store_true", "help": "compile each case and run nothing"},
+    "--compile-only": {"action": "store_true", "help": "run nothing; tpu and gpu then need no hardware"},
+    "--topology": {
+        "type": str.lower,
+        "choices": TPU_TOPOLOGIES,
+        "help": f"the TPU to compile for (default: {DEFAULT_TOPOLOGY})",
+    },
+    "--target-config": {"metavar": "FILE", "help": "the GPU to compile for (default: an H100)"},
 }
 # pytest and its plugins own these two names.
 VERDICT: Mapping[str, Mapping[str, Any]] = {

@@ -107,7 +107,15 @@ def plan(settings: Settings) -> list[Case]:
         first = min((case.tier for case in cases), key=TIER_ORDER.index, default=settings.tier)
         advice = "--exhaustive" if first == EXHAUSTIVE else f"--tier={first}"
         raise UsageError(f"the selection has no {within[-1]} case; use {advice} instead")
-    return [by_id[case_id] for case_id in sorted(by_id)]
+    return _sampled([by_id[case_id] for case_id in sorted(by_id)], settings.sample)
+
+
+def _sampled(cases: list[Case], every: int) -> list[Case]:
+    """Chosen by id alone, so that a case stays in a sample when others come and go."""
+    sample = [case for case in cases if case.tier == TIERS[0] or stable_hash("sample", case.id) % every == 0]
+    if not sample:
+        raise UsageError(f"--sample={every} leaves none of the {len(cases)} selected cases")
+    return sample
 
 
 def stable_hash(*words: object) -> int:

@@ -46,6 +46,7 @@ class Header:
     def selection(self) -> str:
         asked = self.settings()
         parts = ["exhaustive" if asked.exhaustive else f"{asked.tier} tier", *(asked.only or asked.suite)]
+        parts += [f"sampled: the smoke tier and 1 in {asked.sample} of the rest"] * (asked.sample > 1)
         return ", ".join([*parts, *[f"shard {self.shard}"] * (self.shard != "1/1"), f"seed {self.seed}"])
 
     def settings(self) -> Settings:
@@ -88,6 +89,8 @@ class Result:
     rerun: str = ""
     # "confirmed" or "cleared" by a fresh process. A cleared case keeps its first cause.
     recheck: str = ""
+    # Entries taken from documentation that match the case, and that excused nothing in this run.
+    documented: list[str] = field(default_factory=list)
 
     def describe(self, max_failures: int = 8) -> str:
         news = [

@@ -9,6 +9,15 @@ from typing import Any
 
 ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
 DEFAULT_OUT = "conformance-results"
+# Each has eight devices, as the sharded cases' mesh does.
+TPU_TOPOLOGIES = {
+    "v4": "v4:2x2x2",
+    "v5e": "v5e:2x4",
+    "v5p": "v5p:2x2x2",
+    "v6e": "v6e:2x4",
+    "7x": "tpu7x:2x2x1",
+}
+DEFAULT_TOPOLOGY = "v5e"
 
 
 @dataclass(frozen=True)
@@ -18,12 +27,15 @@ class Settings:
     tier: str = "standard"
     suite: list[str] = field(default_factory=list)
     exhaustive: bool = False
+    sample: int = 1
     shard: str = "1/1"
     limitations: list[str] = field(default_factory=list)
     seed: int = 0
     timeout: float = 120.0
     strict: bool = False
     compile_only: bool = False
+    topology: str | None = None
+    target_config: str | None = None
     # How this run was started, for the commands that rerun its cases.
     launcher: str = "python -m jax_conformance"
     # The folder that the command line's controller shares with its workers.
@@ -48,6 +60,8 @@ class Settings:
         words += [f"--timeout={self.timeout:g}"] * (self.timeout != Settings.timeout)
         words += ["--exhaustive"] * self.exhaustive
         words += ["--compile-only"] * self.compile_only
+        words += [f"--topology={self.topology}"] * bool(self.topology)
+        words += [f"--target-config={self.target_config}"] * bool(self.target_config)
         words += [f"--suite={source}" for source in self.suite]
         words += [f"--limitations={path}" for path in self.limitations]
         # A folder of its own, or the rerun would replace the results that named it.

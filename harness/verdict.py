@@ -59,6 +59,7 @@ def decide(
         status,
         limitations=sorted(applied),
         inputs=observation.judged,
+        documented=sorted(e.name for e in entries if e.only_documented and e.name not in applied),
         cause=cause,
         failures=[_failure_fields(failure, names) for failure, names in listed[:MAX_FAILURES]],
         checks={
@@ -78,7 +79,7 @@ def _is_suites(failure: Failure) -> bool:
 
 def _could_show(entry: Limitation, observation: Observation) -> bool:
     """Whether the case got far enough that the entry's failure would have been seen."""
-    if entry.intermittent or any(failure.kind != "wrong" for failure in observation.failures):
+    if not entry.must_show or any(failure.kind != "wrong" for failure in observation.failures):
         return False
     if observation.compiled_only:
         return entry.error is not None and entry.error.stage in ("trace", "compile")

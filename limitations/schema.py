@@ -13,7 +13,7 @@ from jax_conformance.harness.declarations import Case, label
 from jax_conformance.harness.measures import PROTOCOL_CHECKS, Measure
 from jax_conformance.harness.observations import Failure
 
-EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout")
+EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass")
 FATAL = ("crash", "timeout")
 # Keys of `match` that are compared with the case's field of the same name.
 CASE_KEYS = ("suite", "primitive", "aspect", "dtype", "variant", "id")
@@ -109,8 +109,21 @@ class Limitation:
     # What it was measured on, and whether JAX or the vendor documents it.
     measured: str = ""
     documented: bool = False
-    # `match` as it was written, for reports.
-    scope: Sequence[Mapping[str, Any]] = ()
+    # The code that has the fault, where other devices run that code too.
+    shared: str = ""
+    # Taken from another device's table, whose own runs keep it true.
+    borrowed: bool = False
+    # `match`, `error` and `assert` as they were written, for results.
+    written: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def only_documented(self) -> bool:
+        return self.documented and not self.measured
+
+    @property
+    def must_show(self) -> bool:
+        """Whether a case that does not fail as the entry says makes it stale."""
+        return not (self.intermittent or self.borrowed or self.expect == "pass")
 
     def covers_input(self, names: Sequence[str]) -> bool:
         return any(clause.covers_input(names) for clause in self.match)
@@ -127,5 +140,5 @@ class Limitation:
         )
 
     def summary(self) -> dict[str, Any]:
-        keys = ("expect", "reason", "link", "measured", "documented", "intermittent")
-        return {key: getattr(self, key) for key in keys} | {"match": list(self.scope)}
+        keys = ("expect", "reason", "link", "measured", "documented", "intermittent", "shared")
+        return {key: getattr(self, key) for key in keys} | dict(self.written)

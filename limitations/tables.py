@@ -28,6 +28,9 @@ from jax_conformance.limitations.schema import (
 FORMAT = 1
 MAX_TABLE_BYTES = 5_000_000
 COMPARATORS = {"exact": Exact, "ulp": Ulp, "accumulated": Accumulated, "residual": Residual, "close": Close}
+# The layers of the CPU's software that other devices run too. Every device runs JAX's own Python.
+SHARED_LAYERS = ("jax", "xla", "xla-cpu", "cpu-lowering")
+_LAYERS_OF = {"gpu": SHARED_LAYERS[:2], "tpu-lowering": SHARED_LAYERS[:3], "tf": SHARED_LAYERS}
 _ENTRY_KEYS = (
     "match",
     "expect",
@@ -38,6 +41,7 @@ _ENTRY_KEYS = (
     "link",
     "measured",
     "documented",
+    "shared",
 )
 _MATCH_KEYS = (*CASE_KEYS, "params", "x64", "input", "check", "device_kind", "jax")
 _NOUNS = {str: "text in quotes", bool: "true or false", dict: "a table", float: "a number"}
@@ -55,15 +59,21 @@ def built_in_tables() -> dict[str, Path]:
 
 
 def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitation]:
-    """The user's entries, then the built-in ones for `device`."""
-    built_in = built_in_tables().get(device or "")
-    paths = dict.fromkeys([*map(Path, user_files), *([built_in] if built_in else [])])
+    """The user's entries, the built-in ones for `device`, and the CPU's for code that `device` shares."""
+    built_in = built_in_tables()
+    paths = dict.fromkeys([*map(Path, user_files), *([built_in[device]] if device in built_in else [])])
     entries: dict[str, Limitation] = {}
     for entry in (entry for path in paths for entry in load_table(path)):
         if entries.setdefault(entry.name, entry) is not entry:
             raise UsageError(
                 f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
             )
+    if device:
+        layers = _LAYERS_OF.get(device, SHARED_LAYERS[:1])
+        # An entry of the same name takes the place of a borrowed one.
+        for entry in load_table(built_in["cpu"]):
+            if entry.shared in layers:
+                entries.setdefault(entry.name, replace(entry, borrowed=True))
     return list(entries.values())
 
 
@@ -157,6 +167,7 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
     clauses = [_match(clause) for clause in scope]
     if expect not in ("wrong", "assert") and any(clause.check for clause in clauses):
         raise EntryError("match.check", 'goes only with expect = "wrong" or "assert"')
+    written = {"match": scope} | {key: table[key] for key in ("error", "assert") if key in table}
     return Limitation(
         name,
         file,
@@ -169,8 +180,9 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
         link=words["link"],
         measured=words["measured"],
         documented=_typed("documented", table.get("documented", False), bool),
-        # Results are JSON, which has no infinity.
-        scope=json.loads(json.dumps(scope), parse_constant=str),
+        shared=_choice("shared", table["shared"], SHARED_LAYERS) if "shared" in table else "",
+        # Results are JSON, which has no infinity and no dates.
+        written=json.loads(json.dumps(written, default=str), parse_constant=str),
     )
 
 

@@ -14,6 +14,7 @@ LAYERS = [
     "harness.records harness.declarations harness.results",
     "limitations harness.plan harness.options",
     "harness.execution harness.verdict harness.reports",
+    "harness.routes",
     "harness.runner suites",
     "harness.jobs",
     "harness.cli",

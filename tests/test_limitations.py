@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import case_of, table
@@ -9,7 +11,7 @@ from jax_conformance.harness.plan import every_case
 from jax_conformance.harness.settings import Settings
 from jax_conformance.harness.verdict import decide
 from jax_conformance.limitations.lint import lint
-from jax_conformance.limitations.tables import built_in_tables, for_case, in_force, load_table
+from jax_conformance.limitations.tables import built_in_tables, for_case, in_force, load_table, load_tables
 
 HARNESS = Harness(abs, families((3,), "float32", [inputs.normal, inputs.with_nan]), reference=abs)
 CASE = case_of(HARNESS, primitive="cholesky", n=8, shape=(8, 9))
@@ -178,3 +180,30 @@ def test_built_in_tables_are_clean_and_say_their_source(device):
     assert lint(entries, every_case(Settings())) == []
     assert [each.name for each in entries if not (each.measured or each.documented)] == []
     assert [each.name for each in entries if each.reason.startswith("Draft")] == []
+
+
+@pytest.mark.parametrize(
+    ("device", "layers"),
+    [
+        ("a-new-plugin", {"jax"}),
+        ("iree", {"jax"}),
+        ("gpu", {"jax", "xla"}),
+        ("tpu-lowering", {"jax", "xla", "xla-cpu"}),
+        ("cpu", set()),
+    ],
+)
+def test_a_device_borrows_the_entries_of_the_code_that_it_shares(device, layers):
+    assert {each.shared for each in load_tables(device, []) if each.borrowed} == layers
+
+
+def test_a_borrowed_entry_excuses_and_is_never_stale(tmp_path):
+    borrowed = [replace(each, borrowed=True) for each in table(tmp_path, entry())]
+    verdicts = [decide(CASE, Observation(seen, judged=1), Settings(), borrowed) for seen in ([wrong()], [])]
+    assert [each.status for each in verdicts] == ["limited", "pass"]
+
+
+def test_an_entry_that_expects_a_pass_excuses_nothing_and_is_named_in_results(tmp_path):
+    text = entry(rest='expect = "pass"\ndocumented = true')
+    assert (status(tmp_path, text), status(tmp_path, text, wrong())) == ("pass", "fail")
+    verdict = decide(CASE, Observation(compiled_only=True), Settings(), table(tmp_path, text))
+    assert (verdict.status, verdict.limitations, verdict.documented) == ("compiled", [], ["known"])

@@ -8,7 +8,7 @@ from support import ROOT
 from jax_conformance import grid, harnesses
 from jax_conformance.harness.cli import main
 from jax_conformance.harness.errors import HarnessError
-from jax_conformance.harness.plan import every_case
+from jax_conformance.harness.plan import every_case, plan
 from jax_conformance.harness.settings import Settings
 
 TOY = f"--suite={ROOT}/tests/fixtures/toy.py"
@@ -114,3 +114,13 @@ def test_the_smoke_tier_touches_every_primitive():
     cases = every_case(Settings())
     in_smoke = {(case.suite, case.primitive) for case in cases if case.tier == "smoke"}
     assert {(case.suite, case.primitive) for case in cases} - in_smoke == set()
+
+
+def test_a_sample_has_the_smoke_tier_and_an_even_share_of_the_rest():
+    whole, sample = (plan(Settings(sample=every)) for every in (1, 4))
+    assert {case.id for case in whole if case.tier == "smoke"} <= {case.id for case in sample}
+    for suite in ("lax", "linalg", "random"):
+        kept, all_ = (
+            sum((c.suite, c.tier) == (suite, "standard") for c in cases) for cases in (sample, whole)
+        )
+        assert 0.2 < kept / all_ < 0.3

@@ -48,11 +48,19 @@ def test_the_matrix_tells_measured_compiled_and_documented_apart():
         result("d", "skipped", dtype="float64", limitations=["manual"]),
         limitations=entries,
     )
-    compiled = run_of(result("a", "compiled"), device="tpu", flags={"compile_only": True})
+    compiled = run_of(
+        result("a", "compiled"),
+        result("b", "limited", limitations=["common"]),
+        result("d", "compiled", dtype="float64", documented=["manual"]),
+        device="tpu",
+        flags={"compile_only": True},
+        limitations=entries,
+    )
     text = render([measured, compiled], None, "md")
-    assert "| op | cpu, JAX 0.10.2 | 1/3 L | 0/1 D |" in text
-    assert "| op | tpu, JAX 0.10.2, compiled only | 0/1 C |  |" in text
-    landmarks = ["### Measured", "| common | 2 |", "| rare | 1 |", "### From documentation", "| manual | 1 |"]
+    assert "| op | cpu | 1/3 L | 0/1 D |" in text
+    assert "| op | tpu compiler | 0/2 LC | 0/1 D |" in text
+    landmarks = ["### Measured", "| common | 3 (cpu: 2; tpu compiler: 1) |", "| rare | 1 (cpu: 1) |"]
+    landmarks += ["### From documentation", "| manual | 2 "]
     assert sorted(landmarks, key=text.index) == landmarks
 
 

@@ -1,7 +1,8 @@
 """A backend places arrays, and compiles and runs programs. This one does so on a JAX platform."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.errors import UsageError, one_line
-from jax_conformance.harness.loading import load_name
 
 VIRTUAL_CPU_DEVICES = 8
 
@@ -24,9 +24,15 @@ class Backend:
         self.name: str = "gpu" if platform in ("cuda", "rocm") else platform.lower()
         self.kind: str = self.devices[0].device_kind
         self.features: set[str] = {self.name, "eager"}
+        # The platform that the `export` variant lowers for, where it is not JAX's default one.
+        self.lowering: str | None = None
         # A TPU chip admits one process, and nothing is known of a plugin.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.workers: int = min(cores, {"cpu": 16, "gpu": 4}.get(self.name, 1))
+
+    def scope(self, mesh: jax.sharding.Mesh | None) -> AbstractContextManager[Any]:
+        """Is entered around a case, and says where JAX puts what the case does not place itself."""
+        return jax.set_mesh(mesh) if mesh else jax.default_device(self.devices[0])
 
     def put(self, array: np.ndarray, place: Any) -> Any:
         """Moves an argument to a device or a sharding."""
@@ -46,7 +52,7 @@ class Backend:
         """Whether an output lives on the device under test."""
         return isinstance(output, jax.Array) and output.devices() <= set(self.devices)
 
-    def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> Mapping[str, float]:
+    def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
         """The compiler's count of `flops` and `bytes`, as far as it gives one."""
         counts = jax.jit(fn).lower(*args).compile().cost_analysis() or {}
         keys = {"flops": "flops", "bytes": "bytes accessed"}
@@ -82,11 +88,3 @@ def _available() -> str:
         return ", ".join(sorted(backends()))
     except RuntimeError:
         return "none"
-
-
-def open_backend(device: str) -> Backend:
-    if (factory := load_name(device, "backends")) is None:
-        return Backend(device)
-    if not (isinstance(factory, type) and issubclass(factory, Backend)):
-        raise UsageError(f"{device} is not a subclass of jax_conformance.Backend")
-    return factory()

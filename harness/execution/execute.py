@@ -110,10 +110,9 @@ class _Execution:
 
     @contextmanager
     def _configured(self) -> Iterator[None]:
-        mesh = self.program.mesh
         with ExitStack() as stack:
             stack.enter_context(jax.enable_x64(self.subject.case.x64))
-            stack.enter_context(jax.set_mesh(mesh) if mesh else jax.default_device(self.backend.devices[0]))
+            stack.enter_context(self.backend.scope(self.program.mesh))
             if self.harness.context:
                 stack.enter_context(self.harness.context(self.backend))
             yield

@@ -42,7 +42,7 @@ def build_program(subject: Subject, backend: Backend) -> Program:
         case "vmap":
             return _vmapped(subject)
         case "export":
-            return _exported(subject)
+            return _exported(subject, backend)
         case _:
             return _sharded(subject, backend)
 
@@ -104,7 +104,8 @@ def _vmapped(subject: Subject) -> Program:
     return Program(jax.vmap(subject.harness.fn, in_axes=axes), trials)
 
 
-def _exported(subject: Subject) -> Program:
+def _exported(subject: Subject, backend: Backend) -> Program:
+    platforms = [backend.lowering] if backend.lowering else None
     axes = _batch_axes(subject, lambda position, arg: 0)
     restored: list[Callable[..., Any]] = []
 
@@ -117,7 +118,7 @@ def _exported(subject: Subject) -> Program:
                 for arg, axis in zip(args, axes, strict=True)
             ]
             batched = jax.vmap(lambda *member: _serialisable(subject.harness.fn(*member)), in_axes=axes)
-            exported = jax.export.export(jax.jit(batched))(*specs)
+            exported = jax.export.export(jax.jit(batched), platforms=platforms)(*specs)
             restored.append(jax.export.deserialize(exported.serialize()).call)
         return restored[0](*args)
 

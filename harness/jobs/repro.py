@@ -5,6 +5,7 @@ lowering rule would be frozen into that, and the script could never see it mende
 """
 
 import inspect
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -20,12 +21,12 @@ import numpy as np
 from jax_conformance.harness import dtypes
 from jax_conformance.harness.declarations import EXHAUSTIVE, Case
 from jax_conformance.harness.errors import UsageError, suggestion
-from jax_conformance.harness.execution import replay
 from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.loading import USER_MODULE_PREFIX, is_file_name
 from jax_conformance.harness.observations import Failure
 from jax_conformance.harness.plan import cases_by_id, every_case
 from jax_conformance.harness.reports.render import render_template
+from jax_conformance.harness.runner import replay
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.preflight import preflight
 from jax_conformance.harness.runner.worker import Worker
@@ -34,6 +35,7 @@ from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case
 
 BATCHED_VARIANTS = ("vmap", "export")
+TARGET_CONFIG = "target-config.txtpb"
 FILES = ("repro.py", "README.md", "checks.zip", "inputs.npz", "expected.npz", "observed.npz", "program.mlir")
 
 
@@ -58,6 +60,7 @@ def write_repro(settings: Settings, case_id: str, input_name: str | None, out: P
         "case": case,
         "settings": settings,
         "device": _portable(settings.device),
+        "compiler": _compiler_options(settings, out),
         "module": _portable_module(case),
         "inputs": inputs,
         "blamed": blamed,
@@ -121,7 +124,7 @@ def _execute(
     if out:
         _record(worker, subject, out, blamed[0], lambda: blamed[0] in at_hand)
     with worker.box.recording(worker.settings.timeout):
-        seen = execute(subject, worker.backend, compile_only=False, on_stage=on_stage)
+        seen = execute(subject, worker.backend, compile_only=worker.settings.compile_only, on_stage=on_stage)
     return [
         replace(f, measure=f.measure and replace(f.measure, rejudge=None, errors=None)) for f in seen.failures
     ]
@@ -139,20 +142,26 @@ def _record(
             )
     replay.save_arrays(out / "inputs.npz", subject.stored)
     _bundle(out, worker.settings, subject.case)
+    saved = len(subject.stored)
     backend: Any = worker.backend
     compile_program, run_program = backend.compile, backend.run
 
     def save_program(fn: Callable[..., Any], args: Sequence[Any]) -> None:
         # A function that cannot be traced has no StableHLO, and that is then the fault.
         with suppress(Exception):
-            (out / "program.mlir").write_text(jax.jit(fn).lower(*args).as_text(), encoding="utf-8")
+            platforms = (backend.lowering,) if backend.lowering else None
+            lowered = jax.jit(fn).trace(*args).lower(lowering_platforms=platforms)
+            (out / "program.mlir").write_text(lowered.as_text(), encoding="utf-8")
 
     def compile_and_record(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
         save_program(fn, args)
         return compile_program(fn, args)
 
     def run_and_record(program: Callable[..., Any], args: Sequence[Any]) -> Any:
-        replay.save_arrays(out / "inputs.npz", subject.stored)
+        nonlocal saved
+        if len(subject.stored) > saved:
+            saved = len(subject.stored)
+            replay.save_arrays(out / "inputs.npz", subject.stored)
         if not (out / "program.mlir").exists():
             save_program(program, args)
         outputs = run_program(program, args)
@@ -161,6 +170,14 @@ def _record(
         return outputs
 
     backend.compile, backend.run = compile_and_record, run_and_record
+
+
+def _compiler_options(settings: Settings, out: Path) -> dict[str, Any]:
+    """A target config travels with the folder."""
+    if not settings.compile_only:
+        return {}
+    copy = settings.target_config and Path(shutil.copyfile(settings.target_config, out / TARGET_CONFIG)).name
+    return {"compile_only": True, "topology": settings.topology, "target_config": copy}
 
 
 def _portable(device: str) -> str:

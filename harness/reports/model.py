@@ -33,13 +33,26 @@ def source_of(entry: Mapping[str, Any]) -> str:
 
 
 def outcome(result: Result, run: Run) -> str:
-    """The status, or "documented" where all that excused the case is taken from documentation."""
+    """The status, or "documented" where all that is known of the case's values is from documentation."""
+    if result.status == "compiled" and result.documented:
+        return "documented"
     sources = {source_of(run.header.limitations.get(name, {})) for name in result.limitations}
     return (
         "documented"
         if sources == {"documented"} and result.status in ("limited", "skipped")
         else result.status
     )
+
+
+def labels(runs: Sequence[Run]) -> list[str]:
+    """For each run, the shortest name that tells it from the others."""
+    headers = [run.header for run in runs]
+    devices = [h.device + " compiler" * bool(h.flags.get("compile_only")) for h in headers]
+    versioned = [f"{device}, JAX {h.versions.get('jax')}" for device, h in zip(devices, headers, strict=True)]
+    return [
+        short if devices.count(short) == 1 else longer if versioned.count(longer) == 1 else header.title
+        for short, longer, header in zip(devices, versioned, headers, strict=True)
+    ]
 
 
 def _matrices(cells: Mapping[tuple[str, str, str, str], str]) -> list[Matrix]:
@@ -62,24 +75,32 @@ def _cell(counts: Counter[str]) -> str:
 
 def result_matrices(runs: Sequence[Run]) -> list[Matrix]:
     counts: dict[tuple[str, str, str, str], Counter[str]] = defaultdict(Counter)
-    for run in runs:
+    for run, device in zip(runs, labels(runs), strict=True):
         for result in run.results.values():
-            counts[result.suite, result.primitive, run.header.title, result.dtype][outcome(result, run)] += 1
+            counts[result.suite, result.primitive, device, result.dtype][outcome(result, run)] += 1
     return _matrices({key: _cell(each) for key, each in counts.items()})
 
 
-def _ranked(entries: Mapping[str, Mapping[str, Any]], covered: Counter[str]) -> list[dict[str, Any]]:
-    rows = [
-        {**entry, "name": name, "cases": covered[name], "source": source_of(entry)}
-        for name, entry in entries.items()
-    ]
+def _row(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {**entry, "name": name, "source": source_of(entry), "cases": 0, "by_device": {}}
+
+
+def _ranked(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["cases"], row["name"]))
 
 
-def applied_limitations(run: Run) -> list[dict[str, Any]]:
-    """The entries that excused some case, the one that covered most first."""
-    covered = Counter(name for r in run.results.values() if r.status != "stale" for name in r.limitations)
-    return [row for row in _ranked(run.header.limitations, covered) if row["cases"]]
+def applied_limitations(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """The entries that bore on some case, by their cases in all runs. One that runs share has one row."""
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for run, device in zip(runs, labels(runs), strict=True):
+        current = (result for result in run.results.values() if result.status != "stale")
+        covered = Counter(name for result in current for name in (*result.limitations, *result.documented))
+        for name, entry in run.header.limitations.items():
+            if covered[name]:
+                row = rows.setdefault((name, entry.get("reason", "")), _row(name, entry))
+                row["cases"] += covered[name]
+                row["by_device"][device] = covered[name]
+    return _ranked(rows.values())
 
 
 @dataclass(frozen=True)
@@ -100,4 +121,5 @@ def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]
         named[case.suite, case.primitive, device, case.dtype].append(bool(names))
     affected = {key[:2] for key, flags in named.items() if any(flags)}
     cells = {key: f"{sum(flags)}/{len(flags)}" for key, flags in named.items() if key[:2] in affected}
-    return TableView(device, _matrices(cells), _ranked({e.name: e.summary() for e in entries}, covered))
+    rows = (_row(entry.name, entry.summary()) | {"cases": covered[entry.name]} for entry in entries)
+    return TableView(device, _matrices(cells), _ranked(rows))

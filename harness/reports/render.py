@@ -56,9 +56,10 @@ def render_template(name: str, /, **values: Any) -> str:
 
 
 def render(runs: Sequence[Run], table: model.TableView | None, output_format: str) -> str:
-    details = (
-        {"data": _page_data(runs)} if output_format == "html" else {"matrices": model.result_matrices(runs)}
-    )
+    if output_format == "html":
+        details: dict[str, Any] = {"data": _page_data(runs)}
+    else:
+        details = {"matrices": model.result_matrices(runs), "limitations": model.applied_limitations(runs)}
     return render_template(
         f"report.{output_format}.j2", runs=list(map(_run_view, runs)), table=table, **details
     )
@@ -77,7 +78,7 @@ def _run_view(run: Run) -> dict[str, Any]:
         "inputs": sum(result.inputs for result in run.results.values()),
         "counts": summary.counts_line(Counter(result.status for result in run.results.values())),
         "news": summary.by_cause(summary.with_status(run, *NEWS)),
-        "limitations": model.applied_limitations(run),
+        "limitations": model.applied_limitations([run]),
         "notes": summary.notes(run, with_skips=True),
     }
 
@@ -93,7 +94,7 @@ def _page_data(runs: Sequence[Run]) -> dict[str, Any]:
                 position[r.id],
                 model.outcome(r, run),
                 r.checks,
-                r.limitations,
+                [*r.limitations, *r.documented],
                 r.describe() if r.status in NEWS else next((f["message"] for f in r.failures), r.cause),
                 r.profile,
             ]

@@ -51,7 +51,7 @@ def _versions() -> dict[str, str]:
     for package in importlib.metadata.distributions():
         name = (package.name or "").lower().replace("_", "-")
         if name in ("numpy", "scipy", "ml-dtypes", "mpmath") or any(
-            w in name for w in ("jax", "libtpu", "pjrt")
+            w in name for w in ("jax", "libtpu", "pjrt", "iree", "tensorflow")
         ):
             versions.setdefault(name, package.version)
     return dict(sorted(versions.items()))

@@ -8,14 +8,14 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.observations import Observation
 from jax_conformance.harness.plan import in_shard, plan_digest
-from jax_conformance.harness.results import FILE_NAME, FORMAT, NEWS, Header, Result, Run, load_run
+from jax_conformance.harness.results import FILE_NAME, FORMAT, NEWS, Header, Result, Run
 from jax_conformance.harness.runner.pool import run_in_workers
 from jax_conformance.harness.runner.preflight import Preflight, preflight
 from jax_conformance.harness.runner.progress import progress
 from jax_conformance.harness.runner.recheck import Rechecker
+from jax_conformance.harness.runner.resume import still_valid
 from jax_conformance.harness.settings import ENVIRONMENT_KEY, Settings
 from jax_conformance.harness.verdict import bare_result, decide
 from jax_conformance.limitations.tables import for_case
@@ -31,7 +31,8 @@ def run_cases(settings: Settings, out: Path, *, workers: int | None, resume: boo
     checked = preflight(settings)
     cases = {case.id: case for case in in_shard(checked.cases, settings.shard)}
     header = _header(settings, checked, len(cases))
-    run = _resumed(out, header) if resume and (out / FILE_NAME).exists() else Run(header, {})
+    resumable = resume and (out / FILE_NAME).exists()
+    run = Run(header, still_valid(out, header, checked.entries, cases) if resumable else {})
     out.mkdir(parents=True, exist_ok=True)
     run.save(out)
     pending = [case for case in cases.values() if case.id not in run.results]
@@ -91,10 +92,3 @@ def _header(settings: Settings, checked: Preflight, planned: int) -> Header:
         dict(sorted(environment.items())),
         {entry.name: entry.summary() for entry in checked.entries},
     )
-
-
-def _resumed(out: Path, header: Header) -> Run:
-    earlier = load_run(out, allow_torn_end=True)
-    if differing := header.differences(earlier.header):
-        raise UsageError(f"cannot resume {out}: it was run with another {differing[0]}; use a new --out")
-    return Run(header, {key: result for key, result in earlier.results.items() if result.status != "not-run"})

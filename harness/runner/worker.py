@@ -7,12 +7,12 @@ from pathlib import Path
 import jax
 
 from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.execution.backend import open_backend
 from jax_conformance.harness.execution.execute import execute, suite_fault
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.observations import Observation
 from jax_conformance.harness.records import Harness
 from jax_conformance.harness.results import NEWS, Result
+from jax_conformance.harness.routes.choice import open_backend
 from jax_conformance.harness.runner.blackbox import BlackBox
 from jax_conformance.harness.settings import Settings
 from jax_conformance.harness.verdict import bare_result, decide
@@ -32,7 +32,7 @@ class Worker:
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings, self.box, self.cases_run = settings, BlackBox(folder), 0
         with self.box.recording(opening_timeout(settings)):
-            self.backend = open_backend(settings.device)
+            self.backend = open_backend(settings)
         entries = load_tables(self.backend.name, settings.limitations)
         self.entries = in_force(entries, self.backend.kind, jax.__version__)
 

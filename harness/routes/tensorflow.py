@@ -1,0 +1,58 @@
+"""Functions converted by jax2tf, and run in TensorFlow's eager, graph and compiled modes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import tensorflow as tf
+from jax.experimental import jax2tf
+
+from jax_conformance.harness.execution.backend import Backend
+
+
+class ModesDisagree(RuntimeError):
+    """All modes give one StableHLO module to one compiler, so nothing leaves them room to differ."""
+
+
+class TensorFlow(Backend):
+    def __init__(self) -> None:
+        super().__init__("cpu")
+        tf.config.set_visible_devices([], "GPU")
+        self.name, self.kind = "tf", "CPU; eager, graph and compiled"
+        self.devices, self.features = self.devices[:1], {self.name}
+
+    def put(self, array: np.ndarray, place: Any) -> np.ndarray:
+        return array.copy()
+
+    def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
+        # An eager call converts anew each time, and `jit` spares it another trace.
+        converted = jax2tf.convert(jax.jit(fn), with_gradient=False)
+        modes = {"eager": converted}
+        for name, compiled in (("graph", False), ("compiled", True)):
+            function = tf.function(converted, autograph=False, jit_compile=compiled)
+            modes[name] = function.get_concrete_function(*map(tf.constant, args))
+
+        def program(*args: np.ndarray) -> Any:
+            tensors = list(map(tf.constant, args))
+            outputs = {name: _on_host(mode(*tensors)) for name, mode in modes.items()}
+            for name, each in outputs.items():
+                if _bits(each) != _bits(outputs["compiled"]):
+                    raise ModesDisagree(f"{name} mode gave other bits than compiled mode")
+            return outputs["compiled"]
+
+        return program
+
+    def holds(self, output: Any) -> bool:
+        return isinstance(output, np.ndarray)
+
+    def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
+        return {}
+
+
+def _on_host(tensors: Any) -> Any:
+    return jax.tree.map(lambda tensor: np.asarray(tensor.numpy()), tensors)
+
+
+def _bits(outputs: Any) -> list[bytes]:
+    return [leaf.tobytes() for leaf in jax.tree.leaves(outputs)]

@@ -1,0 +1,56 @@
+"""Which results of an earlier run still stand, when that run is resumed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jax_conformance.harness.declarations import Case
+from jax_conformance.harness.errors import UsageError
+from jax_conformance.harness.results import NEWS, Header, Result, load_run
+from jax_conformance.limitations.schema import FATAL, Limitation
+from jax_conformance.limitations.tables import for_case
+
+# The keys of an entry that can change a verdict.
+_DECISIVE = ("match", "expect", "error", "assert", "intermittent")
+
+
+def still_valid(
+    out: Path, header: Header, entries: Sequence[Limitation], cases: Mapping[str, Case]
+) -> dict[str, Result]:
+    """After an edit to the tables, the cases that it touches run again, and so do the failures."""
+    earlier = load_run(out, allow_torn_end=True)
+    if differing := [name for name in header.differences(earlier.header) if name != "limitations"]:
+        raise UsageError(f"cannot resume {out}: it was run with another {differing[0]}; use a new --out")
+    before, now = earlier.header.limitations, header.limitations
+    edited = {name for name in before | now if _terms(before.get(name)) != _terms(now.get(name))}
+    edited_entries = [entry for entry in entries if entry.name in edited]
+    documented = [entry for entry in entries if entry.only_documented]
+
+    def stands(result: Result) -> bool:
+        return (
+            result.status not in NEWS
+            and edited.isdisjoint(result.limitations)
+            and not any(_could_change(entry, result) for entry in for_case(edited_entries, cases[result.id]))
+        )
+
+    def annotated(result: Result) -> Result:
+        case = cases[result.id]
+        matching = for_case(documented, case)
+        names = list(case.harness().inputs) if matching and result.observed != "none" else []
+        untried = [e.name for e in matching if names and e.covers_input(names)]
+        return replace(result, documented=sorted(set(untried) - set(result.limitations)))
+
+    finished = {key: result for key, result in earlier.results.items() if result.status != "not-run"}
+    return {key: annotated(each) for key, each in finished.items() if not edited or stands(each)}
+
+
+def _could_change(entry: Limitation, result: Result) -> bool:
+    """Whether an entry could withhold an input of the case, excuse one of its failures, or be stale in it."""
+    if entry.expect in ("skip", *FATAL) or (result.failures and entry.expect != "pass"):
+        return True
+    return entry.must_show and (result.observed != "compiled" or entry.expect == "error")
+
+
+def _terms(entry: Mapping[str, Any] | None) -> list[Any] | None:
+    return None if entry is None else [entry.get(key) for key in _DECISIVE]
