@@ -58,7 +58,7 @@ def test_each_death_costs_one_case(cli, zoo):
     ("length", "stage", "words", "inputs", "stderr"),
     [
         (22, "compile", "NotImplementedError", [], "only on stderr"),
-        (23, "compile", "SIGABRT", [], "tile != 0"),
+        (23, "compile", "SIGABRT: Check failed: tile != 0", [], "0x1 frame"),
         (24, "run", "SIGSEGV", ["with_nan"], ""),
         (25, "run", "SIGKILL", ["normal"], ""),
         (26, "run", "within 10 s", ["with_nan"], ""),

@@ -29,7 +29,6 @@ _FLAGS = (
     "--mlir-disable-threading",
     "--mlir-print-op-on-diagnostic=false",
 )
-_TOP_OF_STACK = 15
 
 
 class IreeError(RuntimeError):
@@ -78,12 +77,7 @@ class Iree(Backend):
             return done.stdout
         said = done.stderr.decode(errors="replace")
         if done.returncode < 0:
-            top = said.splitlines()[:_TOP_OF_STACK]
-            print(*top, sep="\n", file=sys.stderr)
-            # The innermost function of the compiler's own tells one crash from another.
-            where = re.search(r"mlir::.*?((?:\w+::)?\w+)(?:\[abi:\w+\])?\((?!anonymous)", "\n".join(top))
-            how = signal.Signals(-done.returncode).name
-            raise IreeError(f"iree-compile died of {how}{f' in {where[1]}' if where else ''}")
+            raise IreeError(_obituary(signal.Signals(-done.returncode), said))
         # The rest is a Python stack for each error, and the operation that it is about.
         errors = [message.partition(": %")[0] for message in re.findall(r"error: (.*)", said)] or [said]
         print(*errors, sep="\n", file=sys.stderr)
@@ -99,6 +93,14 @@ class Iree(Backend):
             array.reshape(-1).view(np.uint8),
         )
         return runtime.HalBufferView(content, array.shape, _element_type(array.dtype))
+
+
+def _obituary(cause: signal.Signals, said: str) -> str:
+    """The innermost function of the compiler's own tells one crash from another."""
+    frames = re.findall(r"(?m)^ *#\d+ 0x\w+ (.*)", said)
+    print(*frames[:12], sep="\n", file=sys.stderr)
+    where = re.search(r"mlir::.*?((?:\w+::)?\w+)(?:\[abi:\w+\])?\((?!anonymous)", "\n".join(frames))
+    return f"iree-compile died of {cause.name}{f' in {where[1]}' if where else ''}"
 
 
 def _with_static_shapes(exported: jax.export.Exported) -> str:

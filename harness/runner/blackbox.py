@@ -3,6 +3,7 @@
 import faulthandler
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,13 +15,24 @@ from jax_conformance.harness.observations import Failure, Observation
 
 STDERR_LINES = 15
 STDERR_BYTES = 4000
+SEARCHED_BYTES = 200_000
 OPENING = "open"
 
 
-def _tail(path: Path) -> str:
+def _last_bytes(path: Path, count: int) -> str:
     with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - STDERR_BYTES))
-        return "\n".join(file.read().decode(errors="replace").strip().splitlines()[-STDERR_LINES:])
+        file.seek(max(0, path.stat().st_size - count))
+        return file.read().decode(errors="replace")
+
+
+def _tail(path: Path) -> str:
+    return "\n".join(_last_bytes(path, STDERR_BYTES).strip().splitlines()[-STDERR_LINES:])
+
+
+def _failed_check(path: Path) -> str:
+    """XLA logs why it aborts, and then a stack that pushes the reason out of the tail."""
+    fatal = re.search(r"(?m)^F\d{4} [^\]\n]*\] (.{1,300})", _last_bytes(path, SEARCHED_BYTES))
+    return f": {fatal[1].strip()}" if fatal else ""
 
 
 class BlackBox:
@@ -87,6 +99,8 @@ class Wreck:
             kind, how = "crash", f"the process died of {names.get(-exit_code, f'signal {-exit_code}')}"
         else:
             kind, how = "crash", f"the process exited with code {exit_code}"
+        if kind == "crash" and self.pid:
+            how += _failed_check(self.folder / "stderr")
         return Observation(
             [Failure(kind, self.stage, how, tuple(self.inputs))],
             judged=self.judged,
