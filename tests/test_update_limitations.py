@@ -119,3 +119,20 @@ def test_a_damaged_table_is_left_as_it_is(tmp_path):
     with pytest.raises(UsageError):
         drafted(tmp_path, run_where(lambda case: True))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["[unfinished"]
+
+
+@pytest.mark.parametrize(
+    ("fails", "params"),
+    [
+        (lambda n, pivoting: pivoting, {"pivoting": "true"}),
+        (lambda n, pivoting: n >= 32, {"n": {"min": 32}}),
+        (lambda n, pivoting: n in (8, 16, 32, 64), {"n": ["16", "32", "64", "8"]}),
+    ],
+)
+def test_a_draft_names_the_parameter_that_explains_the_failures(tmp_path, fails, params):
+    rows = grid(dtype=["float32"], pivoting=[False, True], n=[4, 8, 16, 32, 64, 128, 256])
+    alone = grid(dtype=["float32"], pivoting=[True], n=[1])
+    cases = harnesses("qr", rows, alone)(lambda n, pivoting: None).cases("toy")
+    bad = {"observed": "wrong", "status": "fail", "failures": [failure()]}
+    run = run_of(*(replace(bare_result(c, "ok", "pass"), **bad if fails(**c.params) else {}) for c in cases))
+    assert drafted(tmp_path, run)["qr-wrong"]["match"]["params"] == params
