@@ -4,6 +4,7 @@ import os
 import sys
 from importlib.util import find_spec
 
+import jax
 import numpy as np
 import pytest
 from support import read_results
@@ -141,6 +142,8 @@ def test_tensorflows_modes_must_agree(monkeypatch):
 
     backend, args = TensorFlow(), [np.ones(3, "float32")]
     assert backend.run(backend.compile(lambda x: -x, args), args).tolist() == [-1] * 3
+    stateful = backend.compile(lambda x: jax.lax.rng_uniform(-x[0], x[0], (9,)), args)
+    assert backend.run(stateful, args).shape == (9,)
     monkeypatch.setattr(tf, "function", one_place_off)
     with pytest.raises(ModesDisagree, match="graph mode"):
         backend.run(backend.compile(lambda x: -x, args), args)

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
 from jax.experimental.topologies import get_topology_desc
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.execution.backend import Backend
@@ -43,8 +43,8 @@ gpu_device_info {
 }
 """
 MAX_TARGET_CONFIG_BYTES = 100_000
-# A compiler takes up to 4 GB.
-MAX_WORKERS = 8
+# The TPU compiler grows to 5 GB.
+MAX_WORKERS = 4
 
 
 class _Offline(Backend):
@@ -59,7 +59,11 @@ class _Offline(Backend):
         self.features, self.workers = {name, "eager"}, min(self.workers, MAX_WORKERS)
 
     def scope(self, mesh: Mesh | None) -> AbstractContextManager[Any]:
-        return jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if mesh else nullcontext()
+        # Pallas reads the kind of device from the mesh, so there must be one, if only with no axis.
+        device = Mesh(self.devices[:1], "device").abstract_mesh.abstract_device
+        return jax.sharding.use_abstract_mesh(
+            mesh.abstract_mesh if mesh else AbstractMesh((), (), abstract_device=device)
+        )
 
     def put(self, array: np.ndarray, place: Any) -> Any:
         if not isinstance(place, jax.sharding.Sharding):

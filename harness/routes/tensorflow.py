@@ -27,7 +27,7 @@ class TensorFlow(Backend):
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         # An eager call converts anew each time, and `jit` spares it another trace.
-        converted = jax2tf.convert(jax.jit(fn), with_gradient=False)
+        converted = jax2tf.convert(jax.jit(fn))
         modes = {"eager": converted}
         for name, compiled in (("graph", False), ("compiled", True)):
             function = tf.function(converted, autograph=False, jit_compile=compiled)
@@ -36,9 +36,11 @@ class TensorFlow(Backend):
         def program(*args: np.ndarray) -> Any:
             tensors = list(map(tf.constant, args))
             outputs = {name: _on_host(mode(*tensors)) for name, mode in modes.items()}
-            for name, each in outputs.items():
-                if _bits(each) != _bits(outputs["compiled"]):
-                    raise ModesDisagree(f"{name} mode gave other bits than compiled mode")
+            expected = _bits(outputs["compiled"])
+            differing = [name for name, each in outputs.items() if _bits(each) != expected]
+            # A stateful generator differs from itself too. Whether that is allowed is the case's to say.
+            if differing and _bits(_on_host(modes["compiled"](*tensors))) == expected:
+                raise ModesDisagree(f"{differing[0]} mode gave other bits than compiled mode")
             return outputs["compiled"]
 
         return program
