@@ -11,7 +11,7 @@ ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
 DEFAULT_OUT = "conformance-results"
 # Each has eight devices, as the sharded cases' mesh does.
 TPU_TOPOLOGIES = {
-    "v4": "v4:2x2x2",
+    "v4": "v4:2x2x1",
     "v5e": "v5e:2x4",
     "v5p": "v5p:2x2x2",
     "v6e": "v6e:2x4",
