@@ -71,9 +71,10 @@ class _Offline(Backend):
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=place)
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
-        # The arguments' placement selects the compiler, so not even an unused one may be dropped.
-        lowered = jax.jit(fn, keep_unused=True).lower(*args)
-        return lowered.compile(self.compiler_options)
+        # The arguments' placement selects the compiler, so there must be one, and none may be dropped.
+        if not args:
+            return self.compile(lambda _: fn(), [self.put(np.zeros((), np.float32), self.devices[0])])
+        return jax.jit(fn, keep_unused=True).lower(*args).compile(self.compiler_options)
 
 
 class TpuCompiler(_Offline):
