@@ -60,6 +60,7 @@ def test_the_matrix_tells_measured_compiled_and_documented_apart():
     assert "| op | cpu | 1/3 L | 0/1 D |" in text
     assert "| op | tpu compiler | 0/2 LC | 0/1 D |" in text
     landmarks = ["### Measured", "| common | 3 (cpu: 2; tpu compiler: 1) |", "| rare | 1 (cpu: 1) |"]
+    assert "## Limitations of cpu, JAX 0.10.2\n" in render([measured], None, "md")
     landmarks += ["### From documentation", "| manual | 2 "]
     assert sorted(landmarks, key=text.index) == landmarks
 
