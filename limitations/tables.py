@@ -68,7 +68,7 @@ def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitatio
             raise UsageError(
                 f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
             )
-    if device:
+    if device and device != "cpu":
         layers = _LAYERS_OF.get(device, SHARED_LAYERS[:1])
         # An entry of the same name takes the place of a borrowed one.
         for entry in load_table(built_in["cpu"]):
