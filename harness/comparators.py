@@ -100,7 +100,10 @@ def _finite_size(values: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Exact(Comparator):
-    """Equal to the reference rounded to the output's dtype. All NaNs are one value."""
+    """Equal to the reference rounded to the output's dtype. All NaNs are one value.
+
+    The error of a float is in last places, and that of an integer is infinite.
+    """
 
     signed_zero: bool = True
 
@@ -110,16 +113,21 @@ class Exact(Comparator):
 
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
         if not dtypes.is_inexact(dtype):
-            return observed != expected
+            return np.where(observed != expected, np.inf, 0.0)
         if dtype.kind == "c":
             part = np.dtype(dtypes.real_of(dtype))
-            return self.errors(observed.real, expected.real, part, scale) | self.errors(
-                observed.imag, expected.imag, part, scale
+            return np.maximum(
+                self.errors(observed.real, expected.real, part, scale),
+                self.errors(observed.imag, expected.imag, part, scale),
             )
         right = dtypes.widen(dtypes.cast(expected, dtype))
         flushed = (observed == 0) & (np.abs(expected) < dtypes.tiny(dtype))
         wrong = ~((observed == right) | flushed | (np.isnan(observed) & np.isnan(right)))
-        return wrong | _wrong_zero(observed, right) if self.signed_zero else wrong
+        if self.signed_zero:
+            wrong |= _wrong_zero(observed, right)
+        if not wrong.any():
+            return np.zeros(wrong.shape)
+        return np.where(wrong, np.maximum(Ulp(0).errors(observed, right, dtype, None), 1), 0.0)
 
 
 @dataclass(frozen=True)
@@ -151,12 +159,10 @@ class Ulp(Comparator):
 class Accumulated(Comparator):
     """Within terms · eps · Σ|terms|, which any order of summation meets.
 
-    Σ|terms| is `scale(*args)`, by default the reference on the arguments' absolute values. With an
-    `accumulator`, eps is that dtype's, and one rounding to the output's dtype is allowed besides.
+    Σ|terms| is `scale(*args)`, by default the reference on the arguments' absolute values.
     """
 
     terms: float
-    accumulator: str | None = None
     scale: Callable[..., Any] | None = None
 
     @property
@@ -169,14 +175,9 @@ class Accumulated(Comparator):
         return reference(*(np.abs(arg) if dtypes.is_inexact(arg.dtype) else arg for arg in args))
 
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
-        working = self.accumulator or dtype
-        if self.terms * dtypes.eps(working) >= 0.5:
-            raise HarnessError(
-                f"{self.terms} terms in {working} allow any answer; sum whole numbers, exactly"
-            )
-        unit = dtypes.eps(working) * _finite_size(expected if scale is None else scale) + dtypes.tiny(working)
-        if self.accumulator:
-            unit = unit + dtypes.spacing(_finite_size(expected), dtype) / self.tolerance
+        if self.terms * dtypes.eps(dtype) >= 0.5:
+            raise HarnessError(f"{self.terms} terms in {dtype} allow any answer; sum whole numbers, exactly")
+        unit = dtypes.eps(dtype) * _finite_size(expected if scale is None else scale) + dtypes.tiny(dtype)
         return _in_units(observed, expected, dtype, unit)
 
 

@@ -14,6 +14,7 @@ HALF = ("float16", "bfloat16")
 FLOAT = (*HALF, "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 INEXACT = FLOAT + COMPLEX
+REAL = BOOL + INTEGER + FLOAT
 NUMERIC = INTEGER + INEXACT
 ALL = BOOL + NUMERIC
 NEEDS_X64 = ("int64", "uint64", "float64", "complex128")
@@ -27,6 +28,11 @@ def kind(dtype: DTypeLike) -> str:
 
 def is_inexact(dtype: DTypeLike) -> bool:
     return kind(dtype) in "fc"
+
+
+def bits(dtype: DTypeLike) -> int:
+    """The width of one element in memory."""
+    return 8 * np.dtype(dtype).itemsize
 
 
 def finfo(dtype: DTypeLike) -> Any:

@@ -22,6 +22,9 @@ class Family:
     kinds: str
     draw: Draw
 
+    def fits(self, dtype: str) -> bool:
+        return dtypes.kind(dtype) in self.kinds
+
     def __call__(self, rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         return dtypes.cast(self.draw(rng, shape, dtype), dtype)
 
@@ -42,7 +45,7 @@ def families(
     return {
         source.name + (f"#{draw + 1}" if draw else ""): partial(build, source)
         for source in chosen
-        if dtypes.kind(dtype) in source.kinds
+        if source.fits(dtype)
         for draw in range(draws)
     }
 

@@ -1,7 +1,7 @@
 """A measure is one named error held against one tolerance. Every check reports in this form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ class Measure:
     error: float
     tolerance: float
     detail: str = ""
+    # The fields below are the engine's own.
+    _: KW_ONLY
     # Judges the same values with another comparator, for a limitation's custom assert.
     rejudge: Callable[[Any], "Measure"] | None = field(default=None, repr=False, compare=False)
     # Each element's error, where a comparator made the measure.
@@ -32,7 +34,9 @@ def at_most(
     check: str, errors: ArrayLike, tolerance: float, describe: Callable[[tuple[int, ...]], str] | None = None
 ) -> Measure:
     """The worst of `errors`, with its place. `describe` adds words about that index, on failure only."""
-    values = np.asarray(errors, np.float64)
+    values = np.asarray(errors)
+    # True says that something is wrong and not how far, so no limit in a table may admit it.
+    values = np.where(values, np.inf, 0.0) if values.dtype == bool else values.astype(np.float64, copy=False)
     worst = float(values.max(initial=0.0))
     if worst <= tolerance:
         return Measure(check, worst, tolerance)

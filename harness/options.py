@@ -86,6 +86,10 @@ EXECUTION: Mapping[str, Mapping[str, Any]] = {
         "help": f"the TPU to compile for (default: {DEFAULT_TOPOLOGY})",
     },
     "--target-config": {"metavar": "FILE", "help": "the GPU to compile for (default: an H100)"},
+    "--compilation-cache": {
+        "metavar": "DIR",
+        "help": "reuse compiled programs; empty DIR whenever the compiler changes",
+    },
 }
 # pytest and its plugins own these two names.
 VERDICT: Mapping[str, Mapping[str, Any]] = {

@@ -10,6 +10,9 @@ from jax_conformance.harness.errors import HarnessError
 from jax_conformance.harness.inputs import Inputs, Shape
 from jax_conformance.harness.measures import Measure
 
+# `normal@2` is the input `normal`, drawn again for the second time.
+REDRAWN = "@"
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -53,12 +56,8 @@ class Derivative:
     tolerance: float = 64
     # The exact `jvp(args, tangents)`. Without it, the reference is differenced.
     jvp: Callable[[Sequence[Any], Sequence[Any]], Any] | None = None
-    # The differences' step, relative to each argument's largest element.
-    step: float = 2.0**-13
     # Positions of the arguments to vary; by default every inexact one.
     wrt: tuple[int, ...] | None = None
-    # False where JAX documents that there is no reverse mode.
-    reverse: bool = True
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,8 @@ class Harness:
     def __post_init__(self) -> None:
         if not self.inputs:
             raise HarnessError("the harness has no input; does any of its families fit the dtype?")
+        if any(REDRAWN in name for name in self.inputs):
+            raise HarnessError(f"an input's name may not hold {REDRAWN!r}, which marks a further draw")
         if not (self.reference or self.check or self.raises):
             raise HarnessError("the harness judges nothing; give it `reference`, `check` or `raises`")
         if self.check and not self.reference and self.returns is None:

@@ -36,6 +36,7 @@ class Settings:
     compile_only: bool = False
     topology: str | None = None
     target_config: str | None = None
+    compilation_cache: str | None = None
     # How this run was started, for the commands that rerun its cases.
     launcher: str = "python -m jax_conformance"
     # The folder that the command line's controller shares with its workers.

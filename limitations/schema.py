@@ -12,6 +12,7 @@ from packaging.version import Version
 from jax_conformance.harness.declarations import Case, label
 from jax_conformance.harness.measures import PROTOCOL_CHECKS, Measure
 from jax_conformance.harness.observations import Failure
+from jax_conformance.harness.records import REDRAWN
 
 EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass")
 FATAL = ("crash", "timeout")
@@ -27,8 +28,8 @@ def any_glob(globs: Globs, text: str) -> bool:
 
 
 def family_of(input_name: str) -> str:
-    """`normal#2` is the second draw of `normal`."""
-    return input_name.partition("#")[0]
+    """`normal#2` and `normal@1` are further draws of `normal`, the suite's and the engine's."""
+    return input_name.partition(REDRAWN)[0].partition("#")[0]
 
 
 @dataclass(frozen=True)

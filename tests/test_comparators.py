@@ -1,4 +1,3 @@
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -85,12 +84,6 @@ def test_early_overflow_is_wrong():
 def test_accumulated_error_is_relative_to_the_terms_not_the_sum():
     assert passes(Accumulated(2), [1e-4], [0.0], scale=[1000.0])
     assert not passes(Accumulated(2), [1e-3], [0.0], scale=[1000.0])
-
-
-def test_a_wide_accumulator_allows_one_rounding_and_no_more():
-    comparator = Accumulated(1000, accumulator="float32")
-    assert passes(comparator, [1.0], [1.003], ml_dtypes.bfloat16)
-    assert not passes(comparator, [1.0], [1.02], ml_dtypes.bfloat16)
 
 
 def test_a_residual_over_axes_keeps_members_apart():

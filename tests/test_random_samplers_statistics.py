@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 from jax_conformance import dtypes
+from jax_conformance.suites.random._significance import ALPHA
 from jax_conformance.suites.random.samplers import discrete, gamma, transforms
-from jax_conformance.suites.random.samplers._elementwise import fits
+from jax_conformance.suites.random.samplers._arguments import fits
 from jax_conformance.suites.random.samplers._laws import Integers, Table
-from jax_conformance.suites.random.samplers._significance import ALPHA
 from jax_conformance.suites.random.samplers._statistics import count_bounds, judge
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -1,23 +1,32 @@
 """Counts the planted faults that the suites catch, and the legal differences that they mistake for faults.
 
-Usage: python benchmarks/planted/measure.py [NAME ...]. It exits 1 on a miss or a false alarm.
+Usage: python benchmarks/planted/measure.py [NAME ...], where a name is that of a change or of a group:
+first, second or legal. It exits 1 on a miss or a false alarm.
 """
 
+import multiprocessing
 import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
-from catalogue import FAULTS, LEGAL
+# Read when NumPy loads. The processes already fill the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from catalogue import FAULTS, FIRST_SET, LEGAL, SECOND_SET
 from planting import Change
 
 from jax_conformance.harness.declarations import TIERS, Case
+from jax_conformance.harness.errors import suggestion
 from jax_conformance.harness.plan import cases_by_id, every_case
 from jax_conformance.harness.results import NEWS, Result
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.settings import Settings
+
+GROUPS = {"first": FIRST_SET, "second": SECOND_SET, "legal": LEGAL}
 
 
 def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
@@ -46,18 +55,28 @@ def first_tier_to_object(change: Change, cases: Sequence[Case]) -> tuple[str, st
     return case.tier, news.describe(1) if change.name in LEGAL else news.id
 
 
-def main(names: Sequence[str]) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    cases = every_case(Settings())
+def outcome(name: str) -> tuple[str, str]:
+    try:
+        return first_tier_to_object((FAULTS | LEGAL)[name], every_case(Settings()))
+    except Died as death:
+        return "invalid", str(death)
+
+
+def main(words: Sequence[str]) -> int:
+    names = [name for word in words or GROUPS for name in GROUPS.get(word, [word])]
+    if unknown := [name for name in names if name not in FAULTS | LEGAL]:
+        print(
+            f"error: no change is named {unknown[0]}{suggestion(unknown[0], FAULTS | LEGAL)}", file=sys.stderr
+        )
+        return 2
+    # Loaded before the forks, so only once.
+    every_case(Settings())
     faults: Counter[str] = Counter()
     legal: Counter[str] = Counter()
-    for name in names or [*FAULTS, *LEGAL]:
-        try:
-            tier, detail = first_tier_to_object((FAULTS | LEGAL)[name], cases)
-        except Died as death:
-            tier, detail = "invalid", str(death)
-        (faults if name in FAULTS else legal)[tier] += 1
-        print(f"{'fault' if name in FAULTS else 'legal'} {name}: {tier} ({detail})", flush=True)
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+        for name, (tier, detail) in zip(names, pool.map(outcome, names), strict=True):
+            (faults if name in FAULTS else legal)[tier] += 1
+            print(f"{'fault' if name in FAULTS else 'legal'} {name}: {tier} ({detail})", flush=True)
     caught = faults["smoke"] + faults["standard"]
     print(f"faults: {caught} of {faults.total()} caught, {faults['smoke']} of them by the smoke tier")
     print(f"legal differences: {legal['none']} of {legal.total()} accepted")

@@ -1,7 +1,6 @@
 """The `grad` variant: forward mode against the reference, reverse mode by the adjoint identity."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +16,8 @@ from jax_conformance.harness.records import Harness, Spec
 
 # One inner product can miss a wrong element by chance; the same gradient is held to several.
 ADJOINT_DIRECTIONS = 3
+# Of the differences, relative to each argument's largest element.
+STEP = 2.0**-13
 # Differences that are less certain than this, relative to the derivative, are no oracle.
 WORST_UNCERTAINTY = 1e-4
 
@@ -47,8 +48,6 @@ def differentiated(subject: Subject) -> Program:
 
         chosen = tuple(args[i] for i in wrt)
         _, pushed, outputs = jax.jvp(varied, chosen, tangents, has_aux=True)
-        if not harness.derivative.reverse:
-            return outputs, pushed, ()
         primal, pull_back, _ = jax.vjp(varied, *chosen, has_aux=True)
         return (
             outputs,
@@ -103,20 +102,19 @@ def _true_derivative(
     def at(step: float) -> list[np.ndarray]:
         return _values(harness, [a + step * tangents[i] if i in direction else a for i, a in enumerate(wide)])
 
-    step = harness.derivative.step
-    samples = zip(*(at(sign * step / k) for k in (1, 2, 4) for sign in (1, -1)), strict=True)
-    return list(map(partial(_extrapolated, step), samples))
+    samples = zip(*(at(sign * STEP / k) for k in (1, 2, 4) for sign in (1, -1)), strict=True)
+    return list(map(_extrapolated, samples))
 
 
-def _extrapolated(step: float, values: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
-    """Richardson's extrapolation of central differences at step, step / 2 and step / 4."""
-    coarse, middle, fine = ((values[2 * k] - values[2 * k + 1]) / (2 * step / 2**k) for k in range(3))
+def _extrapolated(values: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
+    """Richardson's extrapolation of central differences at STEP, STEP / 2 and STEP / 4."""
+    coarse, middle, fine = ((values[2 * k] - values[2 * k + 1]) / (2 * STEP / 2**k) for k in range(3))
     first, second = (4 * middle - coarse) / 3, (4 * fine - middle) / 3
     # Tangents are as large as the arguments, so cancellation in the derivative is relative to the value.
     size = max(_largest(second), _largest(values[0]))
-    uncertainty = 4 * _largest(second - first) + 64 * dtypes.eps("float64") * _largest(values[0]) / step
+    uncertainty = 4 * _largest(second - first) + 64 * dtypes.eps("float64") * _largest(values[0]) / STEP
     if not uncertainty <= WORST_UNCERTAINTY * size:
-        raise HarnessError("the reference is not smooth at this input; give Derivative a `jvp` or a `step`")
+        raise HarnessError("the reference is not smooth at this input; give Derivative a `jvp`")
     return second, size or 1.0, uncertainty
 
 
@@ -129,14 +127,14 @@ def _judge_derivatives(
     pushed: Sequence[np.ndarray],
     pulled: Sequence[np.ndarray],
 ) -> Iterator[Measure]:
-    reverse, tolerance = harness.derivative.reverse, harness.derivative.tolerance
+    tolerance = harness.derivative.tolerance
     types = [leaf.dtype for leaf in _inexact_leaves(outputs)]
     specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)]
-    specs += [Spec(t.dtype.name, t.shape) for t in directions[0].values() if reverse]
+    specs += [Spec(t.dtype.name, t.shape) for t in directions[0].values()]
     if misfits := list(signature_faults([*pushed, *pulled], specs)):
         yield from misfits
         return
-    for attempt, direction in enumerate(directions if reverse else directions[:1]):
+    for attempt, direction in enumerate(directions):
         # Re Σ cotangent · (J tangent) = Re Σ gradient · tangent; JAX conjugates neither side.
         gap, spread = 0.0, []
         truths = _true_derivative(harness, args, direction)
@@ -149,12 +147,9 @@ def _judge_derivatives(
             gap += np.sum(dtypes.widen(cotangent) * slope).real
             length = float(np.linalg.norm(dtypes.widen(cotangent).ravel()))
             spread.append(dtypes.eps(dtype) * scale * max(1.0, length))
-        if reverse:
-            for gradient, tangent in zip(pulled, direction.values(), strict=True):
-                terms = dtypes.widen(gradient) * dtypes.widen(tangent)
-                gap -= terms.sum().real
-                spread.append(
-                    dtypes.eps(gradient.dtype) * np.hypot.reduce(np.abs(terms).ravel(), initial=0.0)
-                )
-            # The directions are random, so the elements' errors add as a root sum of squares.
-            yield at_most("vjp", abs(gap) / sum(spread), tolerance, lambda _: "the adjoint identity is off")
+        for gradient, tangent in zip(pulled, direction.values(), strict=True):
+            terms = dtypes.widen(gradient) * dtypes.widen(tangent)
+            gap -= terms.sum().real
+            spread.append(dtypes.eps(gradient.dtype) * np.hypot.reduce(np.abs(terms).ravel(), initial=0.0))
+        # The directions are random, so the elements' errors add as a root sum of squares.
+        yield at_most("vjp", abs(gap) / sum(spread), tolerance, lambda _: "the adjoint identity is off")

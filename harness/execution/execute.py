@@ -14,14 +14,20 @@ import numpy as np
 
 from jax_conformance.harness import dtypes
 from jax_conformance.harness.comparators import Ulp
+from jax_conformance.harness.declarations import TIERS
 from jax_conformance.harness.errors import HarnessError, one_line
 from jax_conformance.harness.execution.backend import Backend
 from jax_conformance.harness.execution.profile import error_profile
-from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial
+from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial, fingerprint, redrawn
 from jax_conformance.harness.execution.variants import build_program, requirements
 from jax_conformance.harness.measures import at_most, holds
 from jax_conformance.harness.observations import BACKEND_STAGES, Failure, Observation
-from jax_conformance.harness.records import Requires
+from jax_conformance.harness.records import REDRAWN, Requires
+
+# A small input sees little of its family, and costs little beside the compilation. So it is drawn again,
+# until its arguments and outputs have had this many elements. Smoke cases are spared, to stay quick.
+ELEMENTS_OF_AN_INPUT = 8192
+MOST_DRAWS = 4
 
 # Told the stage, the inputs at hand and how many were judged, so that a death can be explained.
 StageListener = Callable[[str, Sequence[str], int], None]
@@ -54,19 +60,9 @@ def _unmet(needs: Requires, backend: Backend) -> str:
     return ""
 
 
-def _fingerprint(arrays: Any) -> bytes:
-    """Equal for arrays that are equal bit for bit, but for the sign and payload of a NaN."""
-    digest = hashlib.sha256()
-    for array in map(np.asarray, jax.tree.leaves(arrays)):
-        if dtypes.is_inexact(array.dtype) and (nan := np.isnan(array)).any():
-            array = np.where(nan, dtypes.cast(np.nan, array.dtype), array)
-        digest.update(array.tobytes())
-    return digest.digest()
-
-
 def _replicas_agree(output: Any) -> bool:
     seen: dict[str, bytes] = {}
-    shards = [(str(shard.index), _fingerprint(shard.data)) for shard in output.addressable_shards]
+    shards = [(str(shard.index), fingerprint(shard.data)) for shard in output.addressable_shards]
     return all(seen.setdefault(index, value) == value for index, value in shards)
 
 
@@ -80,6 +76,7 @@ class _Execution:
         self.stage = "inputs"
         self.at_hand: tuple[str, ...] = ()
         self.traces = 0
+        self.distinct_arguments: set[bytes] = set()
         self.executables: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def observe(self) -> Observation:
@@ -127,14 +124,35 @@ class _Execution:
                 self._executable(trial)
                 self.observation.compiled_only = True
                 return
-            elif (fingerprint := self._try(trial)) is not None:
-                digest.update(fingerprint)
-                first = first or (trial, fingerprint)
+            elif (outputs := self._try(trial)) is not None:
+                digest.update(bits := fingerprint(outputs))
+                first = first or (trial, bits)
+                self._draw_again(trial, outputs)
             self._enter("inputs")
         if first:
             self.observation.digest = digest.hexdigest()[:16]
             self._call_again(*first)
             self._check_budget(first[0])
+
+    def _draw_again(self, trial: Trial, outputs: Any) -> None:
+        """Stops at the input's first failure, and at once if the input is not random."""
+        name, trial_of = trial.inputs[0], self.program.trial_of
+        if not trial_of or self.subject.case.tier == TIERS[0] or REDRAWN in name:
+            return
+        elements = sum(array.size for array in (*trial.args, *jax.tree.leaves(outputs)))
+        for repeat in range(1, min(MOST_DRAWS, ELEMENTS_OF_AN_INPUT // max(elements, 1))):
+            if any(failure.inputs == trial.inputs for failure in self.observation.failures):
+                return
+            self._enter("inputs")
+            trial = trial_of(redrawn(name, repeat))
+            if trial.fingerprint in self.distinct_arguments:
+                return
+            self._try(trial)
+
+    def _count(self, trial: Trial) -> None:
+        """Two families may give the same arguments, as all do for an empty shape."""
+        self.distinct_arguments.add(trial.fingerprint)
+        self.observation.judged = len(self.distinct_arguments)
 
     def _placed(self, args: Arguments) -> list[Any]:
         sharding, device = self.program.sharding, self.backend.devices[0]
@@ -173,7 +191,7 @@ class _Execution:
             holds("placement", all(map(self.backend.holds, leaves)), "an output is not on the device"),
             holds(
                 "inputs-unchanged",
-                _fingerprint(placed) == _fingerprint(trial.args),
+                fingerprint(placed) == trial.fingerprint,
                 "an argument on the device differs from what was passed",
             ),
         ]
@@ -186,8 +204,8 @@ class _Execution:
                 self.observation.record(trial.inputs[0], measure)
         return jax.tree.map(np.array, outputs)
 
-    def _try(self, trial: Trial) -> bytes | None:
-        """Judges one trial and fingerprints its outputs. An error in running it spares the others."""
+    def _try(self, trial: Trial) -> Any:
+        """Judges one trial and returns its outputs, or None after an error that spares the other trials."""
         try:
             outputs = self._call(trial)
         except Exception as error:
@@ -200,8 +218,8 @@ class _Execution:
             self.observation.record(name, measure)
             if measure.check == "values" and measure.errors is not None:
                 self._extend_profile(trial.args, measure.errors)
-        self.observation.judged += 1
-        return _fingerprint(outputs)
+        self._count(trial)
+        return outputs
 
     def _extend_profile(self, args: Arguments, errors: np.ndarray) -> None:
         unary = len(args) == 1 and dtypes.kind(args[0].dtype) == "f" and args[0].shape == errors.shape
@@ -226,12 +244,12 @@ class _Execution:
             return
         otherwise = f"accepted invalid arguments; expected an error matching {demanded.message!r}"
         self.observation.record(trial.inputs[0], holds("raises", refused, otherwise))
-        self.observation.judged += 1
+        self._count(trial)
 
     def _call_again(self, trial: Trial, before: bytes) -> None:
         """Repeats the first call after all the others, which shows state carried between calls."""
         traces = self.traces
-        after = _fingerprint(self._call(trial))
+        after = fingerprint(self._call(trial))
         if self.traces != traces:
             self.observation.record(None, holds("retrace", False, "a second call traced the function again"))
         if self.harness.deterministic and after != before:

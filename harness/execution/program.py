@@ -1,7 +1,9 @@
 """What a variant makes of a harness: one function to compile, and the calls to judge it by."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,11 +15,27 @@ from jax_conformance.harness.errors import HarnessError
 from jax_conformance.harness.execution import oracle
 from jax_conformance.harness.measures import Measure
 from jax_conformance.harness.plan import stable_hash
-from jax_conformance.harness.records import Harness
+from jax_conformance.harness.records import REDRAWN, Harness
+
+_WIDE_DTYPES = frozenset(map(np.dtype, dtypes.NEEDS_X64))
 
 Arguments = tuple[np.ndarray, ...]
 # Measures, each with the name of the input that it is about.
 Findings = Iterable[tuple[str, Measure]]
+
+
+def fingerprint(arrays: Any) -> bytes:
+    """Equal for arrays that are equal bit for bit, but for the sign and payload of a NaN."""
+    digest = hashlib.sha256()
+    for array in map(np.asarray, jax.tree.leaves(arrays)):
+        if dtypes.is_inexact(array.dtype) and (nan := np.isnan(array)).any():
+            array = np.where(nan, dtypes.cast(np.nan, array.dtype), array)
+        digest.update(array.tobytes())
+    return digest.digest()
+
+
+def redrawn(name: str, repeat: int) -> str:
+    return f"{name}{REDRAWN}{repeat}" if repeat else name
 
 
 @dataclass(frozen=True)
@@ -28,11 +46,17 @@ class Trial:
     args: Arguments
     judge: Callable[[Any], Findings]
 
+    @cached_property
+    def fingerprint(self) -> bytes:
+        return fingerprint(self.args)
+
 
 @dataclass(frozen=True)
 class Program:
     fn: Callable[..., Any]
     trials: Iterator[Trial]
+    # Builds the trial of any one input, where a call has only one.
+    trial_of: Callable[[str], Trial] | None = None
     eager: bool = False
     # Compiled again for each shape of arguments. Otherwise a second shape is the suite's mistake.
     polymorphic: bool = False
@@ -53,11 +77,12 @@ class Subject:
         """Depends on nothing that ran before, so that order and sharding cannot change an input."""
         return np.random.default_rng(stable_hash(self.seed, self.case.id, *purpose))
 
-    def arguments(self, name: str, repeat: int = 0) -> Arguments:
-        built = self.harness.inputs[name](self.rng(name, repeat))
+    def arguments(self, name: str) -> Arguments:
+        source, _, repeat = name.partition(REDRAWN)
+        built = self.harness.inputs[source](self.rng(source, repeat or 0))
         if not isinstance(built, tuple) or not all(isinstance(arg, np.ndarray | np.generic) for arg in built):
             raise HarnessError(f"input {name!r} must be a tuple of NumPy arrays")
-        if not self.case.x64 and any(arg.dtype.name in dtypes.NEEDS_X64 for arg in built):
+        if not self.case.x64 and any(arg.dtype in _WIDE_DTYPES for arg in built):
             raise HarnessError(
                 f"input {name!r} has 64-bit values, which JAX would narrow; cast them or set x64"
             )

@@ -14,7 +14,7 @@ from jax_conformance.harness.declarations import Case
 from jax_conformance.harness.errors import HarnessError
 from jax_conformance.harness.execution.backend import Backend
 from jax_conformance.harness.execution.derivatives import differentiated
-from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial
+from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial, redrawn
 from jax_conformance.harness.measures import holds
 from jax_conformance.harness.records import Requires
 
@@ -52,7 +52,7 @@ def _plain(subject: Subject) -> Program:
         args = subject.arguments(name)
         return Trial((name,), args, partial(subject.judge, name, args))
 
-    return Program(subject.harness.fn, map(trial, subject.inputs))
+    return Program(subject.harness.fn, map(trial, subject.inputs), trial)
 
 
 def _batches(subject: Subject, sizes: Sequence[int]) -> Iterator[list[Member]]:
@@ -61,7 +61,7 @@ def _batches(subject: Subject, sizes: Sequence[int]) -> Iterator[list[Member]]:
     shares_arguments = subject.case.params.get("vmap_only") is not None
     groups = [[name] for name in subject.inputs] if shares_arguments else [subject.inputs]
     for names in groups:
-        endless = ((name, subject.arguments(name, lap)) for lap in itertools.count() for name in names)
+        endless = ((n, subject.arguments(redrawn(n, lap))) for lap in itertools.count() for n in names)
         used = 0
         for size in itertools.cycle(sizes):
             yield list(itertools.islice(endless, size))

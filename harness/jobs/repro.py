@@ -5,6 +5,7 @@ lowering rule would be frozen into that, and the script could never see it mende
 """
 
 import inspect
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.loading import USER_MODULE_PREFIX, is_file_name
 from jax_conformance.harness.observations import Failure
 from jax_conformance.harness.plan import cases_by_id, every_case
+from jax_conformance.harness.records import REDRAWN
 from jax_conformance.harness.reports.render import render_template
 from jax_conformance.harness.runner import replay
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
@@ -44,7 +46,7 @@ def write_repro(settings: Settings, case_id: str, input_name: str | None, out: P
     if case is None:
         raise UsageError(f"no case has the id {case_id}; `list --tier=full` prints them")
     names = list(case.harness().inputs)
-    if input_name and input_name not in names:
+    if input_name and re.sub(f"{REDRAWN}[1-9][0-9]*$", "", input_name) not in names:
         raise UsageError(f"{case_id} has no input {input_name!r}{suggestion(input_name, names)}")
     settings = replace(settings, only=[case_id], tier="full", exhaustive=case.tier == EXHAUSTIVE)
     checked = preflight(settings)

@@ -4,6 +4,7 @@ import importlib.metadata
 import platform
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 
@@ -35,6 +36,9 @@ def preflight(settings: Settings, start_method: str = "forkserver") -> Preflight
     cases = plan(settings)
     if own_entries and (problems := lint(own_entries, every_case(settings))):
         raise UsageError("\n".join(problems))
+    if settings.compilation_cache:
+        # JAX would only warn of a folder that it cannot use.
+        Path(settings.compilation_cache).mkdir(parents=True, exist_ok=True)
     with closing(IsolatedWorker(settings, start_method)) as process:
         name, kind, workers = process.call(_describe_device)
     entries = in_force(load_tables(name, settings.limitations), kind, jax.__version__)

@@ -40,11 +40,10 @@ class StoredSubject(Subject):
 
     stored: dict[str, Arguments]
 
-    def arguments(self, name: str, repeat: int = 0) -> Arguments:
-        key = name + f"@{repeat}" * bool(repeat)
-        if key not in self.stored:
-            self.stored[key] = super().arguments(name, repeat)
-        return self.stored[key]
+    def arguments(self, name: str) -> Arguments:
+        if name not in self.stored:
+            self.stored[name] = super().arguments(name)
+        return self.stored[name]
 
 
 def replay(
@@ -58,4 +57,4 @@ def replay(
     backend = open_backend(settings)
     seen = execute(subject, backend, compile_only=settings.compile_only, on_stage=lambda *_: None)
     relevant = [each for each in seen.failures if not each.inputs or set(each.inputs) & set(blamed)]
-    return [f"not run: {seen.skipped}"] if seen.skipped else [str(failure) for failure in relevant]
+    return [f"not run: {seen.skipped}"] if seen.skipped and not seen.judged else list(map(str, relevant))

@@ -28,9 +28,19 @@ def opening_timeout(settings: Settings) -> float:
     return max(settings.timeout, Settings.timeout)
 
 
+def _configure_cache(folder: str | None) -> None:
+    """Whatever the environment says: a cache would hide a compiler that changed and kept its version."""
+    jax.config.update("jax_enable_compilation_cache", bool(folder))
+    if folder:
+        jax.config.update("jax_compilation_cache_dir", folder)
+        # By default JAX keeps only what took a second to compile, which few cases do.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
 class Worker:
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings, self.box, self.cases_run = settings, BlackBox(folder), 0
+        _configure_cache(settings.compilation_cache)
         with self.box.recording(opening_timeout(settings)):
             self.backend = open_backend(settings)
         entries = load_tables(self.backend.name, settings.limitations)

@@ -25,7 +25,6 @@ UFUNCS: dict[str, np.ufunc] = {
 OPERATORS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"} | {
     op: f"bitwise_{op}" for op in ("and", "or", "xor")
 }
-ORDERED = dtypes.BOOL + dtypes.INTEGER + dtypes.FLOAT
 
 # `fold(op, *args)` is the operation on the host, with the operator that `op` names.
 Fold = Callable[..., Any]

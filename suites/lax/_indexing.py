@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import dtypes, inputs
+from jax_conformance import inputs
 from jax_conformance.suites.lax._folds import UFUNCS
 from jax_conformance.suites.lax._grids import Shape
 
@@ -168,6 +168,6 @@ def indexed_inputs(
     dtype: str,
 ) -> dict[str, Callable[[Generator], tuple[Any, ...]]]:
     """Every kind of index with the first family of values, and the other families with the first kind."""
-    first, *others = (family for family in values if dtypes.kind(dtype) in family.kinds)
+    first, *others = (family for family in values if family.fits(dtype))
     by_index = {name: partial(build, first, draw) for name, draw in draws.items()}
     return by_index | {family.name: partial(build, family, next(iter(draws.values()))) for family in others}

@@ -190,7 +190,7 @@ def conv_general_dilated(
             precision=precision,
             preferred_element_type=preferred,
         ),
-        inputs={f.name: partial(operands, f) for f in chosen if dtypes.kind(dtype) in f.kinds},
+        inputs={f.name: partial(operands, f) for f in chosen if f.fits(dtype)},
         reference=reference,
         tolerance=model.tolerance(reference),
         returns=Spec(result),

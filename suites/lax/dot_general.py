@@ -122,7 +122,7 @@ def dot_general(
         return contract(form, *(arg if dtypes.is_inexact(arg.dtype) else arg.astype(wide) for arg in args))
 
     wide = "float64" if dtypes.is_inexact(result) else result
-    fitting = [f for f in model.families(variant) if all(dtypes.kind(each) in f.kinds for each in types)]
+    fitting = [f for f in model.families(variant) if all(f.fits(each) for each in types)]
     return Harness(
         fn=partial(
             lax.dot_general,

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, dtypes, harnesses, holds, inputs
 from jax_conformance.suites.lax._families import arbitrary, extremes, moved
-from jax_conformance.suites.lax._folds import ORDERED, fold_families, fold_tolerance
+from jax_conformance.suites.lax._folds import fold_families, fold_tolerance
 from jax_conformance.suites.lax._grids import GRADS, every_variant, full, smoke, standard
 from jax_conformance.suites.lax._indexing import (
     INDEX_TYPES,
@@ -177,7 +177,7 @@ def scatter(
     smoke(dtype=["int32"], pattern=["windows"], mode=["clip"]),
     smoke(primitive=["scatter_add"], dtype=["bfloat16"], promise=["sorted", "unique"]),
     standard(primitive=["scatter_add", "scatter_mul"], dtype=dtypes.NUMERIC),
-    standard(primitive=["scatter_max", "scatter_min"], dtype=ORDERED),
+    standard(primitive=["scatter_max", "scatter_min"], dtype=dtypes.REAL),
     standard(primitive=["scatter_sub"], dtype=["uint8", "int32", "bfloat16", "float32", "complex64"]),
     standard(primitive=["scatter_add"], pattern=list(PATTERNS), mode=["clip", "fill"]),
     standard(pattern=["windows", "crossed_batches"], mode=MODES),

@@ -51,7 +51,7 @@ def ragged_dot(
     (m, k, n), result = size, preferred or dtype
     ragged, length, right = ("m", m, (groups, k, n)) if primitive == "ragged_dot" else ("k", k, (k, n))
     model, reference = Sum(result, k, 2), partial(ragged_product, ragged)
-    chosen = [family for family in model.families(variant) if dtypes.kind(dtype) in family.kinds]
+    chosen = [family for family in model.families(variant) if family.fits(dtype)]
 
     def fn(lhs: Any, rhs: Any, sizes: Any) -> Any:
         if ragged == "m":

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from jax_conformance import Exact, Harness, Measure, dtypes, families, harnesses, holds, inputs
 from jax_conformance.suites.lax import _windows
 from jax_conformance.suites.lax._families import arbitrary, ascending, distinct, negative, neighbours
-from jax_conformance.suites.lax._folds import OPERATORS, ORDERED, UFUNCS, fold_harness, identity
+from jax_conformance.suites.lax._folds import OPERATORS, UFUNCS, fold_harness, identity
 from jax_conformance.suites.lax._grids import (
     GRADS,
     HIGH_RANK,
@@ -46,7 +46,7 @@ SELECTED_FROM = (distinct, inputs.with_ties, neighbours, negative, inputs.positi
     smoke(op=["sum", "max", "min"], shape=[(67, 131)], padding=["SAME"]),
     smoke(op=["sum", "max"], dtype=["int32", "bfloat16"], strides=[(2, 3)], padding=[UNEVEN]),
     standard(op=["sum"], dtype=dtypes.NUMERIC, padding=[UNEVEN]),
-    standard(op=EXTREMES, dtype=ORDERED, padding=[UNEVEN]),
+    standard(op=EXTREMES, dtype=dtypes.REAL, padding=[UNEVEN]),
     standard(op=["prod"], dtype=["int32", "float32", "complex64"], padding=[UNEVEN]),
     standard(op=["and", "or"], dtype=["bool", "uint8"], padding=[UNEVEN]),
     # These options interact.

@@ -10,7 +10,7 @@ from jax import lax
 
 from jax_conformance import Exact, Harness, Measure, dtypes, families, harnesses, holds, inputs
 from jax_conformance.suites.lax._families import compared, signed_zeros, special
-from jax_conformance.suites.lax._folds import OPERATORS, ORDERED, UFUNCS, fold_harness, identity
+from jax_conformance.suites.lax._folds import OPERATORS, UFUNCS, fold_harness, identity
 from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
     HIGH_RANK,
@@ -47,7 +47,7 @@ def _reduction(op: str, fn: Any, dtype: str, shape: Shape, axes: Shape, variant:
     smoke(primitive=["reduce_sum"], dtype=["float16", "float64", "complex64"], shape=[(129, 3)], axes=[(0,)]),
     smoke(primitive=BITWISE, dtype=["bool", "int32"], shape=[(3, 5003)], axes=[(1,)]),
     standard(primitive=ARITHMETIC, dtype=dtypes.NUMERIC, shape=[(9, 13)], axes=[(1,)]),
-    standard(primitive=EXTREMES, dtype=ORDERED, shape=[(9, 13)], axes=[(1,)]),
+    standard(primitive=EXTREMES, dtype=dtypes.REAL, shape=[(9, 13)], axes=[(1,)]),
     standard(primitive=BITWISE, dtype=dtypes.BOOL + dtypes.INTEGER, shape=[(9, 13)], axes=[(1,)]),
     standard(primitive=REAL, shape=[(5, 6, 7)], axes=[(), (1,), (2, 1), (0, 1, 2)]),
     standard(primitive=REAL, shape=[(3, 0), (0, 3), *rows(LADDER), (5003, 3)], axes=[(1,)]),
@@ -112,7 +112,7 @@ def variadic_reduce(dtype: str, shape: Shape) -> Harness:
     ["argmax", "argmin"],
     smoke(shape=[(3, 5003)]),
     smoke(dtype=["int32", "bfloat16"], shape=[(37, 5)], axis=[0]),
-    standard(dtype=ORDERED, shape=[(9, 13)]),
+    standard(dtype=dtypes.REAL, shape=[(9, 13)]),
     standard(shape=[(0, 3), *rows(LADDER), (5003, 3)]),
     standard(shape=columns([129, 5003]), axis=[0]),
     standard(dtype=["int8", "float16", "float64"], shape=[(3, 5003)]),

@@ -275,7 +275,7 @@ def dynamic_slice(primitive: str, dtype: str, shape: Shape, variant: str, index:
         result[window_at(starts, sizes, shape)] = update[0]
         return result
 
-    chosen = [family for family in moved(variant) if dtypes.kind(dtype) in family.kinds]
+    chosen = [family for family in moved(variant) if family.fits(dtype)]
     return Harness(
         fn=fn,
         inputs={

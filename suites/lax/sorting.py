@@ -10,7 +10,6 @@ from numpy.random import Generator
 
 from jax_conformance import Exact, Harness, Measure, Spec, at_most, dtypes, families, harnesses, holds, inputs
 from jax_conformance.suites.lax._families import compared, distinct, signed_zeros, special
-from jax_conformance.suites.lax._folds import ORDERED
 from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
     GRADS,
@@ -92,7 +91,7 @@ def sort(
     chosen = compared(variant) + ([] if variant in GRADS else [special, signed_zeros])
     return Harness(
         fn=lambda *args: lax.sort(args, dimension=axis, num_keys=keys),
-        inputs={f.name: partial(operands, f) for f in chosen if dtypes.kind(dtype) in f.kinds},
+        inputs={f.name: partial(operands, f) for f in chosen if f.fits(dtype)},
         reference=reference,
     )
 
@@ -120,7 +119,7 @@ def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
     "top_k",
     smoke(shape=[(3, 5003)], k=[5, 300]),
     smoke(dtype=["int32", "bfloat16"], shape=[(37, 5)], k=[7], axis=[0]),
-    standard(dtype=ORDERED, shape=[(5, 37)], k=[7]),
+    standard(dtype=dtypes.REAL, shape=[(5, 37)], k=[7]),
     standard(shape=[(5, 37)], k=[0, 1, 36, 37]),
     standard(shape=[(0, 3), *rows(LADDER[:-1]), (66001,), (4099, 5)], k=[1]),
     # Backends have kernels of their own for a small k in a long row.

@@ -45,7 +45,7 @@ _MISUSES = {
 }
 
 
-@harnesses(list(_MISUSES), grid(dtype=["float32"]), aspect="bad_shape")
+@harnesses(list(_MISUSES), grid(dtype=["float32"]), aspect="invalid_shape")
 def bad_shape(primitive: str, dtype: str) -> Harness:
     module, (first, *others), message = _MISUSES[primitive]
     return Harness(
@@ -55,7 +55,9 @@ def bad_shape(primitive: str, dtype: str) -> Harness:
     )
 
 
-@harnesses(["eigh", "svd"], grid(dtype=["float32"], subset=[(-1, 2), (2, 2), (0, 5)]), aspect="bad_subset")
+@harnesses(
+    ["eigh", "svd"], grid(dtype=["float32"], subset=[(-1, 2), (2, 2), (0, 5)]), aspect="invalid_subset"
+)
 def bad_subset(primitive: str, dtype: str, subset: tuple[int, int]) -> Harness:
     options = {"full_matrices": False} if primitive == "svd" else {}
     return Harness(

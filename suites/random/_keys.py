@@ -1,7 +1,7 @@
 """What the generators' declarations share: keys as inputs, JAX's flags, and the check of one layer."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,6 @@ Build = Callable[[np.random.Generator], tuple[Any, ...]]
 DEFAULT = "threefry2x32"
 COUNTER_BASED = list(GENERATORS)
 EVERY_GENERATOR = list(KEY_WORDS)
-UNSIGNED = ["uint8", "uint16", "uint32", "uint64"]
 
 # Numbered, so that the failing check that sorts first is the first layer that differs.
 BLOCK = "layer1-block"
@@ -25,10 +24,6 @@ SPLIT = "layer3-split"
 FOLD_IN = "layer4-fold_in"
 BITS = "layer5-bits"
 SAMPLER = "layer6-sampler"
-
-
-def width_of(dtype: Any) -> int:
-    return 8 * np.dtype(dtype).itemsize
 
 
 def random_words(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -57,16 +52,20 @@ def key_inputs(words: int, *, then: Build = lambda rng: (), few: bool = False) -
     return {name: with_rest(key) for name, key in keys.items()}
 
 
-def flags(partitionable: bool = True, raw: str = DEFAULT) -> Callable[[Any], AbstractContextManager[None]]:
+def flags(
+    partitionable: bool = True, raw: str = DEFAULT, **others: Any
+) -> Callable[[Any], AbstractContextManager[None]]:
     """Pins what the user's environment could otherwise change. `raw` is the generator of raw keys."""
 
     @contextmanager
     def context(backend: Any) -> Iterator[None]:
-        with (
-            jax.threefry_partitionable(partitionable),
-            jax.default_prng_impl(raw),
-            jax.legacy_prng_key("allow"),
-        ):
+        with ExitStack() as stack:
+            stack.enter_context(jax.threefry_partitionable(partitionable))
+            stack.enter_context(jax.default_prng_impl(raw))
+            stack.enter_context(jax.legacy_prng_key("allow"))
+            for name, value in others.items():
+                stack.callback(jax.config.update, name, getattr(jax.config, name))
+                jax.config.update(name, value)
             yield
 
     return context

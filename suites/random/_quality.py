@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, special
 
 from jax_conformance import Measure, at_most
-from jax_conformance.suites.random.samplers._significance import ALPHA
+from jax_conformance.suites.random._significance import ALPHA
 
 # Neighbours, the words of a block, and the widths of vector registers.
 LAGS = (1, 2, 3, 4, 8, 16, 128, 1024)

@@ -10,16 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
 
-from jax_conformance import Harness, Measure, Spec, grid, harnesses, holds
+from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds
 from jax_conformance.suites.random._generators import BACKEND_DEFINED
 from jax_conformance.suites.random._keys import (
-    UNSIGNED,
     Build,
     flags,
     identical,
     key_inputs,
     random_words,
-    width_of,
 )
 from jax_conformance.suites.random._quality import balance, looks_random, moves_past, no_reuse
 
@@ -46,10 +44,10 @@ def states(dtype: str = "uint32", few: bool = False) -> dict[str, Build]:
 @harnesses(
     "bits",
     grid(dtype=["uint32"], impl=["rbg"], shape=[UNALIGNED], tier="smoke"),
-    grid(dtype=UNSIGNED, impl=["rbg"], shape=[UNALIGNED]),
+    grid(dtype=dtypes.UNSIGNED, impl=["rbg"], shape=[UNALIGNED]),
     grid(dtype=["uint32"], impl=["unsafe_rbg"], shape=[LARGE]),
     grid(dtype=["uint32"], impl=BACKEND_DEFINED, shape=[(37, 131)], variant=["eager"]),
-    grid(dtype=UNSIGNED, impl=BACKEND_DEFINED, shape=[LARGE], tier="full"),
+    grid(dtype=dtypes.UNSIGNED, impl=BACKEND_DEFINED, shape=[LARGE], tier="full"),
     aspect="quality",
 )
 def bits(dtype: str, impl: str, shape: tuple[int, ...]) -> Harness:
@@ -67,7 +65,7 @@ def bits(dtype: str, impl: str, shape: tuple[int, ...]) -> Harness:
     grid(dtype=["uint32"], impl=["unsafe_rbg"], source=["split", "fold_in"], shape=[(7,)]),
     grid(dtype=["uint8", "uint32"], impl=["rbg"], source=["seed"], shape=[()]),
     grid(dtype=["uint32"], impl=BACKEND_DEFINED, source=SOURCES, shape=[(7,)], tier="full"),
-    grid(dtype=UNSIGNED, impl=["rbg"], source=["seed"], shape=[(), (3, 1, 3)], tier="full"),
+    grid(dtype=dtypes.UNSIGNED, impl=["rbg"], source=["seed"], shape=[(), (3, 1, 3)], tier="full"),
     aspect="related_keys",
 )
 def bits_of_related_keys(dtype: str, impl: str, source: str, shape: tuple[int, ...]) -> Harness:
@@ -162,18 +160,20 @@ def carried_through_scan(impl: str, keys: str) -> Harness:
     "rng_bit_generator",
     grid(dtype=["uint32"], algorithm=["default"], shape=[UNALIGNED], tier="smoke"),
     grid(dtype=["uint32"], algorithm=["three_fry", "philox"], shape=[(37, 131)], tier="smoke"),
-    grid(dtype=UNSIGNED, algorithm=ALGORITHMS, shape=[(7,)]),
+    grid(dtype=dtypes.UNSIGNED, algorithm=ALGORITHMS, shape=[(7,)]),
     grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(), (8, 16)]),
     grid(dtype=["uint32"], algorithm=["default"], shape=[(7,)], state=["uint64"]),
     grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(7,)], state=["uint64"], tier="full"),
-    grid(dtype=UNSIGNED, algorithm=ALGORITHMS, shape=[(), (3, 1, 3), (37, 131), UNALIGNED], tier="full"),
+    grid(
+        dtype=dtypes.UNSIGNED, algorithm=ALGORITHMS, shape=[(), (3, 1, 3), (37, 131), UNALIGNED], tier="full"
+    ),
     grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(1031, 1033)], tier="full"),
 )
 def successive_draws(dtype: str, algorithm: str, shape: tuple[int, ...], state: str = "uint32") -> Harness:
     """Each draw starts from the state that the one before returned."""
     size = math.prod(shape)
     # Enough for histories of 128 bits, and for small shapes enough to judge each element's balance.
-    steps = max(1 + 128 // min(width_of(dtype), 32), min(512, 4096 // size))
+    steps = max(1 + 128 // min(dtypes.bits(dtype), 32), min(512, 4096 // size))
 
     def step(before: jax.Array, _: None) -> tuple[jax.Array, Any]:
         after, drawn = generate(algorithm, dtype, shape, before)
@@ -195,7 +195,7 @@ def successive_draws(dtype: str, algorithm: str, shape: tuple[int, ...], state: 
         fn=lambda first: lax.scan(step, first, length=steps)[1],
         inputs=states(state, few=size > 4096),
         check=check,
-        returns=[Spec(state, (steps, 128 // width_of(state))), Spec(dtype, (steps, *shape))],
+        returns=[Spec(state, (steps, 128 // dtypes.bits(state))), Spec(dtype, (steps, *shape))],
     )
 
 

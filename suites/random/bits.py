@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from jax import lax, random
 from jax.extend.random import threefry2x32_p, threefry_2x32
 
-from jax_conformance import Harness, Measure, Requires, Spec, families, grid, harnesses, holds, inputs
+from jax_conformance import Harness, Measure, Requires, Spec, dtypes, families, grid, harnesses, holds, inputs
 from jax_conformance.suites.random import _generators as host
 from jax_conformance.suites.random._generators import KEY_WORDS
 from jax_conformance.suites.random._keys import (
@@ -22,13 +21,11 @@ from jax_conformance.suites.random._keys import (
     FOLD_IN,
     SEEDING,
     SPLIT,
-    UNSIGNED,
     flags,
     identical,
     key_inputs,
     random_words,
     same_uniform,
-    width_of,
 )
 
 UNALIGNED, LARGE = (37, 131), (2053, 1031)
@@ -76,7 +73,7 @@ def hash_of_counts(shape: tuple[int, ...]) -> Harness:
 
 def judge_bits(impl: str, key_data: np.ndarray, bits: np.ndarray, partitionable: bool) -> Iterator[Measure]:
     """An earlier release's stream is told apart from wrong bits, and is still checked in every element."""
-    width = width_of(bits.dtype)
+    width = dtypes.bits(bits.dtype)
     measure = identical(
         BITS, bits, host.random_bits(impl, key_data, width, bits.shape, partitionable=partitionable)
     )
@@ -93,11 +90,11 @@ def judge_bits(impl: str, key_data: np.ndarray, bits: np.ndarray, partitionable:
 @harnesses(
     "bits",
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[LARGE], tier="smoke"),
-    grid(dtype=UNSIGNED, impl=[DEFAULT], shape=[(9,)], partitionable=[True, False], tier="smoke"),
-    grid(dtype=UNSIGNED, impl=COUNTER_BASED, shape=[UNALIGNED]),
+    grid(dtype=dtypes.UNSIGNED, impl=[DEFAULT], shape=[(9,)], partitionable=[True, False], tier="smoke"),
+    grid(dtype=dtypes.UNSIGNED, impl=COUNTER_BASED, shape=[UNALIGNED]),
     grid(dtype=["uint32"], impl=COUNTER_BASED, shape=[*SMALL_SHAPES, LARGE]),
     # The original layout packs narrow elements into words and pairs the words, so width and size interact.
-    grid(dtype=UNSIGNED, impl=[DEFAULT], shape=[(), (3, 0), (2, 3)], partitionable=[False]),
+    grid(dtype=dtypes.UNSIGNED, impl=[DEFAULT], shape=[(), (3, 0), (2, 3)], partitionable=[False]),
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[LARGE], partitionable=[False]),
     grid(dtype=["uint8", "uint64"], impl=[DEFAULT], shape=[UNALIGNED], partitionable=[False]),
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(9,)], x64=[True]),
@@ -108,9 +105,13 @@ def judge_bits(impl: str, key_data: np.ndarray, bits: np.ndarray, partitionable:
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(2,)], variant=["export"]),
     # Past 2²⁴, where a counter that went through float32 stops counting.
     grid(dtype=["uint32"], impl=COUNTER_BASED, shape=[(4099, 4111)], tier="full"),
-    grid(dtype=UNSIGNED, impl=COUNTER_BASED, shape=[(), LARGE], tier="full"),
+    grid(dtype=dtypes.UNSIGNED, impl=COUNTER_BASED, shape=[(), LARGE], tier="full"),
 )
 def bits(dtype: str, impl: str, shape: tuple[int, ...], partitionable: bool = True) -> Harness:
+    return _draw_of_bits(dtype, impl, shape, partitionable)
+
+
+def _draw_of_bits(dtype: str, impl: str, shape: tuple[int, ...], partitionable: bool) -> Harness:
     return Harness(
         fn=lambda data: random.bits(random.wrap_key_data(data, impl=impl), shape, dtype),
         inputs=key_inputs(KEY_WORDS[impl], few=math.prod(shape) > 100_000),
@@ -127,19 +128,9 @@ def bits(dtype: str, impl: str, shape: tuple[int, ...], partitionable: bool = Tr
 )
 def bits_from_the_kernel(dtype: str, shape: tuple[int, ...], partitionable: bool) -> Harness:
     """The flag swaps the compiled rounds for a prebuilt kernel, and does nothing on other platforms."""
-
-    @contextmanager
-    def context(backend: Any) -> Iterator[None]:
-        before = getattr(jax.config, KERNEL_FLAG)
-        jax.config.update(KERNEL_FLAG, True)
-        try:
-            with flags(partitionable)(backend):
-                yield
-        finally:
-            jax.config.update(KERNEL_FLAG, before)
-
+    context = flags(partitionable, DEFAULT, **{KERNEL_FLAG: True})
     needs = Requires(feature="gpu", api=f"jax.config.{KERNEL_FLAG}")
-    return replace(bits.build(dtype, DEFAULT, shape, partitionable), context=context, requires=needs)
+    return replace(_draw_of_bits(dtype, DEFAULT, shape, partitionable), context=context, requires=needs)
 
 
 def first_difference(layers: list[Measure]) -> Iterator[Measure]:

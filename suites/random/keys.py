@@ -45,7 +45,7 @@ PYTHON_SEEDS = (
     2**63 - 1,
     -(2**63),
 )
-SWEEP_PARTS, SWEEP_STEP = 64, 1 << 21
+SWEEP_CHUNKS, SWEEP_STEP = 64, 1 << 21
 
 
 def whole_range(rng: np.random.Generator, dtype: str, count: int) -> np.ndarray:
@@ -225,16 +225,16 @@ def fold_in(dtype: str, impl: str, over: str, partitionable: bool = True) -> Har
 
 @harnesses(
     "fold_in",
-    grid(dtype=["uint32"], impl=COUNTER_BASED, part=list(range(SWEEP_PARTS)), tier="exhaustive"),
-    aspect="sweep",
+    grid(dtype=["uint32"], impl=COUNTER_BASED, chunk=list(range(SWEEP_CHUNKS)), tier="exhaustive"),
+    aspect="exhaustive",
 )
-def fold_in_every_number(impl: str, part: int) -> Harness:
+def fold_in_every_number(impl: str, chunk: int) -> Harness:
     def run_from(start: int) -> Build:
         return lambda rng: (
             random_words(rng, KEY_WORDS[impl]),
             np.arange(SWEEP_STEP, dtype=np.uint32) + start,
         )
 
-    length = 2**32 // SWEEP_PARTS
-    starts = range(part * length, (part + 1) * length, SWEEP_STEP)
+    length = 2**32 // SWEEP_CHUNKS
+    starts = range(chunk * length, (chunk + 1) * length, SWEEP_STEP)
     return folding(impl, "batch", SWEEP_STEP, {f"from_{start:08x}": run_from(start) for start in starts})

@@ -234,7 +234,7 @@ def to_pallas_key(impl: str, keys: str) -> Harness:
     )
 
 
-@harnesses("to_pallas_key", grid(dtype=["uint32"], variant=["jit", "eager"]), aspect="outside_kernel")
+@harnesses("to_pallas_key", grid(dtype=["uint32"], variant=["jit", "eager"]), aspect="invalid_outside_kernel")
 def pallas_key_outside_a_kernel() -> Harness:
     return Harness(
         fn=lambda data: random.uniform(pallas()[1].to_pallas_key(random.wrap_key_data(data)), (8, 128)),

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax, random
 from jax.sharding import PartitionSpec
 
-from jax_conformance import Harness, Measure, Requires, Spec, grid, harnesses
+from jax_conformance import Harness, Measure, Requires, Spec, dtypes, grid, harnesses
 from jax_conformance.suites.random import _generators as host
 from jax_conformance.suites.random._generators import BACKEND_DEFINED, KEY_WORDS
 from jax_conformance.suites.random._keys import (
@@ -26,7 +26,6 @@ from jax_conformance.suites.random._keys import (
     key_inputs,
     random_words,
     same_uniform,
-    width_of,
 )
 from jax_conformance.suites.random._mesh import alone, folded_shards, mesh_shape, shard_by_shard, shard_of
 from jax_conformance.suites.random._quality import no_reuse
@@ -69,7 +68,7 @@ def drawing(
         return [draw(random.wrap_key_data(data, impl=impl))]
 
     def check(args: Any, outputs: Any) -> Iterator[Measure]:
-        bits = host.random_bits(impl, args[0], width_of(dtype), shape, partitionable=partitionable)
+        bits = host.random_bits(impl, args[0], dtypes.bits(dtype), shape, partitionable=partitionable)
         yield same_uniform(outputs[0], bits) if dtype == "float32" else identical(BITS, outputs[0], bits)
 
     if impl in BACKEND_DEFINED:

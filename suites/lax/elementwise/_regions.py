@@ -72,7 +72,7 @@ def neighbours(rng: Generator, size: int, dtype: str) -> tuple[np.ndarray, ...]:
 
 
 def bits_of(dtype: str) -> str:
-    return f"uint{8 * np.dtype(dtype).itemsize}"
+    return f"uint{dtypes.bits(dtype)}"
 
 
 def any_bits(rng: Generator, size: int, dtype: str) -> np.ndarray:
@@ -86,12 +86,12 @@ def any_bits(rng: Generator, size: int, dtype: str) -> np.ndarray:
 
 def any_length(rng: Generator, size: int, dtype: str) -> np.ndarray:
     """Integers whose number of digits is uniform."""
-    return any_bits(rng, size, dtype) >> rng.integers(8 * np.dtype(dtype).itemsize, size=size).astype(dtype)
+    return any_bits(rng, size, dtype) >> rng.integers(dtypes.bits(dtype), size=size).astype(dtype)
 
 
 def integer_edges(rng: Generator, size: int, dtype: str) -> np.ndarray:
     """Half are the ends of the range, zero and their neighbours; half are powers of two and theirs."""
-    powers = np.ones(size, dtype) << rng.integers(8 * np.dtype(dtype).itemsize, size=size).astype(dtype)
+    powers = np.ones(size, dtype) << rng.integers(dtypes.bits(dtype), size=size).astype(dtype)
     others = powers * rng.choice([-1, 1], size).astype(dtype) + rng.integers(-1, 2, size).astype(dtype)
     return np.where(rng.random(size) < 0.5, inputs.integer_extremes(rng, (size,), dtype), others)
 

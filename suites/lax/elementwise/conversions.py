@@ -131,7 +131,6 @@ def _sizes(dtype: str) -> tuple[int, int]:
     return 2051, 2**16 + 3 if np.dtype(dtype).itemsize == 2 else 2051
 
 
-REAL = (*dtypes.BOOL, *dtypes.INTEGER, *dtypes.FLOAT)
 COMMON = ("bool", "int8", "int32", "uint32", "int64", *dtypes.FLOAT)
 
 
@@ -143,15 +142,15 @@ COMMON = ("bool", "int8", "int32", "uint32", "int64", *dtypes.FLOAT)
         tier="smoke",
     ),
     grid(dtype=["int32", "uint32", "int64", "float64", "bfloat16"], to=["float32"], tier="smoke"),
-    grid(dtype=COMMON, to=REAL),
-    grid(dtype=REAL, to=COMMON),
+    grid(dtype=COMMON, to=dtypes.REAL),
+    grid(dtype=dtypes.REAL, to=COMMON),
     grid(dtype=["float32", "float64", "int32", *dtypes.COMPLEX], to=dtypes.COMPLEX),
     grid(dtype=dtypes.COMPLEX, to=["float32", "float64", "int32"]),
     grid(dtype=FLOAT8, to=["float32", "bfloat16"]),
     grid(dtype=["float32", "bfloat16"], to=FLOAT8),
     grid(dtype=["float32"], to=["bfloat16", "int32"], shape=[(), (0, 3), (15,), LARGE_SHAPE]),
     grid(dtype=["float32"], to=["bfloat16", "int32"], shape=[BASE_SHAPE], variant=VARIANTS),
-    grid(dtype=[*REAL, *FLOAT8], to=[*REAL, *FLOAT8], tier="full"),
+    grid(dtype=[*dtypes.REAL, *FLOAT8], to=[*dtypes.REAL, *FLOAT8], tier="full"),
 )
 def convert_element_type(dtype: str, to: str, shape: Shape | None = None) -> Harness:
     operation = _operation(partial(converted, dtype=to), _sources(dtype, to), sizes=_sizes(dtype))

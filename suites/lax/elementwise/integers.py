@@ -28,10 +28,6 @@ from jax_conformance.suites.lax.elementwise._regions import (
 SIZES = (2051, 2051)
 
 
-def width(x: np.ndarray) -> int:
-    return 8 * x.dtype.itemsize
-
-
 def wrapped(exact: Callable[..., Any]) -> Callable[..., np.ndarray]:
     """Computes with Python's integers and keeps the low bits. A result of None is free.
 
@@ -39,7 +35,7 @@ def wrapped(exact: Callable[..., Any]) -> Callable[..., np.ndarray]:
     """
 
     def reference(*args: np.ndarray) -> np.ndarray:
-        bits, operands = width(args[0]), np.broadcast_arrays(*args)
+        bits, operands = dtypes.bits(args[0].dtype), np.broadcast_arrays(*args)
         values = list(map(partial(exact, bits), *(operand.ravel().tolist() for operand in operands)))
         low = np.array([(value or 0) % 2**bits for value in values], f"uint{bits}").view(args[0].dtype)
         return np.ma.array(low, mask=[value is None for value in values]).reshape(operands[0].shape)
@@ -64,12 +60,12 @@ def _as_signed(bits: int, x: int) -> int:
 
 
 def _within_width(rng: Generator, size: int, dtype: str) -> np.ndarray:
-    return rng.integers(8 * np.dtype(dtype).itemsize, size=size).astype(dtype)
+    return rng.integers(dtypes.bits(dtype), size=size).astype(dtype)
 
 
 def _past_width(rng: Generator, size: int, dtype: str) -> np.ndarray:
     """Hardware takes the amount modulo the width, and a lowering must not."""
-    bits = 8 * np.dtype(dtype).itemsize
+    bits = dtypes.bits(dtype)
     return np.maximum(any_length(rng, size, dtype), np.array(bits, dtype))
 
 

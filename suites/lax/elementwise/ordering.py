@@ -34,7 +34,6 @@ from jax_conformance.suites.lax.elementwise._regions import (
     uniform,
 )
 
-ORDERED = (*dtypes.BOOL, *dtypes.INTEGER, *dtypes.FLOAT)
 VALUES = (*SPECIAL, 1, -1)
 
 
@@ -103,7 +102,7 @@ def _pairwise(name: str, dtype: str) -> Operation:
     *usual_grids(
         {name: _pairwise(name, "float32") for name in REFERENCES},
         "float32",
-        ORDERED,
+        dtypes.REAL,
         in_depth=["lt", "max", "min"],
     ),
     *broadcast_grids("float32", primitive=["eq", "le", "max", "min"]),

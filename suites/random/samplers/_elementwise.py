@@ -16,13 +16,22 @@ import jax
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Harness, Measure, Requires, Spec, dtypes
-from jax_conformance.suites.random._generators import GENERATORS, KEY_WORDS
+from jax_conformance import Harness, Measure, Spec, dtypes
+from jax_conformance.suites.random._generators import GENERATORS
+from jax_conformance.suites.random._keys import DEFAULT
+from jax_conformance.suites.random._significance import ALPHA
+from jax_conformance.suites.random.samplers._arguments import (
+    fits,
+    given,
+    key_data,
+    keywords_of,
+    sampler_harness,
+    wrap,
+)
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Law
-from jax_conformance.suites.random.samplers._significance import ALPHA
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import IMPL, Source, places_to_compare, stream
+from jax_conformance.suites.random.samplers._streams import Source, places_to_compare, stream
 
 Shape = tuple[int, ...]
 Parameters = tuple[float, ...]
@@ -82,38 +91,8 @@ def rungs(low: float, high: float, count: int) -> list[Parameters]:
     return [(float(value),) for value in np.geomspace(low, high, count)]
 
 
-def key_data(rng: Generator, impl: str = IMPL) -> np.ndarray:
-    return rng.integers(0, 2**32, KEY_WORDS[impl], np.uint32)
-
-
-def keyed(*arguments: np.ndarray, impl: str = IMPL) -> Callable[[Generator], tuple[np.ndarray, ...]]:
-    """An input of a fresh key and fixed further arguments."""
-    return lambda rng: (key_data(rng, impl), *arguments)
-
-
-def wrap(data: Any, impl: str = IMPL) -> Any:
-    return jax.random.wrap_key_data(data, impl=impl)
-
-
-def numbered(name: str, count: int) -> list[str]:
+def _numbered(name: str, count: int) -> list[str]:
     return [name + (f"#{number + 1}" if number else "") for number in range(count)]
-
-
-def given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def keywords_of(primitive: str, options: Mapping[str, Any]) -> Requires:
-    """Skips the case under a JAX whose sampler lacks one of the keywords."""
-    known = inspect.signature(getattr(jax.random, primitive)).parameters
-    missing = [name for name in options if name not in known]
-    return Requires(api=f"jax.random.{primitive}.{missing[0]}") if missing else Requires()
-
-
-def fits(values: Any, dtype: str) -> bool:
-    """Whether `dtype` holds the values without overflow or underflow."""
-    sizes = np.abs(np.asarray(values, np.float64))
-    return all(dtypes.tiny(dtype) <= size <= dtypes.huge(dtype) for size in sizes.flat if 0 < size < math.inf)
 
 
 def _named_rows(
@@ -133,14 +112,14 @@ def _named_rows(
     named: dict[str, list[Parameters]] = {}
     for region, sets in {"ordinary": sampler.ordinary, **(sampler.regions if thorough else {})}.items():
         kept = list(filter(usable, sets))
-        named |= {name: [each] * rows for name, each in zip(numbered(region, len(kept)), kept, strict=True)}
+        named |= {name: [each] * rows for name, each in zip(_numbered(region, len(kept)), kept, strict=True)}
     base = sampler.ordinary[0]
     if sampler.names and rows > 1:
         named["mixed"] = cycled(list(filter(usable, sampler.ordinary))[::-1])
         # The narrower types have no range in which the whole ladder is ordinary.
         ladder = [] if dtype in dtypes.HALF else list(filter(usable, sampler.ladder))
         starts = range(0, len(ladder), rows)
-        for name, start in zip(numbered("ladder", len(starts)), starts, strict=True):
+        for name, start in zip(_numbered("ladder", len(starts)), starts, strict=True):
             named[name] = cycled(ladder[start : start + rows])
         for name, value in SPECIAL_VALUES.items() if thorough else ():
             # One row for each parameter, and the last row ordinary.
@@ -189,7 +168,7 @@ def elementwise(
     shape: Shape,
     *,
     out: str | None = None,
-    impl: str = IMPL,
+    impl: str = DEFAULT,
     **options: Any,
 ) -> Harness:
     """`dtype` is that of the parameters and of the arithmetic; `out` is the draws', where it differs."""
@@ -215,11 +194,11 @@ def elementwise(
         named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
     if shape in (LONG, LONG_FOR_REJECTION):
         named = {name: rows for name, rows in named.items() if name in ("ordinary", "ladder")}
-    elif (impl, dtype, sampler.stream_cost) == (IMPL, "float32", 1) and sampler.stream:
+    elif (impl, dtype, sampler.stream_cost) == (DEFAULT, "float32", 1) and sampler.stream:
         named |= dict.fromkeys(EXTREME_KEYS, named["ordinary"])
     inputs = {name: partial(arguments, name, rows) for name, rows in named.items()}
     compared = max(STREAM_VALUES // (len(inputs) * sampler.stream_cost), 1024)
-    return Harness(
+    return sampler_harness(
         fn=draw,
         inputs=inputs,
         check=partial(_check, sampler, dtype, returned, impl, compared),

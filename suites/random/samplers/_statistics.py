@@ -14,8 +14,8 @@ import numpy as np
 from scipy import special, stats
 
 from jax_conformance import Measure, dtypes
+from jax_conformance.suites.random._significance import ALPHA
 from jax_conformance.suites.random.samplers._laws import Law, Table, is_discrete
-from jax_conformance.suites.random.samplers._significance import ALPHA
 
 BULK_BINS = 64
 # Below this chance, counted from the nearer end, an edge belongs to a tail.

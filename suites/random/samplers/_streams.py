@@ -10,9 +10,9 @@ from scipy import special
 
 from jax_conformance import Measure, dtypes
 from jax_conformance.suites.random import _generators
+from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random.samplers._intervals import FUNCTION_ULPS, Interval
 
-IMPL = "threefry2x32"
 # Most samplers compile several times faster with this generator, whose rounds are not a loop.
 QUICK_IMPL = "philox2x32"
 # A round of the gamma sampler rejects at most one candidate in twenty.
@@ -28,10 +28,10 @@ class Source:
     places: np.ndarray
     size: int
     dtype: str
-    impl: str = IMPL
+    impl: str = DEFAULT
 
     @classmethod
-    def whole(cls, key: np.ndarray, shape: tuple[int, ...], dtype: str, impl: str = IMPL) -> "Source":
+    def whole(cls, key: np.ndarray, shape: tuple[int, ...], dtype: str, impl: str = DEFAULT) -> "Source":
         return cls(key, np.arange(math.prod(shape)).reshape(shape), math.prod(shape), dtype, impl)
 
     def split(self, count: int = 2) -> list["Source"]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses
+from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
     LONG_FOR_REJECTION,
@@ -16,18 +17,12 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Sampler,
     Shape,
     elementwise,
-    keyed,
     rungs,
-    wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import (
-    Source,
-    places_to_compare,
-    same_stream,
-)
+from jax_conformance.suites.random.samplers._streams import Source, places_to_compare, same_stream
 
 
 def _bernoulli(source: Source, p: Interval, mode: str | None) -> Interval:
@@ -169,7 +164,7 @@ def check_integers(dtype: str, args: Sequence[np.ndarray], draws: np.ndarray) ->
     key, minval, maxval = args
     low, span = int(minval), int(maxval) - int(minval)
     # Offsets from minval keep their last digits, which a float of a 64-bit draw would lose.
-    width = 8 * np.dtype(dtype).itemsize
+    width = dtypes.bits(dtype)
     offsets = (draws.ravel() - np.array(low, dtype)).view(f"uint{width}")
     yield from judge(offsets, Integers(span), offsets.dtype.name)
     # A bias of the last digits does not show in the distribution function of a wide range.
@@ -199,7 +194,7 @@ def randint(dtype: str, shape: Shape = SHAPE, bounds: str | None = None) -> Harn
         }
     if shape == LONG:
         ranges = {"thousands": ranges["thousands"]}
-    return Harness(
+    return sampler_harness(
         fn=lambda data, minval, maxval: jax.random.randint(wrap(data), shape, minval, maxval, dtype),
         inputs={name: keyed(*np.array(ends, bounds or dtype)) for name, ends in ranges.items()},
         check=partial(check_integers, dtype),

@@ -10,6 +10,8 @@ import numpy as np
 from scipy import special, stats
 
 from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses
+from jax_conformance.suites.random._keys import DEFAULT
+from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
     FEW,
     LONG_FOR_REJECTION,
@@ -18,12 +20,10 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Sampler,
     Shape,
     elementwise,
-    keyed,
     rungs,
-    wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
-from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source
+from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source
 
 # The host's cost of one gamma, in uniforms.
 COST = 10
@@ -136,7 +136,7 @@ def built_on_gamma(
     variant: str,
     shape: Shape = SHORT,
     method: str | None = None,
-    impl: str = IMPL,
+    impl: str = DEFAULT,
 ) -> Harness:
     # The approximation's coefficients are JAX's to choose, so it is held to the law alone.
     sampler = replace(SAMPLERS[primitive], stream=None) if method else SAMPLERS[primitive]
@@ -169,7 +169,7 @@ def gamma_slope(dtype: str) -> Harness:
         return jax.jvp(partial(jax.random.gamma, wrap(data), dtype=dtype), (a,), (jax.numpy.ones_like(a),))
 
     shapes = {"below_one": (0.4, 1), "ordinary": (1, 10), "large": (10, 100)}
-    return Harness(
+    return sampler_harness(
         fn=draw,
         inputs={name: keyed(np.geomspace(*ends, size).astype(dtype)) for name, ends in shapes.items()},
         check=partial(check_slopes, dtype),

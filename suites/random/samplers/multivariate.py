@@ -12,22 +12,24 @@ from numpy.random import Generator
 from scipy import linalg, stats
 
 from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses, holds
-from jax_conformance.suites.random.samplers._elementwise import (
+from jax_conformance.suites.random._keys import DEFAULT, flags
+from jax_conformance.suites.random.samplers._arguments import (
     fits,
     given,
     key_data,
     keyed,
     keywords_of,
+    sampler_harness,
     wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Root, Table, TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source, stream
+from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, stream
 
 DRAWS = 2**15 + 3
 # Vectors of gammas are dear, and the more so where JAX draws them one after another.
-GAMMA_DRAWS = {IMPL: 2**13 + 3, QUICK_IMPL: 2**8 + 3}
+GAMMA_DRAWS = {DEFAULT: 2**13 + 3, QUICK_IMPL: 2**8 + 3}
 # How many of the first vectors are recomputed on the host.
 COMPARED = 256
 # LAPACK's threshold for a factorisation, in units of n · eps.
@@ -66,7 +68,7 @@ def complex_normal(dtype: str, mode: str | None = None) -> Harness:
         ):
             yield stream(part, expected, source.places)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data: jax.random.normal(wrap(data), (DRAWS,), dtype, **given(mode=mode)),
         inputs={"ordinary": keyed()},
         check=check,
@@ -78,7 +80,7 @@ def complex_normal(dtype: str, mode: str | None = None) -> Harness:
 @harnesses("lognormal", grid(dtype=["complex64"]), grid(dtype=dtypes.COMPLEX, tier="full"), aspect="complex")
 def complex_lognormal(dtype: str) -> Harness:
     """At this sigma the angle never wraps, so the logarithm gives the normal draw back."""
-    return Harness(
+    return sampler_harness(
         fn=lambda data, sigma: jax.random.lognormal(wrap(data), sigma, (DRAWS,), dtype),
         inputs={"ordinary": keyed(np.array(0.25, dtypes.real_of(dtype)))},
         check=lambda args, draws: check_complex_normal(np.log(draws) / args[1], dtype),
@@ -147,14 +149,14 @@ def multivariate_normal(dtype: str, method: str = "cholesky") -> Harness:
                 white, Interval(normals.low - slack, normals.high + slack, dtype), np.arange(white.size)
             )
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data, mean, cov: jax.random.multivariate_normal(
             wrap(data), mean, cov, (DRAWS,), dtype, method
         ),
         inputs={name: partial(arguments, variances) for name, variances in spectra.items()},
         check=check,
         returns=Spec(dtype, (DRAWS, size)),
-        context=lambda backend: jax.default_matmul_precision("highest"),
+        context=flags(jax_default_matmul_precision="highest"),
     )
 
 
@@ -174,7 +176,7 @@ def check_dirichlet(draws: np.ndarray, alpha: np.ndarray, dtype: str) -> Iterato
     grid(dtype=["float32"]),
     grid(dtype=dtypes.FLOAT, tier="full"),
 )
-def dirichlet(dtype: str, impl: str = IMPL) -> Harness:
+def dirichlet(dtype: str, impl: str = DEFAULT) -> Harness:
     alphas = {
         "ordinary": [0.5, 1, 2.5, 6],
         "small": [1e-3, 2e-3, 1e-3, 4e-3],
@@ -192,7 +194,7 @@ def dirichlet(dtype: str, impl: str = IMPL) -> Harness:
         terms = (logs - largest).exp()
         yield stream(draws[:COMPARED], terms / terms.total()[:, None], source.places)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data, alpha: jax.random.dirichlet(wrap(data, impl), alpha, (GAMMA_DRAWS[impl],), dtype),
         inputs=_inputs({name: [alpha] for name, alpha in alphas.items()}, dtype, impl),
         check=check,
@@ -222,7 +224,7 @@ def check_ball(draws: np.ndarray, p: float, dtype: str) -> Iterator[Measure]:
     grid(dtype=dtypes.FLOAT, d=[3], tier="full"),
     grid(dtype=["float32"], d=[1, 33], tier="full"),
 )
-def ball(dtype: str, d: int, impl: str = IMPL) -> Harness:
+def ball(dtype: str, d: int, impl: str = DEFAULT) -> Harness:
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
         yield from check_ball(draws, float(args[1]), dtype)
         directions, radii = Source.whole(args[0], (COMPARED,), dtype, impl).split()
@@ -231,7 +233,7 @@ def ball(dtype: str, d: int, impl: str = IMPL) -> Harness:
         norm = ((abs(point) ** p).total() + radii.exponential()) ** (1 / p)
         yield stream(draws[:COMPARED], point / norm[:, None], source.places)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data, p: jax.random.ball(wrap(data, impl), d, p, (GAMMA_DRAWS[impl],), dtype),
         inputs=_inputs({"ordinary": [2], "ordinary#2": [1], "small": [0.5], "large": [50]}, dtype, impl),
         check=check,
@@ -283,7 +285,7 @@ def orthogonal(dtype: str, n: int, m: int) -> Harness:
         misfit = np.abs(np.tril(r) - np.abs(r) * np.eye(min(n, m)))
         yield stream(misfit, Interval(0 * slack, slack, real), np.arange(misfit.size) // min(n, m) ** 2)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data: jax.random.orthogonal(wrap(data), n, (count,), dtype, m),
         inputs={"ordinary": keyed()},
         check=check,
@@ -331,9 +333,9 @@ def multinomial(dtype: str, unroll: int = 1, batch: str = "p") -> Harness:
             return jax.random.multinomial(wrap(data), n, p, shape=(DRAWS,), dtype=dtype)
         return jax.random.multinomial(wrap(data), n, jnp.tile(p, (DRAWS, 1)), dtype=dtype, unroll=unroll)
 
-    return Harness(
+    return sampler_harness(
         fn=draw,
-        inputs=_inputs(regions, dtype, IMPL),
+        inputs=_inputs(regions, dtype, DEFAULT),
         check=lambda args, draws: check_multinomial(draws, float(args[1]), args[2], dtype),
         returns=Spec(dtype, (DRAWS, 4)),
     )

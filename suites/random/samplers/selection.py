@@ -13,16 +13,13 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds, inputs
 from jax_conformance.suites.random import _generators
-from jax_conformance.suites.random.samplers._elementwise import (
-    Shape,
-    key_data,
-    keyed,
-    wrap,
-)
+from jax_conformance.suites.random._keys import DEFAULT
+from jax_conformance.suites.random.samplers._arguments import key_data, keyed, sampler_harness, wrap
+from jax_conformance.suites.random.samplers._elementwise import Shape
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import IMPL, Source, agrees, same_stream
+from jax_conformance.suites.random.samplers._streams import Source, agrees, same_stream
 
 TRIALS = 2**15 + 3
 # How many picks a trial without replacement makes.
@@ -108,7 +105,7 @@ def categorical(dtype: str, n: int, axis: int = -1, replace: bool = True, mode: 
         batch = jnp.moveaxis(jnp.broadcast_to(logits, (trials, n)), -1, axis)
         shape = None if replace else (count, trials)
         picks = jax.random.categorical(wrap(data), batch, axis, shape, replace, mode)
-        return picks.reshape(count, trials).T.astype("int32")
+        return picks.reshape(count, trials).T
 
     def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
         key, logits = args
@@ -123,11 +120,11 @@ def categorical(dtype: str, n: int, axis: int = -1, replace: bool = True, mode: 
 
     # A softmax does not change when all its logits are shifted, however far.
     far: dict[str, Logits] = {"shifted_far": lambda rng, n: np.full(n, -1 / dtypes.eps(dtype))}
-    return Harness(
+    return sampler_harness(
         fn=draw,
         inputs={name: partial(arguments, logits) for name, logits in (LOGITS | far).items()},
         check=check,
-        returns=Spec("int32", (trials, count)),
+        returns=Spec(_index_dtype(dtype) if replace else "int32", (trials, count)),
     )
 
 
@@ -167,7 +164,7 @@ def weighted_choice(dtype: str, n: int, replace: bool = True, mode: str | None =
             source = Source.whole(key, (STREAM_SCORES,), dtype)
             yield _inverted_stream(source, picks[:STREAM_SCORES, 0], weights)
         else:
-            keys = _generators.split(IMPL, key, (STREAM_SCORES // n, 1))
+            keys = _generators.split(DEFAULT, key, (STREAM_SCORES // n, 1))
             source = Source.whole(keys, (n,), dtype)
             yield ranked_stream(
                 picks[: len(keys)], source.gumbel(mode or "low") + source.exactly(weights).log()
@@ -180,7 +177,7 @@ def weighted_choice(dtype: str, n: int, replace: bool = True, mode: str | None =
         return key_data(rng), dtypes.cast(p, dtype)
 
     names = ("ordinary", "equal", "peaked", "masked")
-    return Harness(
+    return sampler_harness(
         fn=draw,
         inputs={name: partial(arguments, LOGITS[name]) for name in names},
         check=check,
@@ -196,7 +193,7 @@ def choice_of_millions(dtype: str) -> Harness:
     def arguments(key: Sequence[int], rng: Generator) -> tuple[np.ndarray, ...]:
         return np.array(key, np.uint32), dtypes.cast((np.arange(size) < weighted) / weighted, dtype)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data, p: jax.random.choice(wrap(data), size, (size,), p=p),
         inputs={"key_zero": partial(arguments, (0, 0))},
         check=lambda args, picks: judge(picks, Integers(weighted), "int32"),
@@ -245,10 +242,10 @@ def all_orders(primitive: str, dtype: str) -> Harness:
     def check(args: Sequence[np.ndarray], orders: np.ndarray) -> Iterator[Measure]:
         yield from check_orders(orders, size)
         members = np.broadcast_to(np.arange(size), (TRIALS, size))
-        expected = shuffled(_generators.split(IMPL, args[0], (TRIALS, 1)), members, -1, size)
+        expected = shuffled(_generators.split(DEFAULT, args[0], (TRIALS, 1)), members, -1, size)
         yield same_stream(orders, expected[:, :length], np.arange(orders.size))
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data: jax.vmap(one)(jax.random.split(wrap(data), TRIALS)),
         inputs={"ordinary": keyed()},
         check=check,
@@ -283,7 +280,7 @@ def permutation(dtype: str, shape: Shape, axis: int = 0, independent: bool = Fal
         numbered = np.arange(math.prod(shape), dtype="int32").reshape(shape)
         return key_data(rng), numbered if dtype == "int32" else inputs.normal(rng, shape, dtype)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data, values: jax.random.permutation(wrap(data), values, axis, independent),
         inputs={"ordinary": arguments},
         check=check,
@@ -311,7 +308,7 @@ def choice_of_slices(dtype: str, axis: int, replace: bool = True) -> Harness:
         expected = source.offsets(size, 32) if replace else shuffled(args[0], np.arange(size), 0, size)
         yield same_stream(picks, expected[: picks.size], source.places)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data, members: jax.random.choice(wrap(data), members, shape, replace, axis=axis),
         inputs={"ordinary": keyed(np.indices(population)[axis].astype(dtype))},
         check=check,

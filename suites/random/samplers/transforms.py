@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +11,8 @@ import numpy as np
 from scipy import stats
 
 from jax_conformance import Harness, Measure, Requires, Spec, dtypes, grid, harnesses, holds
+from jax_conformance.suites.random._keys import DEFAULT, flags
+from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
     SHAPE,
@@ -19,14 +20,12 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Sampler,
     Shape,
     elementwise,
-    keyed,
     rungs,
-    wrap,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import IMPL, QUICK_IMPL, Source
+from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source
 
 INF = math.inf
 
@@ -214,7 +213,12 @@ WITH_MODES = ["gumbel", "normal", "truncated_normal"]
     grid(primitive=["normal"], dtype=["float32"], impl=["unsafe_rbg"], tier="full"),
 )
 def transform(
-    primitive: str, dtype: str, variant: str, shape: Shape = SHAPE, mode: str | None = None, impl: str = IMPL
+    primitive: str,
+    dtype: str,
+    variant: str,
+    shape: Shape = SHAPE,
+    mode: str | None = None,
+    impl: str = DEFAULT,
 ) -> Harness:
     sampler = SAMPLERS[primitive]
     if mode:
@@ -224,22 +228,12 @@ def transform(
     return elementwise(primitive, sampler, dtype, variant, shape, impl=impl, mode=mode)
 
 
-@contextmanager
-def _without_legacy_uniform(backend: Any) -> Iterator[None]:
-    before = jax.config.values["jax_legacy_random_uniform"]
-    jax.config.update("jax_legacy_random_uniform", False)
-    try:
-        yield
-    finally:
-        jax.config.update("jax_legacy_random_uniform", before)
-
-
 @harnesses("uniform", grid(dtype=["float32"]), grid(dtype=dtypes.FLOAT, tier="full"), aspect="not_legacy")
 def uniform_with_one_more_bit(dtype: str) -> Harness:
     sampler = Sampler(stats.uniform, lambda source: source.unit(extra_bits=1))
     return replace(
         elementwise("uniform", sampler, dtype, "jit", SHAPE),
-        context=_without_legacy_uniform,
+        context=flags(jax_legacy_random_uniform=False),
         requires=Requires(api="jax.config.jax_legacy_random_uniform"),
     )
 
@@ -254,7 +248,7 @@ def double_sided_maxwell(dtype: str, shape: Shape) -> Harness:
         for column, parameters in enumerate(sampler.ordinary):
             yield from judge(draws[..., column], sampler.law(*parameters), dtype)
 
-    return Harness(
+    return sampler_harness(
         fn=lambda data, loc, scale: jax.random.double_sided_maxwell(wrap(data), loc, scale, shape, dtype),
         inputs={"ordinary": keyed(loc, scale)},
         check=check,

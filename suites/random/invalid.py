@@ -9,7 +9,7 @@ from jax_conformance import Harness, Raises, grid, harnesses
 from jax_conformance.suites.random._keys import flags, random_words
 
 # Each function is given the data of three keys. The patterns are loose, since JAX rewords its messages.
-MISTAKES: dict[str, dict[str, tuple[Callable[[Any], Any], str]]] = {
+FLAWS: dict[str, dict[str, tuple[Callable[[Any], Any], str]]] = {
     "key": {
         "float_seed": (lambda data: random.key(data[0, 0].astype("float32")), "integer"),
         "array_of_seeds": (lambda data: random.key(data[0]), "scalar"),
@@ -36,12 +36,12 @@ MISTAKES: dict[str, dict[str, tuple[Callable[[Any], Any], str]]] = {
 
 
 @harnesses(
-    list(MISTAKES),
-    *(grid(primitive=[name], dtype=["uint32"], mistake=list(each)) for name, each in MISTAKES.items()),
+    list(FLAWS),
+    *(grid(primitive=[name], dtype=["uint32"], flaw=list(each)) for name, each in FLAWS.items()),
     aspect="invalid",
 )
-def invalid_arguments(primitive: str, mistake: str) -> Harness:
-    fn, message = MISTAKES[primitive][mistake]
+def invalid_arguments(primitive: str, flaw: str) -> Harness:
+    fn, message = FLAWS[primitive][flaw]
     return Harness(
         fn=fn,
         inputs={"random": lambda rng: (random_words(rng, 3, 2),)},

@@ -7,10 +7,10 @@ import numpy as np
 from jax import random
 
 from jax_conformance import Harness, Raises, grid, harnesses
-from jax_conformance.suites.random.samplers._elementwise import keyed, wrap
+from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 
-# For each sampler and mistake: a call on a key and three positive floats, and what the error must say.
-MISTAKES: dict[tuple[str, str], tuple[Callable[[Any, Any], Any], str]] = {
+# For each sampler and flaw: a call on a key and three positive floats, and what the error must say.
+FLAWS: dict[tuple[str, str], tuple[Callable[[Any, Any], Any], str]] = {
     ("uniform", "integer_dtype"): (lambda key, x: random.uniform(key, (3,), "int32"), "float dtype"),
     ("normal", "integer_dtype"): (lambda key, x: random.normal(key, (3,), "int32"), "float or complex"),
     ("normal", "many_keys"): (lambda key, x: random.normal(random.split(key)), "single key"),
@@ -31,13 +31,13 @@ MISTAKES: dict[tuple[str, str], tuple[Callable[[Any, Any], Any], str]] = {
 
 
 @harnesses(
-    sorted({primitive for primitive, _ in MISTAKES}),
-    *(grid(primitive=[primitive], mistake=[mistake], dtype=["float32"]) for primitive, mistake in MISTAKES),
-    aspect="refuses",
+    sorted({primitive for primitive, _ in FLAWS}),
+    *(grid(primitive=[primitive], flaw=[flaw], dtype=["float32"]) for primitive, flaw in FLAWS),
+    aspect="invalid",
 )
-def refusal(primitive: str, mistake: str, dtype: str) -> Harness:
-    call, message = MISTAKES[primitive, mistake]
-    return Harness(
+def refusal(primitive: str, flaw: str, dtype: str) -> Harness:
+    call, message = FLAWS[primitive, flaw]
+    return sampler_harness(
         fn=lambda data, x: call(wrap(data), x),
         inputs={"ordinary": keyed(np.array([0.25, 0.25, 0.5], dtype))},
         raises=Raises((TypeError, ValueError), message),

@@ -29,7 +29,7 @@ BINARY = ["bitwise_and", "complex", "lt", "rem", "shift_left"]
     grid(primitive=["abs"], dtype=["uint32"]),
     grid(primitive=["neg"], dtype=["bool"]),
     grid(primitive=["complex"], dtype=["float16"]),
-    aspect="refuses_dtype",
+    aspect="invalid_dtype",
 )
 def wrong_dtype(primitive: str, dtype: str) -> Harness:
     operands = [((3,), dtype)] * (2 if primitive in BINARY else 1)
@@ -37,7 +37,7 @@ def wrong_dtype(primitive: str, dtype: str) -> Harness:
 
 
 @harnesses(
-    ["add", "eq", "max"], grid(dtype=["float32"], unlike=["dtype", "rank", "shape"]), aspect="refuses_pair"
+    ["add", "eq", "max"], grid(dtype=["float32"], unlike=["dtype", "rank", "shape"]), aspect="invalid_pair"
 )
 def unlike_operands(primitive: str, dtype: str, unlike: str) -> Harness:
     other, message = {
@@ -48,16 +48,16 @@ def unlike_operands(primitive: str, dtype: str, unlike: str) -> Harness:
     return _refusal(getattr(lax, primitive), message, ((2, 3), dtype), other)
 
 
-@harnesses("integer_pow", grid(dtype=["int32"]), aspect="refuses_negative")
+@harnesses("integer_pow", grid(dtype=["int32"]), aspect="invalid_negative")
 def negative_power(dtype: str) -> Harness:
     return _refusal(partial(lax.integer_pow, y=-1), "negative powers", ((3,), dtype))
 
 
-@harnesses("select_n", grid(dtype=["float32"]), aspect="refuses_third_case")
+@harnesses("select_n", grid(dtype=["float32"]), aspect="invalid_third_case")
 def boolean_among_three(dtype: str) -> Harness:
     return _refusal(lax.select_n, "boolean", ((3,), "bool"), *[((3,), dtype)] * 3)
 
 
-@harnesses("bitcast_convert_type", grid(dtype=["uint8"]), aspect="refuses_shape")
+@harnesses("bitcast_convert_type", grid(dtype=["uint8"]), aspect="invalid_shape")
 def partial_word(dtype: str) -> Harness:
     return _refusal(partial(lax.bitcast_convert_type, new_dtype="float32"), "shape", ((3,), dtype))
