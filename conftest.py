@@ -1,3 +1,3 @@
 """Makes `pytest suites --device=cpu -n 2` work in a checkout."""
 
-pytest_plugins = ["jax_conformance.harness.runner.plugin"]
+pytest_plugins = ["jax_conformance.pytest_plugin"]

@@ -5,6 +5,7 @@ import io
 import os
 import shlex
 import sys
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from jax_conformance.harness.reports.model import table_view
 from jax_conformance.harness.reports.render import render, write_reports
 from jax_conformance.harness.reports.summary import console_summary, exit_code, printable
 from jax_conformance.harness.results import load_run
-from jax_conformance.harness.settings import DEFAULT_OUT, Settings
+from jax_conformance.harness.settings import DEFAULT_OUT, Settings, table_name
 from jax_conformance.limitations.lint import lint
 from jax_conformance.limitations.schema import Limitation
 from jax_conformance.limitations.tables import built_in_tables, load_tables
@@ -97,7 +98,7 @@ def _list(parser: _Parser, argv: Sequence[str]) -> int:
 
 def _tables(parsed: argparse.Namespace) -> list[Limitation]:
     """The tables that `--device` and `--limitations` name, for commands that open no device."""
-    device = {"cuda": "gpu", "rocm": "gpu"}.get(parsed.device, parsed.device)
+    device = parsed.device and table_name(parsed.device)
     if device and device not in built_in_tables() and not parsed.limitations:
         raise UsageError(f"there is no built-in table for {device!r}{suggestion(device, built_in_tables())}")
     return load_tables(device, parsed.limitations or [])
@@ -228,4 +229,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
     except KeyboardInterrupt:
         print("error: interrupted", file=sys.stderr)
+    except Exception:
+        # A fault of the engine's own. Python would exit 1, which says that the device has a new failure.
+        traceback.print_exc()
     return 2

@@ -56,6 +56,9 @@ def grid(*, tier: str = "standard", **axes: Sequence[Any]) -> Grid:
     for name, values in axes.items():
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise HarnessError(f"axis {name!r} must be a list of values, such as {name}=[{values!r}]")
+    for dtype in axes["dtype"]:
+        if not isinstance(dtype, str):
+            raise HarnessError(f"give a dtype by its name, such as 'float32', not as {dtype!r}")
     for variant in axes.get("variant", ()):
         if variant not in VARIANTS:
             raise HarnessError(f"unknown variant {variant!r}{suggestion(variant, VARIANTS)}")

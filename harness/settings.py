@@ -20,6 +20,10 @@ TPU_TOPOLOGIES = {
 DEFAULT_TOPOLOGY = "v5e"
 
 
+def table_name(platform: str) -> str:
+    return "gpu" if platform in ("cuda", "rocm") else platform.lower()
+
+
 @dataclass(frozen=True)
 class Settings:
     device: str = "cpu"

@@ -1,6 +1,5 @@
 """The public API: all that a suite, a comparator or a backend needs. See docs/writing-suites.md."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jax_conformance.harness import dtypes, inputs
@@ -12,7 +11,6 @@ from jax_conformance.harness.records import Budget, Derivative, Harness, Raises,
 
 if TYPE_CHECKING:
     from jax_conformance.harness.execution.backend import Backend
-    from jax_conformance.harness.runner.testcase import conformance_tests
 
 __all__ = [
     "Accumulated",
@@ -30,7 +28,6 @@ __all__ = [
     "Spec",
     "Ulp",
     "at_most",
-    "conformance_tests",
     "dtypes",
     "families",
     "grid",
@@ -39,11 +36,11 @@ __all__ = [
     "inputs",
 ]
 
-# These import JAX, which `--help` and `report` do without.
-_DEFERRED = {"Backend": "execution.backend", "conformance_tests": "runner.testcase"}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _DEFERRED:
+    if name != "Backend":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.harness.{_DEFERRED[name]}"), name)
+    # It imports JAX, which `--help` and `report` do without.
+    from jax_conformance.harness.execution.backend import Backend
+
+    return Backend

@@ -17,8 +17,8 @@ def faulty(name):
     return f"--device=tests/fixtures/faulty.py:{name}"
 
 
-def case_of(harness=None, primitive="op", dtype="float32", **axes):
-    row = grid(dtype=[dtype], **{name: [value] for name, value in axes.items()})
+def case_of(harness=None, primitive="op", dtype="float32", tier="standard", **axes):
+    row = grid(tier=tier, dtype=[dtype], **{name: [value] for name, value in axes.items()})
     (case,) = harnesses(primitive, row)(lambda n=0, shape=(): harness).cases("toy")
     return case
 

@@ -1,5 +1,6 @@
 """Each variant passes a right function and catches one that is wrong only in that variant."""
 
+import itertools
 from dataclasses import replace
 
 import jax
@@ -230,3 +231,28 @@ def test_an_unmet_requirement_skips_with_its_reason(needs, reason):
 def test_a_check_that_would_mislead_is_the_suites_fault(harness, axes, words):
     last = observe(harness, **axes).failures[-1]
     assert (last.kind, last.stage) == ("error", "judge") and words in last.message
+
+
+def random_vector(size, fn=jnp.negative, **others):
+    return Harness(fn, families((size,), "float32", [inputs.normal]) | others, np.negative)
+
+
+@pytest.mark.parametrize(
+    ("size", "tier", "judged"),
+    [(5, "standard", 4), (2000, "standard", 2), (5000, "full", 1), (5, "smoke", 1)],
+)
+def test_a_small_input_is_drawn_again(size, tier, judged):
+    assert observe(random_vector(size), tier=tier).judged == judged
+
+
+def test_equal_arguments_count_once():
+    ones = dict.fromkeys(["ones", "ones_too"], lambda rng: (np.ones(5, "float32"),))
+    assert observe(random_vector(5, **ones)).judged == 4 + 1
+    assert observe(random_vector(0)).judged == 1
+
+
+def test_a_fault_in_a_later_draw_is_named_and_ends_the_draws():
+    calls = itertools.count()
+    seen = observe(random_vector(5), running(lambda outputs, _: outputs + (next(calls) in (2, 3))))
+    assert [failure.inputs for failure in seen.failures if failure.check == "values"] == [("normal@2",)]
+    assert seen.judged == 3

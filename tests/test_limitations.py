@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import case_of, table
 
-from jax_conformance import Harness, Measure, Ulp, families, inputs
+from jax_conformance import Exact, Harness, Measure, Ulp, families, holds, inputs
 from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.observations import Failure, Observation
 from jax_conformance.harness.plan import every_case
@@ -74,6 +74,7 @@ def test_matching(tmp_path, match, covers):
         (entry('check = "residual"'), [wrong(check="residual"), wrong(check="order")], "fail"),
         (entry('input = "with_nan"'), [wrong("with_nan#2")], "limited"),
         (entry('input = "with_nan"'), [wrong("with_nan"), wrong("normal")], "fail"),
+        (entry('input = "with_nan"'), [wrong("with_nan#2@1")], "limited"),
         (entry(rest=ERROR), [raised()], "limited"),
         (entry(rest=ERROR), [raised(message="out of memory")], "fail"),
         (entry(rest=ERROR), [raised(types=("TypeError",))], "fail"),
@@ -100,14 +101,19 @@ def test_an_entry_excuses_only_what_it_names(tmp_path, text, failures, expected)
     assert status(tmp_path, text, *failures) == expected
 
 
-def test_a_limit_does_not_excuse_nan(tmp_path):
-    failure = Failure("wrong", "judge", "", ("normal",), Measure("ratio", np.nan, 30))
-    assert (
-        status(
-            tmp_path, entry(rest='expect = "assert"\nassert = { comparator = "limit", error = 1e9 }'), failure
-        )
-        == "fail"
-    )
+@pytest.mark.parametrize(
+    ("measure", "expected"),
+    [
+        (Measure("ratio", np.nan, 30), "fail"),
+        (holds("finite", False), "fail"),
+        (Exact().measure("values", [2], [1], "int32"), "fail"),
+        (Exact().measure("values", [1.001], [1.0], "float32"), "fail"),
+        (Exact().measure("values", [1.00001], [1.0], "float32"), "limited"),
+    ],
+)
+def test_a_limit_excuses_only_an_error_that_has_a_size(tmp_path, measure, expected):
+    limit = entry(rest='expect = "assert"\nassert = { comparator = "limit", error = 1000 }')
+    assert status(tmp_path, limit, Failure("wrong", "judge", "", ("normal",), measure)) == expected
 
 
 def test_an_entry_about_values_is_not_stale_where_none_were_seen(tmp_path):

@@ -33,6 +33,7 @@ def test_ids_come_from_the_row_and_leave_out_defaults():
     [
         {"dtype": "float32"},
         {"n": [1]},
+        {"dtype": [float]},
         {"dtype": ["bool"], "variant": ["vamp"]},
         {"dtype": ["bool"], "m": [1]},
     ],

@@ -132,3 +132,10 @@ def test_two_ways_that_disagree_fail(declaration, arguments, check):
         same, other = [(first, first)] * 2, [(second, first), (first, first)]
     assert not failing(harness.check(args, same))
     assert failing(harness.check(args, other)) == {check}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint32"])
+def test_a_byte_that_never_takes_one_value_fails(dtype):
+    draw = fair(backend_defined.UNALIGNED, dtype)
+    draw[draw & 255 == 255] -= 255
+    assert failing(quality.looks_random(draw)) == {"byte-values"}

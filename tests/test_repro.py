@@ -49,6 +49,13 @@ def test_the_script_fails_until_the_fault_is_mended(cli, tmp_path, case, words):
     assert script(tmp_path, MENDED="1").returncode == 0
 
 
+def test_a_later_draw_can_be_reproduced(cli, tmp_path):
+    words = ["toy.double.float32.n-21.jit", faulty("Zoo"), TOY, "--input=with_nan@2", f"--out={tmp_path}"]
+    assert "input with_nan@2" in cli("repro", *words).stdout
+    assert list(load_arrays(tmp_path / "inputs.npz")) == ["with_nan@2"]
+    assert "input with_nan@2" in script(tmp_path).stdout
+
+
 def test_a_built_in_case_needs_nothing_but_its_folder(cli, tmp_path):
     case = cli("list", "--only=qr", "--tier=smoke").stdout.split()[0]
     assert "passes on cpu" in cli("repro", case, "--device=cpu", f"--out={tmp_path}").stdout

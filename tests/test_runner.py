@@ -176,6 +176,9 @@ def test_another_run_is_not_resumed(cli, unbroken):
     before = (unbroken / "results.jsonl").read_text()
     process = cli("--device=cpu", TOY, "--only=double", "--seed=1", "--resume", f"--out={unbroken}")
     assert process.returncode == 2 and "another seed" in process.stderr
+    flags = {"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"}
+    process = cli("--device=cpu", TOY, "--only=double", "--resume", f"--out={unbroken}", env=flags)
+    assert process.returncode == 2 and "another XLA_FLAGS" in process.stderr
     assert (unbroken / "results.jsonl").read_text() == before
 
 
@@ -256,3 +259,12 @@ def test_resuming_after_an_edit_to_a_table_reruns_only_what_the_edit_touches(cli
     assert resume([21, 27], "Why.") == (3, ["pass", "limited", "stale", "pass"])
     assert resume([21, 27], "Because.") == (0, ["pass", "limited", "stale", "pass"])
     assert "Because." in (tmp_path / "report.md").read_text()
+
+
+def test_programs_are_cached_only_on_request(cli, tmp_path):
+    asked, inherited = tmp_path / "asked", tmp_path / "inherited"
+    env = {"JAX_COMPILATION_CACHE_DIR": str(inherited), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    words = ["--device=cpu", TOY, only(20), f"--out={tmp_path}"]
+    assert cli(*words, env=env).returncode == 0
+    assert cli(*words, f"--compilation-cache={asked}").returncode == 0
+    assert list(asked.iterdir()) and not list(inherited.glob("*"))

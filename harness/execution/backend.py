@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.errors import UsageError, one_line
+from jax_conformance.harness.settings import table_name
 
 VIRTUAL_CPU_DEVICES = 8
 
@@ -21,7 +22,7 @@ class Backend:
         _prepare(platform)
         self.devices: Sequence[Any] = _open(platform)
         # Names the built-in limitations table that applies.
-        self.name: str = "gpu" if platform in ("cuda", "rocm") else platform.lower()
+        self.name: str = table_name(platform)
         self.kind: str = self.devices[0].device_kind
         self.features: set[str] = {self.name, "eager"}
         # The platform that the `export` variant lowers for, where it is not JAX's default one.

@@ -15,7 +15,7 @@ from iree.compiler.tools.binaries import find_tool
 from jax.extend.mlir import ir, refine_polymorphic_shapes
 from jax.interpreters.mlir import make_ir_context
 
-from jax_conformance.harness.execution.backend import Backend
+from jax_conformance.harness.routes.hosted import Hosted
 
 _FLAGS = (
     "--iree-input-type=stablehlo",
@@ -35,15 +35,11 @@ class IreeError(RuntimeError):
     """The compiler refused the program, or died of it."""
 
 
-class Iree(Backend):
+class Iree(Hosted):
     def __init__(self, timeout: float) -> None:
-        super().__init__("cpu")
-        self.name, self.lowering, self.kind = "iree", "iree", "llvm-cpu"
-        self.devices, self.features = self.devices[:1], {self.name}
+        super().__init__("iree", "llvm-cpu")
+        self.lowering = "iree"
         self.config, self.timeout = runtime.Config("local-sync"), timeout
-
-    def put(self, array: np.ndarray, place: Any) -> np.ndarray:
-        return array.copy()
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         exported = jax.export.export(jax.jit(fn), platforms=["iree"])(*args)
@@ -61,12 +57,6 @@ class Iree(Backend):
             return jax.tree.unflatten(exported.out_tree, arrays)
 
         return program
-
-    def holds(self, output: Any) -> bool:
-        return isinstance(output, np.ndarray)
-
-    def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
-        return {}
 
     def _bytecode(self, stablehlo: str) -> bytes:
         # A compiler that hangs would outlive the worker that its time-out ends.

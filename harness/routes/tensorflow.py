@@ -8,22 +8,17 @@ import numpy as np
 import tensorflow as tf
 from jax.experimental import jax2tf
 
-from jax_conformance.harness.execution.backend import Backend
+from jax_conformance.harness.routes.hosted import Hosted
 
 
 class ModesDisagree(RuntimeError):
     """All modes give one StableHLO module to one compiler, so nothing leaves them room to differ."""
 
 
-class TensorFlow(Backend):
+class TensorFlow(Hosted):
     def __init__(self) -> None:
-        super().__init__("cpu")
+        super().__init__("tf", "CPU; eager, graph and compiled")
         tf.config.set_visible_devices([], "GPU")
-        self.name, self.kind = "tf", "CPU; eager, graph and compiled"
-        self.devices, self.features = self.devices[:1], {self.name}
-
-    def put(self, array: np.ndarray, place: Any) -> np.ndarray:
-        return array.copy()
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         # An eager call converts anew each time, and `jit` spares it another trace.
@@ -44,12 +39,6 @@ class TensorFlow(Backend):
             return outputs["compiled"]
 
         return program
-
-    def holds(self, output: Any) -> bool:
-        return isinstance(output, np.ndarray)
-
-    def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
-        return {}
 
 
 def _on_host(tensors: Any) -> Any:

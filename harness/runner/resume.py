@@ -13,6 +13,8 @@ from jax_conformance.limitations.tables import for_case
 
 # The keys of an entry that can change a verdict.
 _DECISIVE = ("match", "expect", "error", "assert", "intermittent")
+# Variables that change what a device computes.
+_ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
 
 
 def still_valid(
@@ -20,7 +22,9 @@ def still_valid(
 ) -> dict[str, Result]:
     """After an edit to the tables, the cases that it touches run again, and so do the failures."""
     earlier = load_run(out, allow_torn_end=True)
-    if differing := [name for name in header.differences(earlier.header) if name != "limitations"]:
+    differing = [name for name in header.differences(earlier.header) if name != "limitations"]
+    differing += [v for v in _ARITHMETIC if header.environment.get(v) != earlier.header.environment.get(v)]
+    if differing:
         raise UsageError(f"cannot resume {out}: it was run with another {differing[0]}; use a new --out")
     before, now = earlier.header.limitations, header.limitations
     edited = {name for name in before | now if _terms(before.get(name)) != _terms(now.get(name))}

@@ -89,6 +89,7 @@ PATTERNS: dict[str, Callable[[int, int], Pattern]] = {
     "wide_rows": lambda n, count: Pattern((n, 257), (count,), (1, 257), (0,), (0,), (1,)),
     "columns": lambda n, count: Pattern((4, n), (count,), (4, 1), (1,), (1,), (0,)),
     "partial_rows": lambda n, count: Pattern((n, 5), (count,), (1, 3), (0,), (0,), (1,)),
+    "pairs": lambda n, count: Pattern((n, 5), (count, 3), (1, 1), (0, 1), (0, 1), ()),
     "points": lambda n, count: Pattern((n, 5, 3), (count, 2), (1, 1, 1), (2, 0, 1), (0, 1, 2), ()),
     "windows": lambda n, count: Pattern((n, 7), (count,), (3, 2), (1, 0), (), (0, 2)),
     "one_window": lambda n, count: Pattern((n, 7), (), (3, 2), (0, 1), (), (0, 1)),

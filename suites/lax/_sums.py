@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Close, Comparator, Exact, dtypes, inputs
-from jax_conformance.suites.lax._families import nan_last
+from jax_conformance.suites.lax._families import nan_last, planted
 from jax_conformance.suites.lax._grids import GRADS, Shape
 
 BFLOAT16_BITS = 8
@@ -140,6 +140,12 @@ class Sum:
         def sparse_small(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
             return thinned(rng, dtypes.widen(inputs.small(rng, shape, dtype)), 3 / terms)
 
+        def with_spike(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+            """One large value, which a running total or a shared scale lets into the sums that lack it."""
+            spike = min(dtypes.eps(dtype) ** -0.75, dtypes.huge(dtype) ** 0.3)
+            return planted(sparse(rng, shape, dtype), int(rng.integers(2**31)), spike)
+
+        spiked = inputs.Family("sparse#2", "fc", with_spike)
         dense = [inputs.normal, inputs.large] if terms * dtypes.eps(self.accumulator) <= LOOSEST else []
         non_finite = [] if finite else [inputs.with_infinities, inputs.with_nan, nan_last]
-        return [whole, whole_positive, sparse, sparse_small, *dense, *non_finite]
+        return [whole, whole_positive, sparse, spiked, sparse_small, *dense, *non_finite]

@@ -60,6 +60,7 @@ SELECTED_FROM = (distinct, inputs.with_ties, neighbours, negative, inputs.positi
     standard(op=["sum", "min"], padding=["SAME", "SAME_LOWER"], strides=[(2, 3)], dilation=[None, (2, 3)]),
     standard(op=["sum", "max"], window=[(1, 1), (9, 10), (10, 11)]),
     standard(op=["sum", "max"], shape=[(3, 5003)], window=[(1, 2), (1, 33)], padding=["SAME"]),
+    standard(op=["sum", "max"], shape=[(131, 67)], window=[(9, 1), (16, 16)]),
     standard(op=["sum", "max"], shape=[(66001,)], window=[(3,)], strides=[(2,)]),
     standard(op=["sum", "max"], shape=[(2, 5003)], window=[(1, 4999)]),
     # A running total, which compilers recognise and rewrite, and its near misses.

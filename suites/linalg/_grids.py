@@ -20,7 +20,10 @@ BOTH = (False, True)
 # With many small members the mean error is sharp, and batched kernels take over.
 MANY = (260,)
 OBLONG = ((13, 6), (6, 13))
-THIN = ((1, 5), (5, 1), (0, 3), (3, 0), (300, 7), (7, 300), (150, 67), (67, 150))
+# Blocked code is written apart for each dtype and each option, so all of them meet an order past the blocks.
+BLOCKED = 131
+BLOCKED_OBLONG = ((150, 67), (67, 150))
+THIN = ((1, 5), (5, 1), (0, 3), (3, 0), (300, 7), (7, 300), *BLOCKED_OBLONG)
 
 
 def _sized(axis: str, *sizes: int, dtype: Sequence[str] = FLOAT32, **axes: Any) -> Any:
@@ -51,6 +54,7 @@ def thorough(
         _sized(axis, 0, 1, 2, 4, *switches),
         _sized(axis, 1, 2, 65, dtype=COMPLEX64),
         _sized(axis, 33, dtype=DOUBLE),
+        _sized(axis, BLOCKED, dtype=["float64", "complex64"]),
         _sized(axis, 3, batch=[(16,)], dtype=UNUSUAL),
         _sized(axis, 17, batch=[(2, 3)]),
         _sized(axis, 33, batch=[(2,)]),

@@ -89,6 +89,16 @@ def nearly_identity(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     return identity(rng, shape, dtype) + normal(rng, shape, dtype) * dtypes.eps(dtype) ** 0.6
 
 
+def nearly_banded(subdiagonals: int) -> Family:
+    """Below the band is too little to change a column's norm, and too much to neglect."""
+
+    def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        below = np.tri(shape[-2], shape[-1], -1 - subdiagonals, bool)
+        return normal(rng, shape, dtype) * np.where(below, dtypes.eps(dtype) ** 0.7, 1)
+
+    return draw
+
+
 def tiny_pivot(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     return normal(rng, shape, dtype) * np.where(np.eye(shape[-2], shape[-1]), dtypes.eps(dtype) ** 0.75, 1)
 
@@ -316,6 +326,7 @@ GENERAL: Families = {
     "ones": ones,
     "upper": mapped(np.triu, normal),
     "lower": mapped(np.tril, normal),
+    "nearly_upper": nearly_banded(0),
     **{
         each.__name__: with_singular_values(each)
         for each in (geometric, even, clustered, repeated, half_rank)
@@ -333,6 +344,7 @@ HERMITIAN: Families = {
     "ones": ones,
     "diagonal": mapped(lambda a: np.abs(a).round() * np.sign(a.real), diagonal),
     "wilkinson": wilkinson,
+    "nearly_tridiagonal": mapped(lambda a: hermitian_part(np.tril(a)), nearly_banded(1)),
     "zero_diagonal": mapped(hermitian_part, permutation),
     "nearly_identity": mapped(hermitian_part, nearly_identity),
     "graded": graded(normal_hermitian, rows=0.5, columns=0.5),
@@ -366,6 +378,7 @@ NONSYMMETRIC: Families = {
     "hidden_jordan": hidden_jordan,
     "upper": mapped(np.triu, normal),
     "nearly_identity": nearly_identity,
+    "nearly_hessenberg": nearly_banded(1),
     "unitary": unitary,
     "hermitian": normal_hermitian,
     "zero_column": zero_column(0.5),

@@ -10,6 +10,7 @@ from jax import lax
 from jax_conformance import Harness, grid, harnesses
 from jax_conformance.suites.linalg import contracts
 from jax_conformance.suites.linalg._grids import (
+    BLOCKED,
     BOTH,
     COMPLEX64,
     DOUBLE,
@@ -33,6 +34,7 @@ EIG_ALGORITHMS = ("lapack", "cusolver", "magma")
     grid(dtype=SINGLE, n=[9], lower=BOTH, symmetrize_input=BOTH, sort_eigenvalues=BOTH),
     grid(dtype=DOUBLE, n=[9], lower=BOTH, symmetrize_input=[False]),
     grid(dtype=COMPLEX64, n=[65], lower=BOTH, symmetrize_input=[False]),
+    grid(dtype=FLOAT32, n=[BLOCKED], lower=BOTH, symmetrize_input=[False], sort_eigenvalues=BOTH),
     grid(dtype=FLOAT32, n=[5], batch=[(7,)], lower=[False], symmetrize_input=[False], sort_eigenvalues=BOTH),
     grid(dtype=LAPACK, n=[9], algorithm=EIGH_ALGORITHMS),
     grid(dtype=FLOAT32, n=[67], algorithm=EIGH_ALGORITHMS),
@@ -96,6 +98,7 @@ def eigh_tridiagonal(
     *thorough(smoke=67, switches=(32, 33, 129)),
     grid(dtype=COMPLEX64, n=[9], lower=[False], tier="smoke"),
     grid(dtype=LAPACK, n=[2, 67], lower=[False]),
+    grid(dtype=FLOAT32, n=[BLOCKED], lower=[False]),
 )
 def tridiagonal(dtype: str, n: int, batch: Shape = (), lower: bool = True) -> Harness:
     fn = partial(lax.linalg.tridiagonal, lower=lower)
@@ -113,6 +116,7 @@ def hessenberg(dtype: str, n: int, batch: Shape = ()) -> Harness:
     *thorough(smoke=37, switches=(75, 76, 131)),
     grid(dtype=SINGLE, n=[9], left=BOTH, right=BOTH, tier="smoke"),
     grid(dtype=DOUBLE, n=[9], left=BOTH, right=BOTH),
+    grid(dtype=FLOAT32, n=[76], left=BOTH, right=BOTH),
     grid(dtype=SINGLE, n=[9], left=[False], algorithm=EIG_ALGORITHMS),
 )
 def eig(
@@ -137,6 +141,7 @@ def eigvals(dtype: str, n: int, batch: Shape = ()) -> Harness:
     *thorough(smoke=37, switches=(75, 76, 131)),
     grid(dtype=FLOAT32, n=[9], vectors=[False], tier="smoke"),
     grid(dtype=LAPACK, n=[9], vectors=[False]),
+    grid(dtype=FLOAT32, n=[76], vectors=[False]),
     grid(dtype=FLOAT32, n=[9], vectors=BOTH, sort_eig_vals=[True]),
 )
 def schur(

@@ -11,6 +11,7 @@ from jax_conformance import Harness, grid, harnesses
 from jax_conformance.suites.linalg import contracts
 from jax_conformance.suites.linalg._differentiable import through_custom_linear_solve
 from jax_conformance.suites.linalg._grids import (
+    BLOCKED,
     BOTH,
     COMPLEX64,
     DOUBLE,
@@ -33,7 +34,8 @@ _SIDES: dict[str, Any] = {"left_side": BOTH, "lower": BOTH, "transpose_a": BOTH}
     grid(dtype=COMPLEX64, n=[5], **_SIDES, conjugate_a=BOTH, unit_diagonal=BOTH, tier="smoke"),
     grid(dtype=FLOAT32, n=[5], **_SIDES, unit_diagonal=BOTH),
     grid(dtype=FLOAT32, n=[5], conjugate_a=[True]),
-    grid(dtype=FLOAT32, n=[131], **_SIDES),
+    grid(dtype=FLOAT32, n=[BLOCKED], **_SIDES),
+    grid(dtype=COMPLEX64, n=[BLOCKED], **_SIDES, conjugate_a=[True], unit_diagonal=BOTH),
     grid(dtype=COMPLEX64, n=[9], batch=[(5,)], left_side=BOTH, transpose_a=BOTH, conjugate_a=[True]),
     grid(dtype=FLOAT32, n=[9], columns=[None, 0, 1, 300], left_side=BOTH),
     grid(dtype=FLOAT32, n=[5], left_side=BOTH, variant=["vmap"], vmap_only=[1]),

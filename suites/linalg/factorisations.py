@@ -10,6 +10,8 @@ from jax_conformance import Harness, grid, harnesses
 from jax_conformance.suites.linalg import contracts
 from jax_conformance.suites.linalg._contracts.elimination import permutation_of
 from jax_conformance.suites.linalg._grids import (
+    BLOCKED,
+    BLOCKED_OBLONG,
     BOTH,
     COMPLEX64,
     DOUBLE,
@@ -30,7 +32,7 @@ from jax_conformance.suites.linalg._matrices import Shape
     *thorough(switches=(32, 33, 128, 129, 257, 515)),
     grid(dtype=COMPLEX64, n=[9], symmetrize_input=BOTH, tier="smoke"),
     grid(dtype=LAPACK, n=[9], symmetrize_input=[False]),
-    grid(dtype=SINGLE, n=[131], symmetrize_input=[False]),
+    grid(dtype=SINGLE, n=[BLOCKED], symmetrize_input=[False]),
 )
 def cholesky(dtype: str, n: int, batch: Shape = (), symmetrize_input: bool = True) -> Harness:
     fn = partial(lax.linalg.cholesky, symmetrize_input=symmetrize_input)
@@ -56,6 +58,7 @@ def cholesky_update(dtype: str, n: int) -> Harness:
     grid(dtype=COMPLEX64, shape=OBLONG, tier="smoke"),
     grid(dtype=LAPACK, shape=OBLONG),
     grid(dtype=FLOAT32, shape=THIN),
+    grid(dtype=COMPLEX64, shape=BLOCKED_OBLONG),
     grid(dtype=FLOAT32, shape=OBLONG, batch=[(5,)]),
 )
 def lu(dtype: str, shape: Shape, batch: Shape = ()) -> Harness:
@@ -99,6 +102,7 @@ def lu_pivots_to_permutation(swaps: int, size: int, batch: Shape = ()) -> Harnes
     grid(dtype=DOUBLE, shape=OBLONG[:1], full_matrices=[False], pivoting=BOTH),
     grid(dtype=FLOAT32, shape=THIN, full_matrices=[False]),
     grid(dtype=FLOAT32, shape=[(0, 3), (3, 0), (1, 1), (150, 67)], pivoting=BOTH),
+    grid(dtype=COMPLEX64, shape=BLOCKED_OBLONG, full_matrices=BOTH, pivoting=BOTH),
     grid(dtype=FLOAT32, shape=[(4, 3)], batch=[MANY], full_matrices=BOTH, pivoting=BOTH),
     grid(dtype=FLOAT32, shape=OBLONG[:1], pivoting=[True], variant=["vmap", "eager"]),
     grid(dtype=DOUBLE, shape=OBLONG, full_matrices=BOTH, pivoting=BOTH, tier="full"),
@@ -130,6 +134,7 @@ def householder_product(
     grid(dtype=COMPLEX64, shape=OBLONG[:1], left=BOTH, transpose=BOTH, tier="smoke"),
     grid(dtype=SINGLE, shape=OBLONG, left=BOTH, transpose=BOTH),
     grid(dtype=FLOAT32, shape=[(150, 67)], width=[1, 70], left=BOTH),
+    grid(dtype=SINGLE, shape=BLOCKED_OBLONG[:1], left=BOTH, transpose=BOTH),
     grid(dtype=DOUBLE, shape=OBLONG, left=BOTH, transpose=BOTH, tier="full"),
 )
 def ormqr(
@@ -146,6 +151,7 @@ def ormqr(
     grid(dtype=FLOAT32, shape=OBLONG[:1], alpha=[-1.5], beta=[0.75], symmetrize_output=BOTH, tier="smoke"),
     grid(dtype=LAPACK, shape=OBLONG[1:], alpha=[-1.5], beta=[0.1], symmetrize_output=BOTH),
     grid(dtype=FLOAT32, shape=[(5, 0), (5, 1), (5, 300)], beta=[1.0], batch=[(), (3,)]),
+    grid(dtype=FLOAT32, shape=[(BLOCKED, 300)], alpha=[-1.5], beta=[0.75], symmetrize_output=BOTH),
 )
 def symmetric_product(
     dtype: str,

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax_conformance import Harness, grid, harnesses
 from jax_conformance.suites.linalg import contracts
 from jax_conformance.suites.linalg._grids import (
+    BLOCKED_OBLONG,
     BOTH,
     COMPLEX64,
     DOUBLE,
@@ -42,6 +43,7 @@ RANKED = ((40, 23), (23, 40))
     grid(dtype=DOUBLE, shape=OBLONG[:1], full_matrices=[False], compute_uv=BOTH),
     grid(dtype=FLOAT32, shape=THIN, full_matrices=[False]),
     grid(dtype=FLOAT32, shape=[(0, 3), (3, 0), (67, 40)], compute_uv=BOTH),
+    grid(dtype=COMPLEX64, shape=BLOCKED_OBLONG, full_matrices=BOTH),
     grid(dtype=FLOAT32, shape=[(4, 3), (3, 4)], batch=[(40,)], full_matrices=BOTH),
     grid(dtype=SINGLE, shape=[(13, 6), (40, 67)], algorithm=SVD_ALGORITHMS[1:]),
     grid(

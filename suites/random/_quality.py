@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import fft, special
+from scipy import fft, special, stats
 
 from jax_conformance import Measure, at_most
 from jax_conformance.suites.random._significance import ALPHA
@@ -20,10 +20,13 @@ def _as_bytes(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
 
 
+def _byte_counts(rows: np.ndarray) -> np.ndarray:
+    return np.array([np.bincount(column, minlength=256) for column in _as_bytes(rows).T])
+
+
 def _scores(rows: np.ndarray) -> np.ndarray:
     """(ones - zeros) / √rows, for each bit of a row."""
-    counts = np.array([np.bincount(column, minlength=256) for column in _as_bytes(rows).T])
-    return (counts @ _SIGNS).ravel() / math.sqrt(len(rows))
+    return (_byte_counts(rows) @ _SIGNS).ravel() / math.sqrt(len(rows))
 
 
 def _like_coin_tosses(check: str, scores: np.ndarray, describe: Callable[[tuple[int, ...]], str]) -> Measure:
@@ -36,6 +39,18 @@ def balance(rows: np.ndarray) -> Measure:
     scores = _scores(rows)
     shares = (1 + scores / math.sqrt(len(rows))) / 2
     return _like_coin_tosses("balance", scores, lambda i: f"this bit is set in {shares[i]:.2%} of the draws")
+
+
+def byte_values(draw: np.ndarray) -> Measure:
+    """Each byte of an element takes each value equally often. A missing value hardly unbalances a bit."""
+    counts, law = _byte_counts(draw.ravel()), stats.binom(draw.size, 1 / 256)
+    fewest, most = law.ppf(ALPHA / (2 * counts.size)), law.isf(ALPHA / (2 * counts.size))
+    return at_most(
+        "byte-values",
+        np.maximum(fewest - counts, counts - most),
+        0,
+        lambda i: f"byte {i[0]} is {i[1]} in {counts[i]} draws; expected {fewest:.0f} to {most:.0f}",
+    )
 
 
 def serial(draw: np.ndarray) -> Measure:
@@ -84,6 +99,7 @@ def no_reuse(draw: np.ndarray) -> Iterator[Measure]:
 
 def looks_random(draw: np.ndarray) -> Iterator[Measure]:
     yield balance(draw.ravel())
+    yield byte_values(draw)
     yield serial(draw)
     yield autocorrelation(draw)
     yield from no_reuse(draw)

@@ -115,9 +115,10 @@ def pairwise(primitive: str, dtype: str, shape: Shape | None = None, broadcast: 
 
 
 def _clamp(low: np.ndarray, x: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """JAX's formula and StableHLO's differ where the bounds cross or are NaN, so those are free."""
+    """JAX's formula and StableHLO's differ at a NaN bound, and for x < low where the bounds cross."""
     clamped = np.where(x < low, low, np.where(x > high, high, x))
-    return np.ma.array(clamped, mask=np.broadcast_to(~(low <= high), clamped.shape))
+    free = np.isnan(low) | np.isnan(high) | ((x < low) & (high < low))
+    return np.ma.array(clamped, mask=np.broadcast_to(free, clamped.shape))
 
 
 @harnesses(

@@ -117,8 +117,7 @@ APPROXIMATED = ["gamma", "loggamma", "chisquare", "beta"]
 
 @harnesses(
     list(SAMPLERS),
-    grid(primitive=["gamma"], dtype=["float32"], tier="smoke"),
-    grid(primitive=list(SAMPLERS)[1:], dtype=["float32"], shape=[FEW], impl=[QUICK_IMPL], tier="smoke"),
+    grid(dtype=["float32"], shape=[FEW], impl=[QUICK_IMPL], tier="smoke"),
     grid(primitive=[name for name in SAMPLERS if name != "chisquare"], dtype=["float32"]),
     grid(primitive=["gamma"], dtype=["float64"]),
     grid(primitive=["gamma"], dtype=dtypes.HALF, shape=[FEW], impl=[QUICK_IMPL]),
