@@ -239,7 +239,7 @@ def random_vector(size, fn=jnp.negative, **others):
 
 @pytest.mark.parametrize(
     ("size", "tier", "judged"),
-    [(5, "standard", 4), (2000, "standard", 2), (5000, "full", 1), (5, "smoke", 1)],
+    [(5, "standard", 3), (2000, "standard", 2), (5000, "full", 1), (5, "smoke", 1)],
 )
 def test_a_small_input_is_drawn_again(size, tier, judged):
     assert observe(random_vector(size), tier=tier).judged == judged
@@ -247,12 +247,12 @@ def test_a_small_input_is_drawn_again(size, tier, judged):
 
 def test_equal_arguments_count_once():
     ones = dict.fromkeys(["ones", "ones_too"], lambda rng: (np.ones(5, "float32"),))
-    assert observe(random_vector(5, **ones)).judged == 4 + 1
+    assert observe(random_vector(5, **ones)).judged == 3 + 1
     assert observe(random_vector(0)).judged == 1
 
 
 def test_a_fault_in_a_later_draw_is_named_and_ends_the_draws():
     calls = itertools.count()
-    seen = observe(random_vector(5), running(lambda outputs, _: outputs + (next(calls) in (2, 3))))
-    assert [failure.inputs for failure in seen.failures if failure.check == "values"] == [("normal@2",)]
-    assert seen.judged == 3
+    seen = observe(random_vector(5), running(lambda outputs, _: outputs + (next(calls) == 1)))
+    assert [failure.inputs for failure in seen.failures if failure.check == "values"] == [("normal@1",)]
+    assert seen.judged == 2

@@ -1,7 +1,7 @@
 """Counts the planted faults that the suites catch, and the legal differences that they mistake for faults.
 
 Usage: python benchmarks/planted/measure.py [NAME ...], where a name is that of a change or of a group:
-first, second or legal. It exits 1 on a miss or a false alarm.
+first, second, third or legal. It exits 1 on a miss or a false alarm.
 """
 
 import multiprocessing
@@ -15,7 +15,7 @@ from contextlib import closing
 # Read when NumPy loads. The processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from catalogue import FAULTS, FIRST_SET, LEGAL, SECOND_SET
+from catalogue import FAULTS, LEGAL, SETS
 from planting import Change
 
 from jax_conformance.harness.declarations import TIERS, Case
@@ -26,7 +26,7 @@ from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.settings import Settings
 
-GROUPS = {"first": FIRST_SET, "second": SECOND_SET, "legal": LEGAL}
+GROUPS = SETS | {"legal": LEGAL}
 
 
 def _run(worker: Worker, ids: Sequence[str]) -> Result | None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax._src import core
 from jax._src.interpreters import mlir
+from jax.errors import InconclusiveDimensionOperation
 
 # `rule(sound, *operands, **params)`, where `sound(*operands, **changed_params)` is the true primitive.
 Rule = Callable[..., Any]
@@ -41,7 +42,11 @@ def _wrap(primitive: Any, lowering: Any, rule: Rule) -> None:
     mlir.register_lowering(sound, lowering)
 
     def changed(*operands: Any, **params: Any) -> Any:
-        return rule(partial(sound.bind, **params), *operands, **params)
+        try:
+            return rule(partial(sound.bind, **params), *operands, **params)
+        except InconclusiveDimensionOperation:
+            # A change that depends on a size spares a program whose sizes are symbolic.
+            return sound.bind(*operands, **params)
 
     mlir.register_lowering(primitive, mlir.lower_fun(changed, primitive.multiple_results), platform="cpu")
 

@@ -63,7 +63,7 @@ def double_normal_has_single_precision_tails(sound: Rule, x: Any, **_: Any) -> A
     )
 
 
-@changes("lgamma", "poisson")
+@changes("lgamma", "poisson lgamma")
 def poisson_accepts_by_a_rough_lgamma_at_large_rates(sound: Rule, x: Any, **_: Any) -> Any:
     value = sound(x)
     return jnp.where(x > 1024, lose_bits(value, 6), value) if x.dtype == jnp.float32 else value

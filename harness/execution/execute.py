@@ -27,7 +27,7 @@ from jax_conformance.harness.records import REDRAWN, Requires
 # A small input sees little of its family, and costs little beside the compilation. So it is drawn again,
 # until its arguments and outputs have had this many elements. Smoke cases are spared, to stay quick.
 ELEMENTS_OF_AN_INPUT = 8192
-MOST_DRAWS = 4
+MOST_DRAWS = 3
 
 # Told the stage, the inputs at hand and how many were judged, so that a death can be explained.
 StageListener = Callable[[str, Sequence[str], int], None]

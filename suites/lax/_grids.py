@@ -1,6 +1,7 @@
 """Grids and sizes that the structured primitives share. A grid here is float32 unless it names a dtype."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ HIGH_RANK = (3, 1, 2, 2, 8, 8, 8)
 # For the variants: both axes divide by the mesh, and the layouts split each alone and both together.
 MATRIX = (8, 12)
 MATRIX_LAYOUTS = ("y", "_y", "xy")
+# A kernel is written apart for each width and kind of number, so each of these meets the large sizes too.
+KERNEL_DTYPES = ("int8", "int32", "uint32", "int64", "float16", "bfloat16", "float32", "float64")
 GRADS = ("grad", "eager_grad")
 
 
@@ -37,3 +40,21 @@ def every_variant(layouts: Sequence[str] = MATRIX_LAYOUTS, *, grad: bool = True,
         standard(variant=["sharded"], layout=layouts, **axes),
         *([standard(variant=["grad"], **axes), full(variant=["eager_grad"], **axes)] if grad else []),
     ]
+
+
+def crossed(*linked: Sequence[Mapping[str, Any]], **axes: Sequence[Any]) -> list[Any]:
+    """Few standard rows in which every two values of any two axes meet, for faults that need both.
+
+    Each of `linked` is an axis whose values set several parameters. An edit to any axis chooses other rows,
+    and so other ids: to cover more, add a call.
+    """
+    factors = [*linked, *([{name: value} for value in values] for name, values in axes.items())]
+    choices = itertools.product(*(range(len(factor)) for factor in factors))
+    pairs = {choice: set(itertools.combinations(enumerate(choice), 2)) for choice in choices}
+    unmet, chosen = set().union(*pairs.values()), []
+    while unmet:
+        best = max(pairs, key=lambda choice: len(pairs[choice] & unmet))
+        unmet -= pairs.pop(best)
+        parts = (factor[index] for factor, index in zip(factors, best, strict=True))
+        chosen.append(standard(**{name: [value] for part in parts for name, value in part.items()}))
+    return chosen

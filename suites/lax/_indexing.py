@@ -92,6 +92,7 @@ PATTERNS: dict[str, Callable[[int, int], Pattern]] = {
     "pairs": lambda n, count: Pattern((n, 5), (count, 3), (1, 1), (0, 1), (0, 1), ()),
     "points": lambda n, count: Pattern((n, 5, 3), (count, 2), (1, 1, 1), (2, 0, 1), (0, 1, 2), ()),
     "windows": lambda n, count: Pattern((n, 7), (count,), (3, 2), (1, 0), (), (0, 2)),
+    "segments": lambda n, count: Pattern((n,), (count,), (min(n, 4),), (0,), (), (1,)),
     "one_window": lambda n, count: Pattern((n, 7), (), (3, 2), (0, 1), (), (0, 1)),
     "batched": lambda n, count: Pattern((4, n), (4, count), (1, 1), (1,), (1,), (), (0,), (0,)),
     "crossed_batches": lambda n, count: Pattern(

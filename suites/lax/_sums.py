@@ -145,7 +145,14 @@ class Sum:
             spike = min(dtypes.eps(dtype) ** -0.75, dtypes.huge(dtype) ** 0.3)
             return planted(sparse(rng, shape, dtype), int(rng.integers(2**31)), spike)
 
+        def among_zeros(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+            """Zero times infinity is NaN, which a kernel that skips zeros loses."""
+            values = inputs.with_infinities(rng, shape, dtype)
+            return np.where(np.isfinite(values) & (rng.random(shape) < 0.5), 0, dtypes.widen(values))
+
         spiked = inputs.Family("sparse#2", "fc", with_spike)
         dense = [inputs.normal, inputs.large] if terms * dtypes.eps(self.accumulator) <= LOOSEST else []
         non_finite = [] if finite else [inputs.with_infinities, inputs.with_nan, nan_last]
+        if non_finite and self.factors > 1:
+            non_finite.append(inputs.Family("with_infinities#2", "f", among_zeros))
         return [whole, whole_positive, sparse, spiked, sparse_small, *dense, *non_finite]

@@ -9,7 +9,7 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Harness, Spec, dtypes, harnesses, inputs
-from jax_conformance.suites.lax._grids import GRADS, Shape, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._grids import GRADS, Shape, crossed, every_variant, full, smoke, standard
 from jax_conformance.suites.lax._sums import Sum
 from jax_conformance.suites.lax._windows import Pairs, Window, convolve
 
@@ -23,6 +23,12 @@ UNEVEN, CROPPING = ((2, 0), (1, 3)), ((-1, 2), (1, -2))
 SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (-1, -1)), ((4, 5), (6, 3)))
 # A dense convolution may be done by FFT or by Winograd's method, whose errors are normwise.
 TRANSFORM_SPILL = 32
+GROUPINGS: tuple[dict[str, int], ...] = (
+    {},
+    {"feature_groups": 2},
+    {"feature_groups": 16},
+    {"batch_groups": 2},
+)
 
 
 @harnesses(
@@ -67,6 +73,26 @@ TRANSFORM_SPILL = 32
     # Depthwise, with and without a channel multiplier.
     standard(form=[FIRST, LAST], features=[(4, 4), (4, 12)], feature_groups=[4], padding=["SAME"]),
     standard(batch=[6], batch_groups=[3, 6]),
+    standard(form=[FIRST, LAST], features=[(35, 35), (35, 70)], feature_groups=[35], window=[(3, 3)]),
+    *crossed(
+        [{"shape": (17, 19), "features": (16, 32), "window": (3, 3), **grouping} for grouping in GROUPINGS],
+        dtype=["bfloat16", "float32", "float64"],
+        form=[FIRST, LAST],
+        strides=[None, (2, 3)],
+        padding=["VALID", UNEVEN],
+        lhs_dilation=[None, (3, 2)],
+        rhs_dilation=[None, (2, 3)],
+    ),
+    # Every option on every axis of a volume.
+    standard(
+        form=VOLUMES,
+        shape=[(5, 6, 7)],
+        window=[(2, 3, 2)],
+        strides=[(2, 3, 2)],
+        padding=[((3, 1), (0, 2), (2, 1))],
+        lhs_dilation=[None, (3, 2, 2)],
+        rhs_dilation=[None, (2, 2, 3)],
+    ),
     standard(window=[(1, 1), (9, 10), (10, 11)]),
     standard(batch=[0, 1, 257]),
     standard(

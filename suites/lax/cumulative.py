@@ -16,6 +16,7 @@ from jax_conformance.suites.lax._grids import (
     HIGH_RANK,
     MATRIX,
     Shape,
+    crossed,
     every_variant,
     full,
     rows,
@@ -28,6 +29,7 @@ SCANS = ("cumsum", "cumprod", "cummax", "cummin")
 BOTH_WAYS = (False, True)
 # Shorter than the usual ladder: a scan compiles to a program that grows with its length.
 LENGTHS = (0, 1, 2, 32, 129, 1025)
+LONG_AXES = ({"shape": (3, 1031), "axis": 1}, {"shape": (1031, 3), "axis": 0})
 
 
 def accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
@@ -45,6 +47,14 @@ def accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int, reverse: bool) -> np.n
     standard(primitive=SCANS[:2], dtype=dtypes.COMPLEX, shape=[(5, 13)]),
     standard(shape=rows(LENGTHS)),
     standard(shape=[(1025, 3)], axis=[0, 1], reverse=[True]),
+    *crossed(LONG_AXES, dtype=["int64", "bfloat16", "float64"], reverse=BOTH_WAYS),
+    standard(
+        primitive=["cumsum"],
+        dtype=["int32", "float32", "float64"],
+        shape=[(1031, 3)],
+        axis=[0],
+        reverse=BOTH_WAYS,
+    ),
     standard(primitive=["cumsum", "cummax"], shape=[(66001,)], axis=[0]),
     standard(
         primitive=["cumsum"], dtype=["int8", "int32", *dtypes.HALF, "float64", "complex64"], shape=[(3, 5003)]

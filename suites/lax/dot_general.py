@@ -79,6 +79,11 @@ def dimension_numbers(form: str) -> Any:
     standard(dtype=["int8", "int32", *dtypes.INEXACT], size=[(65, 129, 33)], precision=["default"]),
     standard(dtype=["float32", "complex64"], size=[(65, 129, 33)], precision=["high", "highest"]),
     standard(
+        dtype=["int32", "int64", *dtypes.HALF, "float64", *dtypes.COMPLEX],
+        form=["km_nk", "bmk_bkn", "mk_k"],
+        size=[(35, 259, 67)],
+    ),
+    standard(
         dtype=[*dtypes.HALF, *FLOAT8], preferred=["float32"], size=[(5, 7, 6), (64, 256, 32), (3, 5003, 5)]
     ),
     standard(

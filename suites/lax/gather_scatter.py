@@ -12,7 +12,7 @@ from numpy.random import Generator
 from jax_conformance import Harness, Measure, dtypes, harnesses, holds, inputs
 from jax_conformance.suites.lax._families import arbitrary, extremes, moved
 from jax_conformance.suites.lax._folds import fold_families, fold_tolerance
-from jax_conformance.suites.lax._grids import GRADS, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._grids import GRADS, crossed, every_variant, full, smoke, standard
 from jax_conformance.suites.lax._indexing import (
     INDEX_TYPES,
     PATTERNS,
@@ -36,6 +36,15 @@ OPERATORS = {
 }
 
 
+def _many_windows(*primitive: str) -> list[Any]:
+    return crossed(
+        [{"pattern": pattern, "size": (300, 1031)} for pattern in ("elements", "rows", "windows")],
+        primitive=primitive,
+        dtype=["int8", "int64", "bfloat16", "float64"],
+        mode=["clip", "fill"],
+    )
+
+
 def _promised(promise: str) -> dict[str, Any]:
     return {"indices_are_sorted": "sorted" in promise, "unique_indices": "unique" in promise}
 
@@ -53,6 +62,7 @@ def default_fill(dtype: str) -> Any:
     standard(pattern=list(PATTERNS), mode=MODES),
     standard(pattern=["elements", "rows"], size=SIZES, mode=["clip", "fill"]),
     standard(dtype=["float32", "int32"], fill=[7]),
+    *_many_windows("gather"),
     standard(mode=["fill", "promise_in_bounds"], promise=PROMISES, size=[(1025, 129)]),
     # An operand longer than the index type can count.
     standard(pattern=["windows"], index=INDEX_TYPES, size=[(11, 33), (300, 33)], mode=["clip", "fill"]),
@@ -145,6 +155,7 @@ def one_update_wins(at: Pattern, mode: str, args: Any, result: np.ndarray) -> It
     standard(pattern=["elements", "rows"], size=SIZES),
     standard(mode=["fill", "promise_in_bounds"], promise=["", *PROMISES], size=[(1025, 129)]),
     standard(pattern=["windows"], index=INDEX_TYPES, size=[(300, 33)], mode=["clip", "fill"]),
+    *_many_windows("scatter"),
     *every_variant(size=[EVEN], grad=False),
     standard(promise=["unique"], variant=GRADS),
     standard(pattern=["windows"], variant=["vmap"], vmap_only=[0, 1, 2]),
@@ -186,6 +197,9 @@ def scatter(
         primitive=["scatter_add"], dtype=["int8", *dtypes.HALF, "float64", "complex64"], size=[(129, 1025)]
     ),
     standard(promise=PROMISES, size=[(1025, 129)]),
+    standard(promise=["sorted"], size=[(33, 1031)]),
+    *_many_windows("scatter_add"),
+    *_many_windows("scatter_max", "scatter_min", "scatter_mul"),
     standard(primitive=["scatter_add"], pattern=["elements"], index=INDEX_TYPES, size=[(300, 33)]),
     *every_variant(primitive=["scatter_add", "scatter_max"], size=[EVEN]),
     standard(

@@ -20,6 +20,7 @@ from jax_conformance.suites.lax._grids import (
     HIGH_RANK,
     MATRIX,
     Shape,
+    crossed,
     every_variant,
     full,
     smoke,
@@ -63,6 +64,13 @@ SELECTED_FROM = (distinct, inputs.with_ties, neighbours, negative, inputs.positi
     standard(op=["sum", "max"], shape=[(131, 67)], window=[(9, 1), (16, 16)]),
     standard(op=["sum", "max"], shape=[(66001,)], window=[(3,)], strides=[(2,)]),
     standard(op=["sum", "max"], shape=[(2, 5003)], window=[(1, 4999)]),
+    *crossed(
+        [{"op": op, "shape": (67, 131)} for op in ("sum", "max", "min")],
+        dtype=["int32", "bfloat16", "float64"],
+        strides=[None, (2, 3)],
+        padding=["VALID", UNEVEN],
+        dilation=[None, (2, 3)],
+    ),
     # A running total, which compilers recognise and rewrite, and its near misses.
     standard(
         op=["sum", "max"],

@@ -14,6 +14,7 @@ from jax_conformance.suites.lax._folds import OPERATORS, UFUNCS, fold_harness, i
 from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
     HIGH_RANK,
+    KERNEL_DTYPES,
     LADDER,
     MATRIX,
     Shape,
@@ -53,6 +54,8 @@ def _reduction(op: str, fn: Any, dtype: str, shape: Shape, axes: Shape, variant:
     standard(primitive=REAL, shape=[(3, 0), (0, 3), *rows(LADDER), (5003, 3)], axes=[(1,)]),
     standard(primitive=REAL, shape=[*columns([129, 5003]), (130, 259)], axes=[(0,)]),
     standard(primitive=REAL, shape=[(4095,), (5000,)], axes=[(0,)]),
+    standard(primitive=REAL, dtype=KERNEL_DTYPES, shape=[(66001,), (1031, 35)], axes=[(0,)]),
+    standard(primitive=["reduce_sum"], dtype=dtypes.COMPLEX, shape=[(66001,), (1031, 35)], axes=[(0,)]),
     standard(
         primitive=REAL, dtype=["int8", "int32", *dtypes.HALF, "float64"], shape=[(3, 5003)], axes=[(1,)]
     ),
@@ -115,6 +118,7 @@ def variadic_reduce(dtype: str, shape: Shape) -> Harness:
     standard(dtype=dtypes.REAL, shape=[(9, 13)]),
     standard(shape=[(0, 3), *rows(LADDER), (5003, 3)]),
     standard(shape=columns([129, 5003]), axis=[0]),
+    standard(dtype=KERNEL_DTYPES, shape=[(66001,), (1031, 35)], axis=[0]),
     standard(dtype=["int8", "float16", "float64"], shape=[(3, 5003)]),
     standard(shape=[(3, 127)], index=["int8", "uint8", "int16", "uint32", "int64"]),
     standard(shape=[(3, 256)], index=["uint8"]),

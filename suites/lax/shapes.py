@@ -29,6 +29,7 @@ def _usual(**axes: Any) -> list[Any]:
         smoke(shape=[LARGE], **axes),
         standard(dtype=WIDTHS, shape=[MATRIX], **axes),
         standard(shape=MATRICES, **axes),
+        standard(dtype=["int8", "bfloat16", "float64"], shape=[LARGE], **axes),
         *every_variant(["y", "_y"], shape=[MATRIX], **axes),
         full(dtype=dtypes.ALL, shape=[MATRIX], **axes),
     ]
@@ -45,7 +46,7 @@ def _moving(
     *_usual(order=[(1, 0)]),
     smoke(shape=[HIGH_RANK], order=[(5, 0, 3, 6, 1, 4, 2)]),
     standard(shape=[BOX, (33, 65, 17)], order=[(0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)]),
-    standard(dtype=["int8", "bfloat16", "complex128"], shape=[LARGE], order=[(1, 0)]),
+    standard(dtype=["complex128"], shape=[LARGE], order=[(1, 0)]),
 )
 def transpose(dtype: str, shape: Shape, order: Shape, variant: str) -> Harness:
     return _moving(
@@ -87,6 +88,7 @@ def squeeze(dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
     *_usual(axes=[(0, 1)]),
     smoke(shape=[HIGH_RANK], axes=[(6, 0, 3)]),
     standard(shape=[BOX], axes=[(), (0,), (1,), (2,)]),
+    standard(dtype=["int8", "bfloat16", "float32"], shape=[LARGE], axes=[(0,), (1,)]),
 )
 def rev(dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
     return _moving(partial(lax.rev, dimensions=axes), lambda x: np.flip(x, axes), [shape], dtype, variant)

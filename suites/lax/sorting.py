@@ -14,16 +14,20 @@ from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
     GRADS,
     HIGH_RANK,
+    KERNEL_DTYPES,
     LADDER,
     MATRIX,
     Shape,
     columns,
+    crossed,
     every_variant,
     full,
     rows,
     smoke,
     standard,
 )
+
+LONG_AXES = ({"shape": (3, 1031)}, {"shape": (300, 5), "axis": 0})
 
 
 def sort_order(keys: Sequence[np.ndarray], axis: int) -> np.ndarray:
@@ -67,6 +71,7 @@ def _takes_from(x: np.ndarray, values: np.ndarray, places: np.ndarray, axis: int
         payload=[False, True],
     ),
     standard(shape=[HIGH_RANK], axis=[0, 1, 4, 6], payload=[True]),
+    *crossed(LONG_AXES, dtype=KERNEL_DTYPES, payload=[False, True], keys=[1, 2]),
     standard(
         dtype=["float32", "int32", "complex64"], shape=[(5, 37), (2, 1025)], keys=[2, 3], payload=[True]
     ),
@@ -126,6 +131,8 @@ def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
     standard(shape=[(3, 1024), (3, 5003), (66001,)], k=[2, 16, 17, 1000]),
     standard(dtype=["int32", "uint32", "bfloat16", "float16", "float64"], shape=[(3, 5003)], k=[8]),
     standard(shape=[HIGH_RANK], k=[2], axis=[0, 4, -1]),
+    *crossed(LONG_AXES, dtype=KERNEL_DTYPES, k=[3, 40]),
+    standard(shape=[(3, 5003)], k=[33, 129]),
     *every_variant(shape=[MATRIX], k=[4]),
     standard(shape=[MATRIX], k=[4], axis=[0], variant=["vmap", "grad", "sharded"]),
     standard(shape=[(4, 4096)], k=[8, 1500], variant=["sharded"], layout=["y", "_y"]),

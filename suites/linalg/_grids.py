@@ -23,7 +23,8 @@ OBLONG = ((13, 6), (6, 13))
 # Blocked code is written apart for each dtype and each option, so all of them meet an order past the blocks.
 BLOCKED = 131
 BLOCKED_OBLONG = ((150, 67), (67, 150))
-THIN = ((1, 5), (5, 1), (0, 3), (3, 0), (300, 7), (7, 300), *BLOCKED_OBLONG)
+# Blocks of 128, 256 or 512 cut 1,100 into an odd number of parts, which a tree of them must carry along.
+THIN = ((1, 5), (5, 1), (0, 3), (3, 0), (300, 7), (7, 300), (1100, 5), (5, 1100), *BLOCKED_OBLONG)
 
 
 def _sized(axis: str, *sizes: int, dtype: Sequence[str] = FLOAT32, **axes: Any) -> Any:

@@ -163,6 +163,7 @@ def carried_through_scan(impl: str, keys: str) -> Harness:
     grid(dtype=dtypes.UNSIGNED, algorithm=ALGORITHMS, shape=[(7,)]),
     grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(), (8, 16)]),
     grid(dtype=["uint32"], algorithm=["default"], shape=[(7,)], state=["uint64"]),
+    grid(dtype=["uint8", "uint32", "uint64"], algorithm=["default"], shape=[(3, 9, 131)]),
     grid(dtype=["uint32"], algorithm=ALGORITHMS, shape=[(7,)], state=["uint64"], tier="full"),
     grid(
         dtype=dtypes.UNSIGNED, algorithm=ALGORITHMS, shape=[(), (3, 1, 3), (37, 131), UNALIGNED], tier="full"
