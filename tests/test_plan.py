@@ -1,3 +1,4 @@
+import itertools
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from jax_conformance.harness.cli import main
 from jax_conformance.harness.errors import HarnessError
 from jax_conformance.harness.plan import every_case, plan
 from jax_conformance.harness.settings import Settings
+from jax_conformance.suites.lax._grids import crossed
 
 TOY = f"--suite={ROOT}/tests/fixtures/toy.py"
 
@@ -125,3 +127,13 @@ def test_a_sample_has_the_smoke_tier_and_an_even_share_of_the_rest():
             sum((c.suite, c.tier) == (suite, "standard") for c in cases) for cases in (sample, whole)
         )
         assert 0.2 < kept / all_ < 0.3
+
+
+def test_crossed_rows_let_every_two_values_meet():
+    axes = {"dtype": ["int8", "int32", "float32"], "a": [0, 1], "b": [0, 1], "c": [0, 1, 2]}
+    rows = [{name: value for name, (value,) in each.axes.items()} for each in crossed(**axes)]
+    for first, second in itertools.combinations(axes, 2):
+        assert {(row[first], row[second]) for row in rows} == set(
+            itertools.product(axes[first], axes[second])
+        )
+    assert len(rows) <= 12

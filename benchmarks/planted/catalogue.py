@@ -29,3 +29,22 @@ SETS = {
 }
 FAULTS = {name: fault for each in SETS.values() for name, fault in each.items()}
 LEGAL = _changes_in(legal_differences)
+# For CI: a fault of each kind that is soon caught, and two legal differences that have few cases.
+QUICK = (
+    "cholesky_loses_six_bits",
+    "cholesky_hides_failure",
+    "qr_by_cholesky_of_the_gram_matrix",
+    "svd_cuts_off_at_an_absolute_threshold",
+    "lu_wrong_in_large_batches",
+    "triangular_solve_drops_one_option",
+    "hessenberg_skips_a_nearly_reduced_column",
+    "threefry_skips_the_remainder_of_a_block",
+    "rbg_state_advances_half_as_far",
+    "gamma_is_one_percent_too_large",
+    "complex_abs_is_not_scaled",
+    "top_k_prefers_the_later_tie",
+    "sort_is_unstable_past_1024",
+    "max_drops_a_nan_on_the_right",
+    "cholesky_fails_with_nan_everywhere",
+    "nan_has_the_other_sign",
+)

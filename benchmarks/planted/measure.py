@@ -1,21 +1,21 @@
 """Counts the planted faults that the suites catch, and the legal differences that they mistake for faults.
 
 Usage: python benchmarks/planted/measure.py [NAME ...], where a name is that of a change or of a group:
-first, second, third or legal. It exits 1 on a miss or a false alarm.
+first, second, third, legal or quick. It exits 1 on a miss or a false alarm.
 """
 
 import multiprocessing
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
 # Read when NumPy loads. The processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from catalogue import FAULTS, LEGAL, SETS
+from catalogue import FAULTS, LEGAL, QUICK, SETS
 from planting import Change
 
 from jax_conformance.harness.declarations import TIERS, Case
@@ -26,7 +26,7 @@ from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.settings import Settings
 
-GROUPS = SETS | {"legal": LEGAL}
+GROUPS: dict[str, Iterable[str]] = {**SETS, "legal": LEGAL, "quick": QUICK}
 
 
 def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
@@ -63,7 +63,7 @@ def outcome(name: str) -> tuple[str, str]:
 
 
 def main(words: Sequence[str]) -> int:
-    names = [name for word in words or GROUPS for name in GROUPS.get(word, [word])]
+    names = [name for word in words or [*SETS, "legal"] for name in GROUPS.get(word, [word])]
     if unknown := [name for name in names if name not in FAULTS | LEGAL]:
         print(
             f"error: no change is named {unknown[0]}{suggestion(unknown[0], FAULTS | LEGAL)}", file=sys.stderr

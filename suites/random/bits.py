@@ -102,7 +102,7 @@ def judge_bits(impl: str, key_data: np.ndarray, bits: np.ndarray, partitionable:
     grid(dtype=["uint32"], impl=COUNTER_BASED, shape=[(7,)], partitionable=[False]),
     grid(dtype=["uint32"], impl=COUNTER_BASED, shape=[(7,)], variant=["eager", "vmap"]),
     grid(dtype=["uint16"], impl=[DEFAULT], shape=[(3,)], partitionable=[False], variant=["vmap"]),
-    grid(dtype=["uint32"], impl=[DEFAULT], shape=[UNALIGNED], partitionable=[True, False], variant=["vmap"]),
+    grid(dtype=["uint32"], impl=[DEFAULT], shape=[(263, 509)], partitionable=[True, False], variant=["vmap"]),
     grid(dtype=["uint32"], impl=[DEFAULT], shape=[(2,)], variant=["export"]),
     # Past 2²⁴, where a counter that went through float32 stops counting.
     grid(dtype=["uint32"], impl=COUNTER_BASED, shape=[(4099, 4111)], tier="full"),
