@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Accumulated, Harness, Residual, Spec, at_most, dtypes
+from jax_conformance import Accumulated, Harness, Residual, Spec, at_most, dtypes, holds
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,
@@ -32,6 +32,7 @@ def _extremes(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     return matrices.well_conditioned(rng, shape, dtype) * dtypes.huge(dtype) ** powers
 
 
+_DETERMINANT_EPS = 4
 _DETERMINANTS: Families = {
     **matrices.NONSINGULAR,
     "unitary": matrices.unitary,
@@ -74,7 +75,7 @@ def det(fn: Function, dtype: str, shape: Shape) -> Harness:
         fn=fn,
         inputs=rounded(draws(_DETERMINANTS, dtype, shape), dtype),
         reference=reference,
-        tolerance=Residual(4, scale=scale),
+        tolerance=Residual(_DETERMINANT_EPS, scale=scale),
         returns=Spec(working(dtype)),
     )
 
@@ -83,14 +84,21 @@ def slogdet(fn: Function, dtype: str, shape: Shape) -> Harness:
     """`fn(a)` gives the sign of det A and log|det A|; 0 and −∞ if A is singular."""
 
     def reference(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sign, log, _ = _log_determinant(a + 0.0)
-        return np.ma.masked_where(np.isnan(log), sign), log
+        sign, log, error = _log_determinant(a + 0.0)
+        # An allowed rounding error can make such a matrix singular, and its logarithm −∞.
+        free = np.isfinite(log) & (_DETERMINANT_EPS * dtypes.eps(working(dtype)) * error >= 1)
+        return np.ma.masked_where(np.isnan(log) | free, sign), np.ma.masked_where(free, log)
+
+    def check(args: Any, outputs: Any) -> Measures:
+        has_nan = np.isnan(args[0] + 0.0).any((-2, -1))
+        yield holds("values-1", has_nan | (outputs[1] < np.inf), "the logarithm is NaN or +∞")
 
     return Harness(
         fn=fn,
         inputs=rounded(draws(_DETERMINANTS, dtype, shape), dtype),
         reference=reference,
-        tolerance=Residual(4, scale=lambda a: _log_determinant(a + 0.0)[2]),
+        tolerance=Residual(_DETERMINANT_EPS, scale=lambda a: _log_determinant(a + 0.0)[2]),
+        check=check,
         returns=(result(dtype, *shape[:-2]), real_result(dtype, *shape[:-2])),
     )
 

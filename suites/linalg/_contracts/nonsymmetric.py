@@ -90,8 +90,11 @@ def schur(fn: Function, dtype: str, shape: Shape, *, compute_schur_vectors: bool
         if is_real:
             below = diagonal_of(t, -1)
             yield holds("blocks", (below[:, 1:] == 0) | (below[:, :-1] == 0), "two blocks overlap")
-            discriminant = np.diff(diagonal_of(t)) ** 2 + 4 * below * diagonal_of(t, 1)
-            yield holds("pairs", (below == 0) | (discriminant < 0), "a block has real eigenvalues")
+            # The discriminant's sign, without products: a block may be so small that they underflow.
+            above, gap = diagonal_of(t, 1), np.abs(np.diff(diagonal_of(t)))
+            opposed = np.sign(below) * np.sign(above) < 0
+            pair = opposed & (gap < 2 * np.sqrt(np.abs(below)) * np.sqrt(np.abs(above)))
+            yield holds("pairs", (below == 0) | pair, "a block has real eigenvalues")
         if q is None:
             yield from _power_sums(gauge, a, diagonal_of(t).sum(-1), (t * t.mT).sum((-2, -1)))
             yield from gauge.spectrum(np.linalg.svdvals(t), np.linalg.svdvals(a), a, drift=0)
