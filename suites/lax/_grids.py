@@ -56,5 +56,6 @@ def crossed(*linked: Sequence[Mapping[str, Any]], **axes: Sequence[Any]) -> list
         best = max(pairs, key=lambda choice: len(pairs[choice] & unmet))
         unmet -= pairs.pop(best)
         parts = (factor[index] for factor, index in zip(factors, best, strict=True))
-        chosen.append(standard(**{name: [value] for part in parts for name, value in part.items()}))
+        row: dict[str, Any] = {name: [value] for part in parts for name, value in part.items()}
+        chosen.append(standard(**row))
     return chosen

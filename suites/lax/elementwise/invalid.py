@@ -23,12 +23,11 @@ BINARY = ["bitwise_and", "complex", "lt", "rem", "shift_left"]
 
 @harnesses(
     UNARY + BINARY,
-    grid(primitive=["exp", "floor"], dtype=["int32"]),
+    grid(primitive=["complex", "exp", "floor"], dtype=["int32"]),
     grid(primitive=["bitwise_and", "clz", "real", "shift_left"], dtype=["float32"]),
     grid(primitive=["erf", "lt", "rem"], dtype=["complex64"]),
     grid(primitive=["abs"], dtype=["uint32"]),
     grid(primitive=["neg"], dtype=["bool"]),
-    grid(primitive=["complex"], dtype=["float16"]),
     aspect="invalid_dtype",
 )
 def wrong_dtype(primitive: str, dtype: str) -> Harness:

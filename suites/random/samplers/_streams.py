@@ -128,7 +128,7 @@ class Source:
             return -(-self.positive_unit().log()).log()
         if mode == "highest" and self.dtype == "float32":
             # 64 bits, cut to a float at their distance from the nearer end of (0, 1).
-            word = _generators.join(self.bits(32), self.layer(1).bits(32))
+            word = _generators.join(*self.two_words(32))
             upper = word >> 63 == 1
             distance = np.where(upper, -word, word) * 2.0**-64
             near = Interval(distance * (1 - dtypes.eps(self.dtype)), distance, self.dtype)
