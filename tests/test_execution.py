@@ -1,6 +1,7 @@
 """Each variant passes a right function and catches one that is wrong only in that variant."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 import jax
@@ -90,8 +91,13 @@ def test_an_overwritten_argument_is_caught():
 
 def test_a_second_call_must_repeat_unless_the_harness_says_otherwise():
     def drifting():
-        calls = iter([1, 1, 1 + 2e-7])
-        return running(lambda out, args: out * next(calls))
+        calls = Counter()
+
+        def drift(out, args):
+            calls[seen := np.asarray(args[0]).tobytes()] += 1
+            return out * (1 + 2e-7 * (calls[seen] - 1))
+
+        return running(drift)
 
     assert failed_checks(observe(sine(), drifting())) == {"determinism"}
     assert not observe(sine(deterministic=False), drifting()).failures
@@ -108,7 +114,7 @@ def test_retracing_is_caught():
 def test_one_compilation_serves_every_input():
     traced = []
     observation = observe(sine(fn=lambda x: traced.append(x) or jnp.sin(x)))
-    assert (len(traced), observation.judged) == (1, 2)
+    assert (len(traced), observation.judged) == (1, 6)
 
 
 def test_replicas_that_differ_are_caught():

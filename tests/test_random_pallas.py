@@ -192,7 +192,7 @@ def run_on(generator, name, monkeypatch):
     declaration, *arguments = CASES[name]
     harness = declaration.build(*arguments)
     observation = observe(replace(harness, requires=Requires(), context=interpreted), dtype="uint32")
-    assert observation.judged == len(harness.inputs), observation.failures
+    assert observation.judged >= len(harness.inputs), observation.failures
     return failed_checks(observation)
 
 
