@@ -33,14 +33,13 @@ def threefry_drops_the_top_key_bit(sound: Rule, k1: Any, *rest: Any) -> Any:
 
 @changes("random_bits", "bits")
 def narrow_bits_in_the_other_byte_order(sound: Rule, keys: Any, *, bit_width: int, **_: Any) -> Any:
-    bits = sound(keys)
-    return (bits << 8) | (bits >> 8) if bit_width == 16 else bits
+    # Later releases of JAX give a list of streams.
+    return jax.tree.map(lambda bits: (bits << 8) | (bits >> 8) if bit_width == 16 else bits, sound(keys))
 
 
 @changes("random_bits", "bits")
 def wide_bits_repeat_their_high_word(sound: Rule, keys: Any, *, bit_width: int, **_: Any) -> Any:
-    bits = sound(keys)
-    return (bits >> 32 << 32) | (bits >> 32) if bit_width == 64 else bits
+    return jax.tree.map(lambda bits: bits >> 32 << 32 | bits >> 32 if bit_width == 64 else bits, sound(keys))
 
 
 @changes("random_fold_in", "fold_in")
