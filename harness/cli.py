@@ -17,8 +17,9 @@ from jax_conformance.harness.jobs.diff import diff
 from jax_conformance.harness.plan import every_case, in_shard, plan
 from jax_conformance.harness.reports.merge import load_one_run, load_runs, run_folders
 from jax_conformance.harness.reports.model import table_view
-from jax_conformance.harness.reports.render import render, write_reports
-from jax_conformance.harness.reports.summary import console_summary, exit_code, printable
+from jax_conformance.harness.reports.render import render
+from jax_conformance.harness.reports.saving import write_report
+from jax_conformance.harness.reports.summary import console_summary, exit_code, printable, why_incomplete
 from jax_conformance.harness.results import load_run
 from jax_conformance.harness.settings import DEFAULT_OUT, Settings, table_name
 from jax_conformance.limitations.lint import lint
@@ -65,6 +66,9 @@ def _run(parser: _Parser, argv: Sequence[str]) -> int:
     parser.add(options.EXECUTION, options.SELECTION, options.VERDICT)
     parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
     parser.add_argument("--workers", type=options.whole_number(1), metavar="N", help="default: by device")
+    parser.add_argument(
+        "--in-order", action="store_true", help="one worker, and cases in the order of --only"
+    )
     parser.add_argument("--resume", action="store_true", help="finish the interrupted run in --out")
     parser.add_argument(
         "--recheck",
@@ -81,9 +85,10 @@ def _run(parser: _Parser, argv: Sequence[str]) -> int:
     run = run_cases(
         settings, parsed.out, workers=parsed.workers, resume=parsed.resume, confirmations=parsed.recheck
     )
-    write_reports(run, parsed.out)
     print(console_summary(run))
     print(f"report: {parsed.out / 'report.md'}")
+    if problem := why_incomplete(run):
+        raise UsageError(f"the run {problem}")
     return exit_code(run)
 
 
@@ -134,12 +139,12 @@ def _report(parser: _Parser, argv: Sequence[str]) -> int:
     by_suffix = "html" if parsed.out and parsed.out.suffix.lower() == ".html" else "md"
     text = render(runs, table, parsed.format or by_suffix)
     if parsed.out:
-        parsed.out.parent.mkdir(parents=True, exist_ok=True)
-        parsed.out.write_text(text, encoding="utf-8")
+        write_report(text, parsed.out)
     else:
         sys.stdout.buffer.write(text.encode())
-    if unfinished := [run for run in runs if exit_code(run) == 2]:
-        raise UsageError(f"{unfinished[0].header.title} has cases that did not run; finish it with --resume")
+    for run in runs:
+        if problem := why_incomplete(run):
+            raise UsageError(f"{run.header.title} {problem}")
     return 0
 
 
@@ -155,8 +160,8 @@ def _diff(parser: _Parser, argv: Sequence[str]) -> int:
     text, regressed = diff(old, new, every_case=parsed.all)
     print(text)
     for folder, run in ((parsed.old, old), (parsed.new, new)):
-        if exit_code(run) == 2 and not regressed:
-            raise UsageError(f"{folder} has cases that did not run; finish it with --resume")
+        if (problem := why_incomplete(run)) and not regressed:
+            raise UsageError(f"{folder} {problem}")
     return int(regressed)
 
 
@@ -226,7 +231,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0 if name == "list" else 2
     except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
     except KeyboardInterrupt:
         print("error: interrupted", file=sys.stderr)
     except Exception:

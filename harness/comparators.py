@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jax_conformance.harness import dtypes
 from jax_conformance.harness.errors import HarnessError
-from jax_conformance.harness.measures import Measure, at_most
+from jax_conformance.harness.measures import Compared, Measure, at_most
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,13 @@ class Comparator(ABC):
             measure = at_most(
                 check, errors, judge.tolerance, lambda i: f"observed {got[i]}, expected {filled(expected)[i]}"
             )
-        return replace(measure, rejudge=again, errors=errors)
+        if got.size and not measure.size:
+            raise HarnessError(f"{type(self).__name__} gave no error for any of {got.size} elements")
+        if np.ma.is_masked(expected) and not np.ma.count(expected):
+            measure = replace(measure, size=0)
+        if not measure.ok and np.shape(errors) == got.shape:
+            measure = replace(measure, compared=Compared(got, filled(expected), resolved))
+        return replace(measure, rejudge=again, errors=measure.errors if not measure.ok else errors)
 
 
 def _real_distance(observed: np.ndarray, expected: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -11,6 +11,7 @@ from jax_conformance.harness import dtypes
 from jax_conformance.harness.errors import HarnessError, suggestion
 from jax_conformance.harness.records import Harness
 
+BUILT_IN_SUITES = ("lax", "linalg", "random")
 TIERS = ("smoke", "standard", "full")
 # Cases that only `--exhaustive` selects; they belong to no tier.
 EXHAUSTIVE = "exhaustive"

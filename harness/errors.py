@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# Of an exception's text. An entry can match on words anywhere within it.
+MAX_TEXT = 1_000_000
+
 
 class UsageError(Exception):
     """The run cannot be made as asked. The message is shown as one line, and the exit code is 2."""
@@ -20,5 +23,15 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"; choose from {', '.join(known)}" if 0 < len(known) <= 16 else ""
 
 
+def text_of(error: BaseException) -> str:
+    """A backend's exception can hold anything, and its `__str__` can fail too."""
+    try:
+        text = str(error)
+    except Exception:
+        return "(its text cannot be read)"
+    # A file name that is not UTF-8 brings lone surrogates, which no file or pipe takes.
+    return text[:MAX_TEXT].encode(errors="backslashreplace").decode()
+
+
 def one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return f"{type(error).__name__}: {' '.join(text_of(error).split())}"

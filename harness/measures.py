@@ -1,6 +1,6 @@
 """A measure is one named error held against one tolerance. Every check reports in this form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -8,7 +8,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 # The engine's own checks. A limitation excuses one of these only by naming it.
-PROTOCOL_CHECKS = ("shape", "dtype", "placement", "replicas", "retrace", "determinism", "inputs-unchanged")
+PROTOCOL_CHECKS = (
+    "shape",
+    "dtype",
+    "placement",
+    "replicas",
+    "retrace",
+    "determinism",
+    "inputs-unchanged",
+    "outputs-unchanged",
+)
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The two arrays that a comparator was given, widened, and the dtype that the device computed in."""
+
+    observed: np.ndarray
+    expected: np.ndarray
+    dtype: np.dtype
 
 
 @dataclass(frozen=True)
@@ -21,8 +39,13 @@ class Measure:
     _: KW_ONLY
     # Judges the same values with another comparator, for a limitation's custom assert.
     rejudge: Callable[[Any], "Measure"] | None = field(default=None, repr=False, compare=False)
-    # Each element's error, where a comparator made the measure.
+    # How many elements could have failed.
+    size: int = field(default=1, repr=False, compare=False)
+    # Each element's error, where a comparator made the measure or `at_most` failed.
     errors: np.ndarray | None = field(default=None, repr=False, compare=False)
+    # Of a failure, for a limitation's bound: the values, and the arguments of the call.
+    compared: Compared | None = field(default=None, repr=False, compare=False)
+    args: Sequence[np.ndarray] = field(default=(), repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -39,14 +62,14 @@ def at_most(
     values = np.where(values, np.inf, 0.0) if values.dtype == bool else values.astype(np.float64, copy=False)
     worst = float(values.max(initial=0.0))
     if worst <= tolerance:
-        return Measure(check, worst, tolerance)
+        return Measure(check, worst, tolerance, size=values.size)
     index = tuple(int(i) for i in np.unravel_index(values.argmax(), values.shape))
     words = [f"at {list(index)}"] if index else []
     if describe:
         words.append(describe(index))
     if values.size > 1:
         words.append(f"({np.count_nonzero(~(values <= tolerance))} of {values.size} are off)")
-    return Measure(check, worst, tolerance, " ".join(words))
+    return Measure(check, worst, tolerance, " ".join(words), size=values.size, errors=values)
 
 
 def holds(check: str, condition: ArrayLike, otherwise: str = "") -> Measure:

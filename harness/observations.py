@@ -1,7 +1,9 @@
 """What happened to a case, before any limitation is consulted."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from jax_conformance.harness.measures import Measure
 
@@ -20,6 +22,8 @@ class Failure:
     measure: Measure | None = None
     # The exception's class and its bases.
     types: tuple[str, ...] = ()
+    # Of a crash or a time-out: the other inputs that are not known to be safe.
+    untried: tuple[str, ...] = ()
 
     @property
     def check(self) -> str:
@@ -41,6 +45,10 @@ class Observation:
     worst: dict[str, Measure] = field(default_factory=dict)
     profile: dict[float, float] = field(default_factory=dict)
     judged: int = 0
+    # Whether any check of the outputs could have failed.
+    could_fail: bool = False
+    # What a process had found before it died, as results record it.
+    before_death: list[dict[str, Any]] = field(default_factory=list)
     compiled_only: bool = False
     digest: str = ""
     # The unmet requirement that kept the case from running.
@@ -49,6 +57,7 @@ class Observation:
 
     def record(self, name: str | None, measure: Measure) -> None:
         """Notes a measure of the named input, or of the whole case."""
+        self.could_fail |= measure.size > 0 and measure.tolerance != math.inf
         known = self.worst.get(measure.check)
         if known is None or _severity(measure) > _severity(known):
             self.worst[measure.check] = Measure(measure.check, measure.error, measure.tolerance)

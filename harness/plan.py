@@ -8,12 +8,19 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from jax_conformance.harness.declarations import EXHAUSTIVE, TIER_ORDER, TIERS, Case, Declaration
+from jax_conformance.harness.declarations import (
+    BUILT_IN_SUITES,
+    EXHAUSTIVE,
+    TIER_ORDER,
+    TIERS,
+    Case,
+    Declaration,
+)
 from jax_conformance.harness.errors import HarnessError, UsageError, suggestion
 from jax_conformance.harness.loading import is_file_name, load_module, registered
 from jax_conformance.harness.settings import Settings
 
-BUILT_IN = tuple(f"jax_conformance.suites.{name}" for name in ("lax", "linalg", "random"))
+BUILT_IN = tuple(f"jax_conformance.suites.{name}" for name in BUILT_IN_SUITES)
 
 
 def suite_name(source: str) -> str:
@@ -97,7 +104,7 @@ def _named_by(item: str, cases: Sequence[Case]) -> list[Case]:
 
 
 def plan(settings: Settings) -> list[Case]:
-    """The selected cases of all shards, in the order of their ids."""
+    """The selected cases of all shards, in the order of their ids or, on request, of `--only`."""
     cases = _candidates(settings)
     if settings.only:
         cases = [case for item in settings.only for case in _named_by(item, cases)]
@@ -107,7 +114,8 @@ def plan(settings: Settings) -> list[Case]:
         first = min((case.tier for case in cases), key=TIER_ORDER.index, default=settings.tier)
         advice = "--exhaustive" if first == EXHAUSTIVE else f"--tier={first}"
         raise UsageError(f"the selection has no {within[-1]} case; use {advice} instead")
-    return _sampled([by_id[case_id] for case_id in sorted(by_id)], settings.sample)
+    ids = list(by_id) if settings.in_order else sorted(by_id)
+    return _sampled([by_id[case_id] for case_id in ids], settings.sample)
 
 
 def _sampled(cases: list[Case], every: int) -> list[Case]:

@@ -4,11 +4,12 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_origin
 
 from jax_conformance.harness.errors import UsageError
+from jax_conformance.harness.files import replacing
 from jax_conformance.harness.observations import failure_line
 from jax_conformance.harness.settings import Settings
 
@@ -17,6 +18,8 @@ FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
 # What no limitation foretold.
 NEWS = ("fail", "crash", "timeout", "error")
+# A command that replays hundreds of cases would fill the screen.
+LONGEST_COMMAND = 2000
 _FAILURE_KEYS = {"kind", "stage", "inputs", "message", "limitation"}
 
 
@@ -87,23 +90,44 @@ class Result:
     seconds: float = 0.0
     stderr: str = ""
     rerun: str = ""
-    # "confirmed" or "cleared" by a fresh process. A cleared case keeps its first cause.
+    # What fresh processes showed of a failure, and the earlier cases that bring it back.
     recheck: str = ""
+    after: list[str] = field(default_factory=list)
     # Entries taken from documentation that match the case, and that excused nothing in this run.
     documented: list[str] = field(default_factory=list)
+
+    @property
+    def new_failures(self) -> list[dict[str, Any]]:
+        return [failure for failure in self.failures if not failure["limitation"]]
+
+    @property
+    def only_raised(self) -> bool:
+        """Whether its new failures are all exceptions, which nobody takes for an answer."""
+        return {failure["kind"] for failure in self.new_failures} == {"error"}
+
+    def uncleared(self) -> "Result":
+        """The first release let a case pass if it failed only in a used process, and kept just the cause."""
+        if self.recheck != "cleared":
+            return self
+        cause = f"failed, and then passed in a fresh process: {self.cause}"
+        return replace(self, observed="wrong", status="fail", cause=cause, recheck="unexplained")
 
     def describe(self, max_failures: int = 8) -> str:
         news = [
             failure_line(each["inputs"], each.get("check", ""), each["stage"], each["message"])
-            for each in self.failures
-            if not each["limitation"]
+            for each in self.new_failures
         ] or [self.cause]
         lines = [f"{self.status}: {self.id}", *(f"  {line}" for line in news[:max_failures])]
         if len(news) > max_failures:
             lines.append(f"  and {len(news) - max_failures} more, in {FILE_NAME}")
         if self.stderr:
             lines += ["  stderr ends:", *(f"    {line}" for line in self.stderr.splitlines())]
-        return "\n".join([*lines, f"  rerun: {self.rerun}"] if self.rerun else lines)
+        if self.rerun:
+            fits = len(self.rerun) <= LONGEST_COMMAND or not self.after
+            lines.append(
+                f"  rerun: {self.rerun if fits else f'the field `rerun` in {FILE_NAME} has the command'}"
+            )
+        return "\n".join(lines)
 
 
 def finite_or_none(value: float) -> float | None:
@@ -133,11 +157,9 @@ class Run:
     results: dict[str, Result]
 
     def save(self, folder: Path) -> None:
-        """Replaces the file in one step, so that an interruption leaves the old one whole."""
-        draft = folder / f"{FILE_NAME}.draft"
         records: Iterable[Header | Result] = [self.header, *(self.results[i] for i in sorted(self.results))]
-        draft.write_text("".join(map(to_line, records)), encoding="utf-8")
-        draft.replace(folder / FILE_NAME)
+        with replacing(folder / FILE_NAME) as draft:
+            draft.write_text("".join(map(to_line, records)), encoding="utf-8")
 
     def append(self, folder: Path, result: Result) -> None:
         self.results[result.id] = result

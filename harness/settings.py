@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
+# In the scratch folder: the ids that the workers are to run.
+PENDING_FILE = "pending.txt"
 DEFAULT_OUT = "conformance-results"
 # Each has eight devices, as the sharded cases' mesh does.
 TPU_TOPOLOGIES = {
@@ -31,6 +33,7 @@ class Settings:
     tier: str = "standard"
     suite: list[str] = field(default_factory=list)
     exhaustive: bool = False
+    in_order: bool = False
     sample: int = 1
     shard: str = "1/1"
     limitations: list[str] = field(default_factory=list)
@@ -58,8 +61,13 @@ class Settings:
     def inherited(cls) -> "Settings":
         return cls(**json.loads(os.environ.get(ENVIRONMENT_KEY, "{}")))
 
-    def rerun_command(self, case_id: str) -> str:
-        words = [f"--device={self.device}", f"--only={case_id}"]
+    def rerun_command(self, *case_ids: str) -> str:
+        """Several cases run in one process, in this order."""
+        words = [f"--device={self.device}"]
+        # Linux takes no single argument of over 128 KB.
+        words += [f"--only={','.join(case_ids[i : i + 500])}" for i in range(0, len(case_ids), 500)]
+        if len(case_ids) > 1:
+            words.append("--in-order")
         words += [f"--tier={self.tier}"] * (self.tier == "full")
         words += [f"--seed={self.seed}"] * (self.seed != Settings.seed)
         words += [f"--timeout={self.timeout:g}"] * (self.timeout != Settings.timeout)

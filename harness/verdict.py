@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from jax_conformance.harness.declarations import Case, label
+from jax_conformance.harness.deviations import Deviation
 from jax_conformance.harness.observations import BACKEND_STAGES, Failure, Observation
-from jax_conformance.harness.results import NEWS, Result, finite_or_none
+from jax_conformance.harness.results import Result, finite_or_none
 from jax_conformance.harness.settings import Settings
-from jax_conformance.limitations.schema import Limitation
+from jax_conformance.limitations.schema import FATAL, Limitation
 
-MAX_FAILURES = 40
 MAX_MESSAGE = 2000
-_GRAVITY = ("crash", "timeout", "error", "wrong")
+SEVERITY = ("crash", "timeout", "error", "wrong")
 
 
 def bare_result(case: Case, observed: str, status: str, **details: Any) -> Result:
@@ -28,20 +28,22 @@ def decide(
     entries: Sequence[Limitation] = (),
     withheld: Sequence[Limitation] = (),
 ) -> Result:
-    """`entries` foretell failures of the inputs that ran; `withheld` kept other inputs from running."""
-    failures = sorted(observation.failures, key=lambda failure: _GRAVITY.index(failure.kind))
-    excuses = [[] if _is_suites(f) else [e.name for e in entries if e.excuses(f)] for f in failures]
-    news = [failure for failure, names in zip(failures, excuses, strict=True) if not names]
+    """`entries` expect failures of the inputs that ran; `withheld` kept other inputs from running."""
+    excuses = [excusing(failure, entries) for failure in observation.failures]
+    failures = [*map(failure_fields, observation.failures, excuses), *observation.before_death]
+    failures.sort(key=lambda failure: SEVERITY.index(failure["kind"]))
+    news = [failure for failure in failures if not failure["limitation"]]
     applied = {name for names in excuses for name in names}
-    stale = [e.name for e in entries if e.name not in applied and _could_show(e, observation)]
+    applied |= {failure["limitation"] for failure in failures if failure["limitation"]}
+    stale = [e.name for e in entries if e.name not in applied and _should_have_shown(e, observation)]
     applied |= {entry.name for entry in withheld}
     ran = "compiled" if observation.compiled_only else "ok" if observation.judged else "none"
-    observed = next((failure.kind for failure in failures if not _is_suites(failure)), ran)
+    observed = next((each["kind"] for each in failures if not _is_suites(each["kind"], each["stage"])), ran)
 
-    if broken := next(filter(_is_suites, news), None):
-        status, cause = "error", f"the suite's own fault: {gist(broken.message)}"
+    if broken := next((each for each in news if _is_suites(each["kind"], each["stage"])), None):
+        status, cause = "error", f"the suite's own fault: {gist(broken['message'])}"
     elif news:
-        status, cause = news[0].kind if news[0].kind in NEWS[1:3] else "fail", _cause(case, news[0])
+        status, cause = news[0]["kind"] if news[0]["kind"] in FATAL else "fail", _cause(case, news[0])
     elif stale:
         status, cause = "stale", f"no longer fails as [{'], ['.join(stale)}] says"
         applied = set(stale)
@@ -52,7 +54,12 @@ def decide(
     else:
         status, cause = "limited" if applied else "pass", ""
 
-    listed = sorted(zip(failures, excuses, strict=True), key=lambda pair: bool(pair[1]))
+    for failure in news:
+        known = [
+            e.name for e in entries if e.names(failure["kind"], failure["inputs"], failure.get("check", ""))
+        ]
+        if known and failure["kind"] == "wrong":
+            failure["message"] += f"; worse than [{'], ['.join(known)}] allows"
     return bare_result(
         case,
         observed,
@@ -61,7 +68,7 @@ def decide(
         inputs=observation.judged,
         documented=sorted(e.name for e in entries if e.only_documented and e.name not in applied),
         cause=cause,
-        failures=[_failure_fields(failure, names) for failure, names in listed[:MAX_FAILURES]],
+        failures=sorted(failures, key=lambda failure: bool(failure["limitation"])),
         checks={
             m.check: [finite_or_none(m.error), finite_or_none(m.tolerance)]
             for m in observation.worst.values()
@@ -73,13 +80,19 @@ def decide(
     )
 
 
-def _is_suites(failure: Failure) -> bool:
-    return failure.kind != "wrong" and failure.stage not in BACKEND_STAGES
+def excusing(failure: Failure, entries: Sequence[Limitation]) -> list[str]:
+    return [] if _is_suites(failure.kind, failure.stage) else [e.name for e in entries if e.excuses(failure)]
 
 
-def _could_show(entry: Limitation, observation: Observation) -> bool:
-    """Whether the case got far enough that the entry's failure would have been seen."""
+def _is_suites(kind: str, stage: str) -> bool:
+    return kind != "wrong" and stage not in BACKEND_STAGES
+
+
+def _should_have_shown(entry: Limitation, observation: Observation) -> bool:
+    """Whether the case got far enough to show the entry's failure, and showed nothing of its kind."""
     if not entry.must_show or any(failure.kind != "wrong" for failure in observation.failures):
+        return False
+    if any(entry.names(failure.kind, failure.inputs, failure.check) for failure in observation.failures):
         return False
     if observation.compiled_only:
         return entry.error is not None and entry.error.stage in ("trace", "compile")
@@ -93,16 +106,22 @@ def gist(message: str) -> str:
     return re.sub(r"N(, ?N)+", "N", general)[:160]
 
 
-def _cause(case: Case, failure: Failure) -> str:
-    if failure.measure:
-        return f"{case.primitive}: check {failure.measure.check} failed"
-    return f"{gist(failure.message)} (stage {failure.stage})"
+def _cause(case: Case, failure: dict[str, Any]) -> str:
+    if "check" in failure:
+        return f"{case.primitive}: check {failure['check']} failed"
+    return f"{gist(failure['message'])} (stage {failure['stage']})"
 
 
-def _failure_fields(failure: Failure, excuses: Sequence[str]) -> dict[str, Any]:
+def failure_fields(failure: Failure, excuses: Sequence[str]) -> dict[str, Any]:
+    """A failure as results record it."""
     fields: dict[str, Any] = {"kind": failure.kind, "stage": failure.stage, "inputs": list(failure.inputs)}
     if measure := failure.measure:
         fields |= {"check": measure.check, "error": finite_or_none(measure.error)}
+        # Only a draft reads it, and a known fault needs none.
+        if not excuses:
+            fields["extent"] = Deviation.of(measure).extent()
     if failure.types:
         fields["type"] = failure.types[0]
+    if failure.untried:
+        fields["untried"] = list(failure.untried)
     return fields | {"message": failure.message[:MAX_MESSAGE], "limitation": next(iter(excuses), None)}

@@ -4,17 +4,18 @@ from collections.abc import Iterable, Sequence
 
 from jax_conformance.harness.declarations import Case, label
 from jax_conformance.harness.errors import UsageError, one_line, suggestion
+from jax_conformance.limitations.parsing import EntryError
 from jax_conformance.limitations.schema import Limitation, Match, Range, admits, any_glob, family_of
-from jax_conformance.limitations.tables import EntryError
 
 
 def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
     """One line for each clause at fault. `cases` are those of every tier and suite."""
     problems = []
     for entry in entries:
-        for clause in entry.match:
+        clauses = [("match", clause) for clause in entry.match]
+        for parent, clause in clauses + [("bound", bound.scope) for bound in entry.bounds or ()]:
             try:
-                _check_clause(clause, cases)
+                _check_clause(parent, clause, cases)
             except EntryError as error:
                 problems.append(f"{entry.file}: entry [{entry.name}], {error}")
     return problems
@@ -23,29 +24,29 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
 def _require_each(key: str, globs: Iterable[str], known: set[str]) -> None:
     for glob in globs:
         if not any(any_glob((glob,), name) for name in known):
-            hint = suggestion(glob, known) if key != "id" else ""
-            raise EntryError(f"match.{key}", f"{glob!r} matches no case that the other keys leave{hint}")
+            hint = suggestion(glob, known) if not key.endswith(".id") else ""
+            raise EntryError(key, f"{glob!r} matches no case that the other keys leave{hint}")
 
 
-def _check_clause(clause: Match, cases: Sequence[Case]) -> None:
+def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> None:
     for key, globs in clause.fields.items():
         known = {getattr(case, key) for case in cases}
-        _require_each(key, globs, known)
+        _require_each(f"{parent}.{key}", globs, known)
         admitted = {value for value in known if any_glob(globs, value)}
         cases = [case for case in cases if getattr(case, key) in admitted]
     for name, wanted in clause.params.items():
-        _require_each("params", [name], {param for case in cases for param in case.params})
+        _require_each(f"{parent}.params", [name], {param for case in cases for param in case.params})
         cases = [case for case in cases if name in case.params]
         if not isinstance(wanted, Range):
-            _require_each(f"params.{name}", wanted, {label(case.params[name]) for case in cases})
+            _require_each(f"{parent}.params.{name}", wanted, {label(case.params[name]) for case in cases})
         cases = [case for case in cases if admits(wanted, case.params[name])]
     cases = [case for case in cases if clause.covers_case(case)]
     if not cases:
-        raise EntryError("match", "no case has all of these values at once")
-    _check_inputs(clause, cases)
+        raise EntryError(parent, "no case has all of these values at once")
+    _check_inputs(parent, clause, cases)
 
 
-def _check_inputs(clause: Match, cases: Iterable[Case]) -> None:
+def _check_inputs(parent: str, clause: Match, cases: Iterable[Case]) -> None:
     seen: set[str] = set()
     for case in cases:
         if all(any(any_glob((glob,), name) for name in seen) for glob in clause.input):
@@ -54,4 +55,4 @@ def _check_inputs(clause: Match, cases: Iterable[Case]) -> None:
             seen.update(map(family_of, case.harness().inputs))
         except Exception as error:
             raise UsageError(f"cannot build {case.id}: {one_line(error)}") from error
-    _require_each("input", clause.input, seen)
+    _require_each(f"{parent}.input", clause.input, seen)

@@ -10,9 +10,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from jax_conformance.harness.declarations import Case, label
+from jax_conformance.harness.deviations import Deviation
 from jax_conformance.harness.measures import PROTOCOL_CHECKS, Measure
 from jax_conformance.harness.observations import Failure
 from jax_conformance.harness.records import REDRAWN
+from jax_conformance.limitations.bounds import Limits, within
 
 EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass")
 FATAL = ("crash", "timeout")
@@ -81,6 +83,17 @@ class Match:
             return check in self.check
         return not self.check or any_glob(self.check, check)
 
+    def covers_failure(self, inputs: Sequence[str], check: str) -> bool:
+        return self.covers_input(inputs) and (not check or self.covers_check(check))
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Limits on the failures that `scope` covers."""
+
+    scope: Match
+    limits: Limits
+
 
 @dataclass(frozen=True)
 class ExpectedError:
@@ -105,6 +118,10 @@ class Limitation:
     reason: str
     error: ExpectedError | None = None
     custom_assert: Callable[[Measure], bool] | None = None
+    # None excuses any wrong value, and an empty list none.
+    bounds: Sequence[Bound] | None = None
+    # Why garbage can pass for this fault.
+    unbounded: str = ""
     intermittent: bool = False
     link: str = ""
     # What it was measured on, and whether JAX or the vendor documents it.
@@ -114,7 +131,9 @@ class Limitation:
     shared: str = ""
     # Taken from another device's table, whose own runs keep it true.
     borrowed: bool = False
-    # `match`, `error` and `assert` as they were written, for results.
+    # The only suites that it is about, if not all.
+    suites: Sequence[str] = ()
+    # `match`, `error`, `assert` and `bound` as they were written, for results.
     written: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -129,17 +148,24 @@ class Limitation:
     def covers_input(self, names: Sequence[str]) -> bool:
         return any(clause.covers_input(names) for clause in self.match)
 
+    def names(self, kind: str, inputs: Sequence[str], check: str) -> bool:
+        """Whether the entry is about such a failure, of whatever size or message."""
+        expected_kind = "wrong" if self.expect == "assert" else self.expect
+        return kind == expected_kind and any(clause.covers_failure(inputs, check) for clause in self.match)
+
     def excuses(self, failure: Failure) -> bool:
-        """Whether this is the very failure that the entry foretells."""
-        clauses = [clause for clause in self.match if clause.covers_input(failure.inputs)]
-        if failure.measure:
-            if not any(clause.covers_check(failure.measure.check) for clause in clauses):
-                return False
-            return self.custom_assert(failure.measure) if self.custom_assert else self.expect == "wrong"
-        return (
-            bool(clauses) and self.expect == failure.kind and (not self.error or self.error.covers(failure))
-        )
+        """Whether this is the very failure that the entry expects, and no worse."""
+        if not self.names(failure.kind, failure.inputs, failure.check):
+            return False
+        if not failure.measure:
+            return not self.error or self.error.covers(failure)
+        if self.custom_assert:
+            return self.custom_assert(failure.measure)
+        if self.bounds is None:
+            return True
+        limits = [b.limits for b in self.bounds if b.scope.covers_failure(failure.inputs, failure.check)]
+        return within(limits, Deviation.of(failure.measure))
 
     def summary(self) -> dict[str, Any]:
-        keys = ("expect", "reason", "link", "measured", "documented", "intermittent", "shared")
+        keys = ("expect", "reason", "link", "measured", "documented", "intermittent", "shared", "unbounded")
         return {key: getattr(self, key) for key in keys} | dict(self.written)

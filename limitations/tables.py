@@ -1,61 +1,23 @@
-"""Reads limitations tables. A mistake is reported with its file, entry and key."""
+"""Which entries apply to a device, and to a case."""
 
-import json
-import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-from jax_conformance.harness.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
-from jax_conformance.harness.declarations import Case, label
-from jax_conformance.harness.errors import UsageError, suggestion
+from jax_conformance.harness.declarations import BUILT_IN_SUITES, Case
+from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.loading import load_name, registered
-from jax_conformance.harness.measures import Measure
-from jax_conformance.harness.observations import BACKEND_STAGES
-from jax_conformance.limitations.schema import (
-    CASE_KEYS,
-    EXPECTATIONS,
-    ExpectedError,
-    Globs,
-    Limitation,
-    Match,
-    Range,
-)
+from jax_conformance.limitations.parsing import SHARED_LAYERS, load_table
+from jax_conformance.limitations.schema import Limitation, Match
 
-FORMAT = 1
-MAX_TABLE_BYTES = 5_000_000
-COMPARATORS = {"exact": Exact, "ulp": Ulp, "accumulated": Accumulated, "residual": Residual, "close": Close}
-# The layers of the CPU's software that other devices run too. Every device runs JAX's own Python.
-SHARED_LAYERS = ("jax", "xla", "xla-cpu", "cpu-lowering")
+FOLDER = Path(__file__).parent
 _LAYERS_OF = {"gpu": SHARED_LAYERS[:2], "tpu-lowering": SHARED_LAYERS[:3], "tf": SHARED_LAYERS}
-_ENTRY_KEYS = (
-    "match",
-    "expect",
-    "reason",
-    "error",
-    "assert",
-    "intermittent",
-    "link",
-    "measured",
-    "documented",
-    "shared",
-)
-_MATCH_KEYS = (*CASE_KEYS, "params", "x64", "input", "check", "device_kind", "jax")
-_NOUNS = {str: "text in quotes", bool: "true or false", dict: "a table", float: "a number"}
-
-
-class EntryError(Exception):
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"key {key!r}: {problem}" if key else problem)
 
 
 def built_in_tables() -> dict[str, Path]:
     """By device name: this package's tables, and those that other packages register."""
     others = {name: Path(load_name(name, "limitations")) for name in registered("limitations")}
-    return others | {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+    return others | {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
 
 
 def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitation]:
@@ -63,7 +25,7 @@ def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitatio
     built_in = built_in_tables()
     paths = dict.fromkeys([*map(Path, user_files), *([built_in[device]] if device in built_in else [])])
     entries: dict[str, Limitation] = {}
-    for entry in (entry for path in paths for entry in load_table(path)):
+    for entry in (entry for path in paths for entry in _scoped(path)):
         if entries.setdefault(entry.name, entry) is not entry:
             raise UsageError(
                 f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
@@ -71,10 +33,16 @@ def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitatio
     if device and device != "cpu":
         layers = _LAYERS_OF.get(device, SHARED_LAYERS[:1])
         # An entry of the same name takes the place of a borrowed one.
-        for entry in load_table(built_in["cpu"]):
+        for entry in _scoped(built_in["cpu"]):
             if entry.shared in layers:
                 entries.setdefault(entry.name, replace(entry, borrowed=True))
     return list(entries.values())
+
+
+def _scoped(path: Path) -> list[Limitation]:
+    """This package's tables are about JAX's functions, and not about others of the same name."""
+    suites = BUILT_IN_SUITES if path.parent == FOLDER else ()
+    return [replace(entry, suites=suites) for entry in load_table(path)]
 
 
 def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list[Limitation]:
@@ -82,177 +50,13 @@ def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list
 
 
 def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
-    return _narrowed(entries, lambda clause: clause.covers_case(case))
+    about_suite = (entry for entry in entries if not entry.suites or case.suite in entry.suites)
+    return _narrowed(about_suite, lambda clause: clause.covers_case(case))
 
 
 def _narrowed(entries: Iterable[Limitation], keep: Callable[[Match], bool]) -> list[Limitation]:
-    return [replace(entry, match=kept) for entry in entries if (kept := list(filter(keep, entry.match)))]
-
-
-def load_table(path: Path) -> list[Limitation]:
-    try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise UsageError(f"{path}: a table may have at most {MAX_TABLE_BYTES:,} bytes")
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from error
-    if (version := document.pop("format", FORMAT)) != FORMAT:
-        raise UsageError(f"{path}: format {version!r} is unknown; this release reads format {FORMAT}")
-    entries = []
-    for name, body in document.items():
-        try:
-            entries.append(_entry(name, str(path), body))
-        except (EntryError, UsageError) as error:
-            raise UsageError(f"{path}: entry [{name}], {error}") from error
-    return entries
-
-
-def _typed(key: str, value: Any, wanted: type) -> Any:
-    if type(value) is not wanted and not (wanted is float and type(value) is int):
-        raise EntryError(key, f"must be {_NOUNS[wanted]}, not {value!r}")
-    return value
-
-
-def _table(key: str, value: Any, allowed: Sequence[str], required: Sequence[str] = ()) -> dict[str, Any]:
-    prefix = f"{key}." if key else ""
-    table = {name.lower(): item for name, item in _typed(key, value, dict).items()}
-    if len(table) < len(value):
-        raise EntryError(key, "has two keys that differ only in letter case")
-    for name in table:
-        if name not in allowed:
-            raise EntryError(prefix + name, f"unknown key{suggestion(name, allowed)}")
-    for name in required:
-        if name not in table:
-            raise EntryError(prefix + name, "is missing")
-    return table
-
-
-def _choice(key: str, value: Any, choices: Iterable[str]) -> str:
-    word: str = _typed(key, value, str).strip().lower()
-    if word not in choices:
-        raise EntryError(key, f"unknown value {value!r}{suggestion(word, choices)}")
-    return word
-
-
-def _one_or_more(key: str, value: Any) -> list[Any]:
-    if value == []:
-        raise EntryError(key, "an empty list matches nothing")
-    return value if isinstance(value, list) else [value]
-
-
-def _texts(key: str, value: Any) -> tuple[str, ...]:
-    return tuple(" ".join(_typed(key, item, str).split()) for item in _one_or_more(key, value))
-
-
-def _globs(key: str, value: Any) -> Globs:
-    return tuple(text.lower() for text in _texts(key, value))
-
-
-def _entry(name: str, file: str, body: Any) -> Limitation:
-    table = _table("", body, _ENTRY_KEYS, required=("match", "expect", "reason"))
-    expect = _choice("expect", table["expect"], EXPECTATIONS)
-    for key in ("error", "assert"):
-        if (key in table) != (expect == key):
-            raise EntryError(key, f'goes with expect = "{key}", and that needs it')
-    words = {
-        key: " ".join(_typed(key, table.get(key, ""), str).split()) for key in ("reason", "link", "measured")
-    }
-    if not words["reason"]:
-        raise EntryError("reason", "is empty; say what causes the limitation")
-    scope = _one_or_more("match", table["match"])
-    clauses = [_match(clause) for clause in scope]
-    if expect not in ("wrong", "assert") and any(clause.check for clause in clauses):
-        raise EntryError("match.check", 'goes only with expect = "wrong" or "assert"')
-    written = {"match": scope} | {key: table[key] for key in ("error", "assert") if key in table}
-    return Limitation(
-        name,
-        file,
-        clauses,
-        expect,
-        words["reason"],
-        error=_expected_error(table["error"]) if expect == "error" else None,
-        custom_assert=_custom_assert(table["assert"]) if expect == "assert" else None,
-        intermittent=_typed("intermittent", table.get("intermittent", False), bool),
-        link=words["link"],
-        measured=words["measured"],
-        documented=_typed("documented", table.get("documented", False), bool),
-        shared=_choice("shared", table["shared"], SHARED_LAYERS) if "shared" in table else "",
-        # Results are JSON, which has no infinity and no dates.
-        written=json.loads(json.dumps(written, default=str), parse_constant=str),
-    )
-
-
-def _match(clause: Any) -> Match:
-    table = _table("match", clause, _MATCH_KEYS)
-    if not table:
-        raise EntryError("match", 'is empty; to match every case, say id = "*"')
-    try:
-        versions = SpecifierSet(_typed("match.jax", table.get("jax", ""), str))
-    except InvalidSpecifier as error:
-        raise EntryError(
-            "match.jax", f'{table["jax"]!r} is not a version range such as ">=0.10,<0.11"'
-        ) from error
-    globs = {
-        key: _globs(f"match.{key}", v) for key, v in table.items() if key not in ("params", "x64", "jax")
-    }
-    params = _typed("match.params", table.get("params", {}), dict)
-    return Match(
-        fields={key: globs[key] for key in CASE_KEYS if key in globs},
-        params={name.lower(): _parameter(f"match.params.{name}", value) for name, value in params.items()},
-        x64=_typed("match.x64", table["x64"], bool) if "x64" in table else None,
-        input=globs.get("input", ()),
-        check=globs.get("check", ()),
-        device_kind=globs.get("device_kind", ()),
-        jax=versions,
-    )
-
-
-def _parameter(key: str, value: Any) -> Globs | Range:
-    if isinstance(value, dict):
-        bounds = _table(key, value, ("min", "max"))
-        return Range(**{name: _typed(f"{key}.{name}", bound, float) for name, bound in bounds.items()})
-    values = _one_or_more(key, value)
-    if not all(isinstance(item, str | int | float) for item in values):
-        raise EntryError(key, 'write each value as case ids do, such as "8x9" for a shape')
-    return tuple(label(item).lower() for item in values)
-
-
-def _expected_error(value: Any) -> ExpectedError:
-    table = _table("error", value, ("type", "message", "stage"), required=("type", "message"))
-    messages = _texts("error.message", table["message"])
-    if not all(messages):
-        raise EntryError("error.message", "is empty; quote a part of the message")
-    stage = _choice("error.stage", table["stage"], BACKEND_STAGES) if "stage" in table else None
-    return ExpectedError(_texts("error.type", table["type"]), messages, stage)
-
-
-def _custom_assert(value: Any) -> Callable[[Measure], bool]:
-    arguments: Mapping[str, Any] = {key.lower(): item for key, item in _typed("assert", value, dict).items()}
-    name = arguments.get("comparator")
-    if name is None:
-        raise EntryError("assert.comparator", "is missing")
-    if factory := load_name(_typed("assert.comparator", name, str), "comparators"):
-        if not (isinstance(factory, type) and issubclass(factory, Comparator)):
-            raise EntryError("assert.comparator", f"{name} is not a subclass of jax_conformance.Comparator")
-    elif (name := _choice("assert.comparator", name, [*COMPARATORS, "limit"])) == "limit":
-        table = _table("assert", value, ("comparator", "error"), required=("error",))
-        limit = _typed("assert.error", table["error"], float)
-        return lambda measure: measure.error <= limit
-    else:
-        factory = COMPARATORS[name]
-    kinds: dict[str, Any] = {f.name: f.type for f in fields(factory) if f.name != "scale"}
-    given = {
-        key: item for key, item in _table("assert", value, ["comparator", *kinds]).items() if key in kinds
-    }
-    for key, item in given.items():
-        if kinds[key] in _NOUNS:
-            _typed(f"assert.{key}", item, kinds[key])
-    try:
-        comparator = factory(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
-    except (TypeError, ValueError) as error:
-        raise EntryError("assert", str(error)) from error
-    return lambda measure: measure.rejudge is not None and measure.rejudge(comparator).ok
+    return [
+        replace(entry, match=kept, bounds=entry.bounds and [b for b in entry.bounds if keep(b.scope)])
+        for entry in entries
+        if (kept := list(filter(keep, entry.match)))
+    ]

@@ -7,7 +7,7 @@ from jax_conformance import Backend, grid, harnesses
 from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.results import Header, Result, Run
-from jax_conformance.limitations.tables import load_table
+from jax_conformance.limitations.parsing import load_table
 
 ROOT = Path(__file__).parent.parent
 TOY = "--suite=tests/fixtures/toy.py"
@@ -15,6 +15,18 @@ TOY = "--suite=tests/fixtures/toy.py"
 
 def faulty(name):
     return f"--device=tests/fixtures/faulty.py:{name}"
+
+
+def deceitful(name):
+    return f"--device=tests/fixtures/deceitful.py:{name}"
+
+
+def double(n):
+    return f"toy.double.float32.n-{n}.jit"
+
+
+def only(*lengths):
+    return "--only=" + ",".join(map(double, lengths))
 
 
 def case_of(harness=None, primitive="op", dtype="float32", tier="standard", **axes):
@@ -43,6 +55,10 @@ def read_results(folder):
     header, *cases = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
     assert len({case["id"] for case in cases}) == len(cases)
     return header, {case["id"]: case for case in cases}
+
+
+def statuses(folder):
+    return {key: (case["observed"], case["status"]) for key, case in read_results(folder)[1].items()}
 
 
 def result(name, status="pass", *, primitive="op", dtype="float32", suite="toy", **fields):

@@ -6,6 +6,12 @@ from jax_conformance.harness.cli import main
 PASS = result("a", checks={"ratio": [2.0, 30.0]}, digest="aa")
 KNOWN = result("a", "limited", limitations=["known"], failures=[failure(limitation="known")])
 FAIL = result("a", "fail", cause="op: check values failed", failures=[failure()])
+# As the first release stored a case that failed, and then passed in a fresh process.
+CLEARED = result("a", recheck="cleared", cause="op: check values failed")
+
+
+def off_by(error):
+    return result("a", "fail", failures=[failure(error=error)])
 
 
 @pytest.fixture
@@ -32,6 +38,12 @@ def diff(tmp_path, capsys):
             1,
             "Regressions: 1 case",
         ),
+        (PASS, CLEARED, 1, "failed, and then passed in a fresh process"),
+        (CLEARED, PASS, 0, "Fixes: 1 case"),
+        (CLEARED, FAIL, 0, "Regressions: 0 cases"),
+        (off_by(40), off_by(4000), 1, "Regressions: 1 case"),
+        (off_by(40), off_by(50), 0, "Regressions: 0 cases"),
+        (PASS, result("a", "skipped", cause="needs 2 devices"), 2, "No longer judged: 1 case"),
         (FAIL, FAIL, 0, "Regressions: 0 cases"),
         (FAIL, KNOWN, 0, "Fixes: 0 cases"),
         (FAIL, PASS, 0, "Fixes: 1 case"),

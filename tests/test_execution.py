@@ -51,7 +51,7 @@ def test_every_variant_passes_the_right_answer_and_fails_a_slightly_wrong_one(va
     [
         (lambda x: jnp.sin(x)[None], "shape"),
         (lambda x: (x, x), "shape"),
-        (lambda x: x.astype("float16"), "dtype"),
+        (lambda x: jnp.sin(x).astype("complex64"), "dtype"),
     ],
 )
 def test_shape_and_dtype_are_checked(fn, check):
@@ -60,6 +60,10 @@ def test_shape_and_dtype_are_checked(fn, check):
         fn=fn, reference=None, check=lambda *_: [holds("any", True)], returns=Spec("float32", (8, 4))
     )
     assert failed_checks(observe(by_property)) == {check}
+
+
+def test_a_wrong_dtype_does_not_hide_wrong_values():
+    assert failed_checks(observe(sine(fn=lambda x: x.astype("float16")))) == {"dtype", "values"}
 
 
 def test_pytrees_take_a_comparator_for_each_leaf():
@@ -101,6 +105,22 @@ def test_a_second_call_must_repeat_unless_the_harness_says_otherwise():
 
     assert failed_checks(observe(sine(), drifting())) == {"determinism"}
     assert not observe(sine(deterministic=False), drifting()).failures
+
+
+def test_a_second_call_that_may_differ_must_still_be_right():
+    seen = set()
+
+    def wrong_when_repeated(out, args):
+        repeated = (key := np.asarray(args[0]).tobytes()) in seen
+        seen.add(key)
+        return out + repeated
+
+    assert failed_checks(observe(sine(deterministic=False), running(wrong_when_repeated))) == {"values"}
+
+
+def test_a_sharded_program_that_ran_on_one_device_is_caught():
+    gathered = running(lambda out, args: jax.device_put(out, jax.devices()[0]))
+    assert failed_checks(observe(sine(), gathered, variant="sharded")) == {"placement"}
 
 
 def test_retracing_is_caught():
@@ -248,7 +268,15 @@ def random_vector(size, fn=jnp.negative, **others):
     [(5, "standard", 3), (2000, "standard", 2), (5000, "full", 1), (5, "smoke", 1)],
 )
 def test_a_small_input_is_drawn_again(size, tier, judged):
-    assert observe(random_vector(size), tier=tier).judged == judged
+    ones = {"ones": lambda rng: (np.ones(size, "float32"),)}
+    assert observe(random_vector(size, **ones), tier=tier).judged == judged + 1
+
+
+@pytest.mark.parametrize(("size", "tier"), [(5000, "full"), (5, "smoke")])
+def test_a_lone_input_is_drawn_twice_so_that_a_stale_output_shows(size, tier):
+    first = []
+    stuck = running(lambda outputs, _: first.append(outputs) or first[0])
+    assert failed_checks(observe(random_vector(size), stuck, tier=tier)) == {"values"}
 
 
 def test_equal_arguments_count_once():

@@ -9,8 +9,9 @@ import jax_conformance
 
 # A module may import its own layer and those before it.
 LAYERS = [
-    "harness.errors harness.dtypes harness.measures harness.settings",
+    "harness.errors harness.dtypes harness.measures harness.settings harness.files",
     "harness.inputs harness.comparators harness.loading harness.observations",
+    "harness.deviations harness.ownership",
     "harness.records harness.declarations harness.results",
     "limitations harness.plan harness.options",
     "harness.execution harness.verdict harness.reports",

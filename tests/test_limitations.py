@@ -11,7 +11,8 @@ from jax_conformance.harness.plan import every_case
 from jax_conformance.harness.settings import Settings
 from jax_conformance.harness.verdict import decide
 from jax_conformance.limitations.lint import lint
-from jax_conformance.limitations.tables import built_in_tables, for_case, in_force, load_table, load_tables
+from jax_conformance.limitations.parsing import load_table
+from jax_conformance.limitations.tables import built_in_tables, for_case, in_force, load_tables
 
 HARNESS = Harness(abs, families((3,), "float32", [inputs.normal, inputs.with_nan]), reference=abs)
 CASE = case_of(HARNESS, primitive="cholesky", n=8, shape=(8, 9))

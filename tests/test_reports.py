@@ -28,13 +28,15 @@ def hostile_run():
 
 def test_markup_stays_text_in_markdown():
     page = MarkdownIt("commonmark").enable("table").render(render([hostile_run()], None, "md"))
-    assert not any(tag in page for tag in ("<img", "<a ", "<strong>", "<em>", "<h1>f", "<!--", "\x1b"))
+    assert not any(tag in page for tag in ("<img", "<a ", "<strong>", "<em>", "<h1>f", "\x1b"))
+    assert page.count("<!--") == page.count("<!-- jax-conformance sha256") == 1
     assert "<td>&lt;/script&gt;&lt;img src=x&gt; | [a](b) **c** _d_ `e` ``` &amp;lt;" in page
 
 
 def test_markup_stays_text_in_html_xml_and_the_terminal():
     page = render([hostile_run()], None, "html")
-    assert "<img" not in page and "<!--" not in page and page.count("</script>") == 2
+    assert "<img" not in page and page.count("</script>") == 2
+    assert page.count("<!--") == page.count("<!-- jax-conformance sha256") == 1
     assert "</script><img src=x>" in ElementTree.fromstring(junit_xml(hostile_run())).find(".//failure").text
     assert "\x1b" not in console_summary(hostile_run())
 
@@ -63,6 +65,19 @@ def test_the_matrix_tells_measured_compiled_and_documented_apart():
     assert "## Limitations of cpu, JAX 0.10.2\n" in render([measured], None, "md")
     landmarks += ["### From documentation", "| manual | 2 "]
     assert sorted(landmarks, key=text.index) == landmarks
+
+
+@pytest.mark.parametrize("form", ["md", "html"])
+def test_a_report_shows_each_bound_and_each_entry_that_has_none(form):
+    entries = {
+        "bounded": ENTRY | {"bound": [{"absolute": 0.125}]},
+        "exempt": ENTRY | {"unbounded": "It reads stray memory."},
+        "older": ENTRY,
+    }
+    text = render(
+        [run_of(result("a", "limited", limitations=list(entries)), limitations=entries)], None, form
+    )
+    assert text.count("wrong, no bound") == 2 and "0.125" in text and "It reads stray memory." in text
 
 
 def test_only_a_pass_passes_in_junit():

@@ -9,22 +9,10 @@ import time
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, TOY, faulty, read_results
+from support import ROOT, TOY, double, faulty, only, read_results, statuses
 
 # Long enough that a busy machine does not make a hang of an honest case.
 TIMEOUT = "--timeout=10"
-
-
-def double(n):
-    return f"toy.double.float32.n-{n}.jit"
-
-
-def only(*lengths):
-    return "--only=" + ",".join(map(double, lengths))
-
-
-def statuses(folder):
-    return {key: (case["observed"], case["status"]) for key, case in read_results(folder)[1].items()}
 
 
 def without_timing(folder):
@@ -114,15 +102,6 @@ def test_a_drafted_table_excuses_what_was_seen_and_goes_stale_when_it_is_mended(
         assert set(statuses(tmp_path).values()) == {("ok", "stale")}
 
 
-def test_a_poisoned_worker_is_one_fault(cli, tmp_path):
-    process = cli(faulty("Poisoned"), TOY, "--only=double", "--workers=1", f"--out={tmp_path}")
-    cases = read_results(tmp_path)[1]
-    assert process.returncode == 1
-    assert [key for key, case in cases.items() if case["status"] != "pass"] == [double(22)]
-    assert sum(case["recheck"] == "cleared" for case in cases.values()) == 13
-    assert "13 cases failed in a used process" in process.stdout
-
-
 def test_a_compile_is_not_a_pass(cli, tmp_path):
     process = cli(faulty("Zoo"), TOY, "--tier=smoke", "--compile-only", "--workers=1", f"--out={tmp_path}")
     assert process.returncode == 0
@@ -152,6 +131,7 @@ def test_an_interrupted_run_resumes_to_the_same_results(cli, unbroken, tmp_path,
     while not (stuck.exists() and results.read_text().count("\n") == 8):
         assert process.poll() is None
         time.sleep(0.1)
+    assert "is in use by another" in cli(*words).stderr
     os.killpg(process.pid, how)
     assert b"Traceback" not in process.communicate()[1]
     if how == signal.SIGKILL:

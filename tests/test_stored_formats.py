@@ -8,7 +8,7 @@ from support import ROOT
 
 from jax_conformance.harness.cli import main
 from jax_conformance.harness.results import load_run
-from jax_conformance.limitations.tables import load_table
+from jax_conformance.limitations.parsing import load_table
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 

@@ -4,13 +4,14 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, failure, result, run_of, table
+from support import ROOT, deceitful, failure, read_results, result, run_of, table
 
 from jax_conformance import grid, harnesses
 from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.jobs.update import update_limitations
 from jax_conformance.harness.verdict import bare_result
-from jax_conformance.limitations.tables import for_case, load_table
+from jax_conformance.limitations.parsing import load_table
+from jax_conformance.limitations.tables import for_case
 
 ROWS = grid(dtype=["float32", "float64"], n=[1, 2, 3], variant=["jit", "vmap"])
 CASES = list(
@@ -136,3 +137,21 @@ def test_a_draft_names_the_parameter_that_explains_the_failures(tmp_path, fails,
     bad = {"observed": "wrong", "status": "fail", "failures": [failure()]}
     run = run_of(*(replace(bare_result(c, "ok", "pass"), **bad if fails(**c.params) else {}) for c in cases))
     assert drafted(tmp_path, run)["qr-wrong"]["match"]["params"] == params
+
+
+def test_a_draft_holds_on_its_own_run_and_another_seed_and_excuses_no_worse_fault(cli, tmp_path):
+    known = tmp_path / "known.toml"
+    only = "--only=linalg.qr.float32.batch-260.shape-3x3.jit,lax.exp.float32.jit"
+
+    def run(bits, *words):
+        words = [deceitful("FewBits"), only, "--workers=1", "--recheck=0", f"--out={tmp_path}", *words]
+        return cli(*words, env={"BITS": str(bits)})
+
+    assert run(13).returncode == 1
+    assert max(len(case["failures"]) for case in read_results(tmp_path)[1].values()) > 40
+    assert cli("update-limitations", tmp_path, f"--file={known}").returncode == 0
+    assert all(entry.bounds for entry in load_table(known))
+    for seed in (0, 1):
+        assert run(13, f"--limitations={known}", "--strict", f"--seed={seed}").returncode == 0
+    assert "worse than [qr-wrong] allows" in run(5, f"--limitations={known}").stdout
+    assert {case["status"] for case in read_results(tmp_path)[1].values()} == {"fail"}

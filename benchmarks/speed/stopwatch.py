@@ -14,6 +14,7 @@ from jax_conformance import Backend
 class Stopwatch(Backend):
     def __init__(self) -> None:
         super().__init__("cpu")
+        self.features.add("eager")
         self.log = Path(os.environ["STOPWATCH_LOGS"], f"{os.getpid()}.log")
         self.compiling = self.running = 0.0
 

@@ -18,13 +18,18 @@ VIRTUAL_CPU_DEVICES = 8
 class Backend:
     """Subclass it to reach a device another way, and name the class with `--device=MODULE:CLASS`."""
 
+    _only_hosted = False
+
     def __init__(self, platform: str = "cpu") -> None:
         _prepare(platform)
         self.devices: Sequence[Any] = _open(platform)
         # Names the built-in limitations table that applies.
         self.name: str = table_name(platform)
         self.kind: str = self.devices[0].device_kind
-        self.features: set[str] = {self.name, "eager"}
+        # A subclass with a compiler of its own has the CPU only as its host. What bypasses that compiler,
+        # as an eager call and `cost` do, would judge the CPU in its place.
+        self._only_hosted = platform == "cpu" and type(self).compile is not Backend.compile
+        self.features: set[str] = {self.name} if self._only_hosted else {self.name, "eager"}
         # The platform that the `export` variant lowers for, where it is not JAX's default one.
         self.lowering: str | None = None
         # A TPU chip admits one process, and nothing is known of a plugin.
@@ -55,6 +60,9 @@ class Backend:
 
     def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
         """The compiler's count of `flops` and `bytes`, as far as it gives one."""
+        return {} if self._only_hosted else self._counted(fn, args)
+
+    def _counted(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
         counts = jax.jit(fn).lower(*args).compile().cost_analysis() or {}
         keys = {"flops": "flops", "bytes": "bytes accessed"}
         return {name: counts[key] for name, key in keys.items() if counts.get(key, -1) >= 0}

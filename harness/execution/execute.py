@@ -15,12 +15,12 @@ import numpy as np
 from jax_conformance.harness import dtypes
 from jax_conformance.harness.comparators import Ulp
 from jax_conformance.harness.declarations import TIERS
-from jax_conformance.harness.errors import HarnessError, one_line
+from jax_conformance.harness.errors import HarnessError, one_line, text_of
 from jax_conformance.harness.execution.backend import Backend
 from jax_conformance.harness.execution.profile import error_profile
 from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial, fingerprint, redrawn
 from jax_conformance.harness.execution.variants import build_program, requirements
-from jax_conformance.harness.measures import at_most, holds
+from jax_conformance.harness.measures import Measure, at_most, holds
 from jax_conformance.harness.observations import BACKEND_STAGES, Failure, Observation
 from jax_conformance.harness.records import REDRAWN, Requires
 
@@ -29,8 +29,8 @@ from jax_conformance.harness.records import REDRAWN, Requires
 ELEMENTS_OF_AN_INPUT = 8192
 MOST_DRAWS = 3
 
-# Told the stage, the inputs at hand and how many were judged, so that a death can be explained.
-StageListener = Callable[[str, Sequence[str], int], None]
+# Told the stage, the inputs at hand and what has been seen so far, so that a death loses none of it.
+StageListener = Callable[[str, Sequence[str], Observation], None]
 
 
 def execute(
@@ -42,7 +42,7 @@ def execute(
     return _Execution(subject, backend, compile_only, on_stage).observe()
 
 
-def suite_fault(error: Exception) -> Failure:
+def suite_fault(error: BaseException) -> Failure:
     place = traceback.extract_tb(error.__traceback__)[-1]
     return Failure("error", "judge", f"{one_line(error)} ({place.filename}:{place.lineno})")
 
@@ -76,6 +76,9 @@ class _Execution:
         self.stage = "inputs"
         self.at_hand: tuple[str, ...] = ()
         self.traces = 0
+        self.only_empty_outputs = True
+        # The first call's outputs as the device holds them, and their bits at the time.
+        self.first_outputs: tuple[Any, bytes] | None = None
         self.distinct_arguments: set[bytes] = set()
         self.executables: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
@@ -88,18 +91,18 @@ class _Execution:
                     return Observation(skipped="an eager case has no one program to compile")
                 with self._configured():
                     self._run_trials()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.observation.failures.append(self._failure(error))
         return self.observation
 
     def _enter(self, stage: str, inputs: tuple[str, ...] = ()) -> None:
         self.stage, self.at_hand = stage, inputs
-        self.on_stage(stage, inputs, self.observation.judged)
+        self.on_stage(stage, inputs, self.observation)
 
-    def _is_backends(self, error: Exception) -> bool:
+    def _is_backends(self, error: BaseException) -> bool:
         return self.stage in BACKEND_STAGES and not isinstance(error, HarnessError)
 
-    def _failure(self, error: Exception) -> Failure:
+    def _failure(self, error: BaseException) -> Failure:
         if not self._is_backends(error):
             return suite_fault(error)
         types = tuple(cls.__name__ for cls in type(error).__mro__[:-1])
@@ -131,16 +134,24 @@ class _Execution:
             self._enter("inputs")
         if first:
             self.observation.digest = digest.hexdigest()[:16]
+            if not (self.observation.could_fail or self.observation.failures or self.only_empty_outputs):
+                raise HarnessError("no check compared any element, so this case could not have failed")
             self._call_again(*first)
             self._check_budget(first[0])
 
     def _draw_again(self, trial: Trial, outputs: Any) -> None:
         """Stops at the input's first failure, and at once if the input is not random."""
         name, trial_of = trial.inputs[0], self.program.trial_of
-        if not trial_of or self.subject.case.tier == TIERS[0] or REDRAWN in name:
+        if not trial_of or REDRAWN in name:
             return
         elements = sum(array.size for array in (*trial.args, *jax.tree.leaves(outputs)))
-        for repeat in range(1, min(MOST_DRAWS, ELEMENTS_OF_AN_INPUT // max(elements, 1))):
+        draws = min(MOST_DRAWS, ELEMENTS_OF_AN_INPUT // max(elements, 1))
+        if self.subject.case.tier == TIERS[0]:
+            draws = 1
+        # Only a second set of arguments can tell a right output from the previous call's.
+        if len(self.subject.inputs) == 1:
+            draws = max(draws, 2)
+        for repeat in range(1, draws):
             if any(failure.inputs == trial.inputs for failure in self.observation.failures):
                 return
             self._enter("inputs")
@@ -188,7 +199,7 @@ class _Execution:
         outputs = self.backend.run(executable, placed)
         leaves = jax.tree.leaves(outputs)
         measures = [
-            holds("placement", all(map(self.backend.holds, leaves)), "an output is not on the device"),
+            self._placement(leaves),
             holds(
                 "inputs-unchanged",
                 fingerprint(placed) == trial.fingerprint,
@@ -202,7 +213,15 @@ class _Execution:
         for measure in measures:
             if not measure.ok:
                 self.observation.record(trial.inputs[0], measure)
+        self.first_outputs = self.first_outputs or (outputs, fingerprint(outputs))
         return jax.tree.map(np.array, outputs)
+
+    def _placement(self, outputs: Sequence[Any]) -> Measure:
+        if not all(map(self.backend.holds, outputs)):
+            return holds("placement", False, "an output is not on the device")
+        mesh = self.program.mesh
+        on_mesh = not mesh or all(output.devices() == set(mesh.devices.flat) for output in outputs)
+        return holds("placement", on_mesh, "an output of a sharded program is not on the whole mesh")
 
     def _try(self, trial: Trial) -> Any:
         """Judges one trial and returns its outputs, or None after an error that spares the other trials."""
@@ -213,13 +232,18 @@ class _Execution:
                 raise
             self.observation.failures.append(self._failure(error))
             return None
+        self._judge(trial, outputs)
+        return outputs
+
+    def _judge(self, trial: Trial, outputs: Any) -> None:
         self._enter("judge", trial.inputs)
+        sizes = [leaf.size for leaf in jax.tree.leaves(outputs)]
+        self.only_empty_outputs &= bool(sizes) and not any(sizes)
         for name, measure in trial.judge(outputs):
             self.observation.record(name, measure)
             if measure.check == "values" and measure.errors is not None:
                 self._extend_profile(trial.args, measure.errors)
         self._count(trial)
-        return outputs
 
     def _extend_profile(self, args: Arguments, errors: np.ndarray) -> None:
         unary = len(args) == 1 and dtypes.kind(args[0].dtype) == "f" and args[0].shape == errors.shape
@@ -234,7 +258,7 @@ class _Execution:
         try:
             self._executable(trial) if self.compile_only else self._call(trial)
         except Exception as error:
-            if not (isinstance(error, demanded.type) and re.search(demanded.message, str(error))):
+            if not (isinstance(error, demanded.type) and re.search(demanded.message, text_of(error))):
                 raise
             refused = True
         else:
@@ -248,14 +272,23 @@ class _Execution:
 
     def _call_again(self, trial: Trial, before: bytes) -> None:
         """Repeats the first call after all the others, which shows state carried between calls."""
+        assert self.first_outputs is not None
+        self._enter("run", trial.inputs)
+        if fingerprint(self.first_outputs[0]) != self.first_outputs[1]:
+            overwritten = holds("outputs-unchanged", False, "a later call overwrote this call's output")
+            self.observation.record(trial.inputs[0], overwritten)
         traces = self.traces
-        after = fingerprint(self._call(trial))
+        outputs = self._call(trial)
         if self.traces != traces:
             self.observation.record(None, holds("retrace", False, "a second call traced the function again"))
-        if self.harness.deterministic and after != before:
+        if fingerprint(outputs) == before:
+            return
+        if self.harness.deterministic:
             self.observation.record(
                 trial.inputs[0], holds("determinism", False, "a second call gave other bits")
             )
+        # Other bits may be legal or known, and must still be right.
+        self._judge(trial, outputs)
 
     def _check_budget(self, trial: Trial) -> None:
         if not self.harness.budget:

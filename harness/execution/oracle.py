@@ -1,6 +1,7 @@
 """Judges the outputs of one call on the host: shapes, dtypes, the reference, the property."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -14,12 +15,22 @@ from jax_conformance.harness.records import Harness, Spec
 
 
 def judge(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
+    for measure in _measures(harness, dtype, args, outputs):
+        yield measure if measure.ok else replace(measure, args=args)
+
+
+def _measures(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
     wide_args = tuple(map(dtypes.widen, args))
     expected = jax.tree.leaves(harness.reference(*wide_args)) if harness.reference else []
     observed = jax.tree.leaves(outputs)
-    if misfits := list(signature_faults(observed, _specs(harness, dtype, expected))):
+    specs = _specs(harness, dtype, expected)
+    if misfits := list(signature_faults(observed, specs)):
         yield from misfits
-        return
+        if any(misfit.check == "shape" for misfit in misfits):
+            return
+        # A table may know of the dtype, and the values must still be right.
+        observed = [dtypes.cast(got, spec.dtype) for got, spec in zip(observed, specs, strict=True)]
+        outputs = jax.tree.unflatten(jax.tree.structure(outputs), observed)
     if harness.reference:
         yield from _against_reference(harness, args, wide_args, observed, expected)
     if harness.check:

@@ -71,7 +71,7 @@ def _best_box(wanted: Sequence[Traits], barred: Sequence[Traits]) -> Box:
     def merit(box: Box) -> tuple[int, int]:
         return sum(_inside(box, traits) for traits in wanted), -sum(map(len, box.values()))
 
-    return _with_thresholds(max(boxes, key=merit), barred) if boxes else {}
+    return max(boxes, key=merit, default={})
 
 
 def _with_thresholds(box: Box, barred: Sequence[Traits]) -> Box:
@@ -83,7 +83,9 @@ def _with_thresholds(box: Box, barred: Sequence[Traits]) -> Box:
     return box
 
 
-def cover(failed: Sequence[Result], sound: Iterable[Result]) -> list[tuple[dict[str, Any], list[Result]]]:
+def cover(
+    failed: Sequence[Result], sound: Iterable[Result], *, thresholds: bool = True
+) -> list[tuple[dict[str, Any], list[Result]]]:
     """Clauses, each with the failed cases that it covers."""
     primitives = {result.primitive for result in failed}
     barred = [_traits(result) for result in sound if result.primitive in primitives]
@@ -92,11 +94,25 @@ def cover(failed: Sequence[Result], sound: Iterable[Result]) -> list[tuple[dict[
     while left:
         first = left[0][0]
         box = _best_box([traits for _, traits in left], barred)
+        box = _with_thresholds(box, barred) if thresholds else box
         covered = [result for result, traits in left if _inside(box, traits)] if box else [first]
         clauses.append((_clause(box or {"id": {first.id}}), covered))
         done = {result.id for result in covered}
         left = [pair for pair in left if pair[0].id not in done]
     return clauses
+
+
+def with_version_ranges(by_release: Mapping[str, Sequence[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """One list of clauses, in which those that only some JAX releases need say so."""
+    match: list[dict[str, Any]] = []
+    for release, clauses in by_release.items():
+        for clause in clauses:
+            if not all(clause in others for others in by_release.values()):
+                key = next((key for key in clause if key.lower() == "jax"), "jax")
+                clause = clause | {key: ",".join(filter(None, [clause.get(key), f"=={release}.*"]))}
+            if clause not in match:
+                match.append(clause)
+    return match
 
 
 def one_or_list(values: Iterable[Any]) -> Any:

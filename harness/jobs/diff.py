@@ -1,5 +1,6 @@
 """Compares two runs from their results alone."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ FAULTY = ("wrong", "error", "crash", "timeout")
 # An error has grown if it is this many times larger, and by this share of its tolerance.
 GROWTH_FACTOR = 2.0
 GROWTH_SHARE = 0.05
+# A new failure is worse than the old run's if its error is this many times larger.
+WORSE_FACTOR = 4.0
+# The first release kept no more of a case's failures than this.
+TRUNCATED_AT = 40
 REGRESSIONS = "Regressions"
 
 
@@ -31,12 +36,15 @@ def _is_faulty(result: Result) -> bool:
     return result.observed in FAULTY or withheld
 
 
-def _faults(result: Result) -> set[tuple[str, str, str]]:
-    return {
-        (failure["kind"], failure.get("check", ""), family_of(name))
-        for failure in result.failures
-        for name in failure["inputs"] or [""]
-    }
+def _faults(result: Result) -> dict[tuple[str, str, str], float]:
+    """The worst error of each kind of failure, check and input family."""
+    faults: dict[tuple[str, str, str], float] = {}
+    for failure in result.failures:
+        error = math.inf if failure.get("error") is None else failure["error"]
+        for name in failure["inputs"] or [""]:
+            key = failure["kind"], failure.get("check", ""), family_of(name)
+            faults[key] = max(error, faults.get(key, 0.0))
+    return faults
 
 
 def _why(result: Result) -> str:
@@ -46,8 +54,12 @@ def _why(result: Result) -> str:
 def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> Iterator[Change]:
     was_right = old.observed in ("ok", "compiled") and not _is_faulty(old)
     is_right = new.observed == "ok" and not _is_faulty(new) and new.status not in NEWS
-    fresh = _faults(new) - _faults(old)
-    worse = same_inputs and fresh and _faults(old) and not new.status == old.status == "limited"
+    before, after = _faults(old), _faults(new)
+    fresh = after.keys() - before.keys() if len(old.failures) != TRUNCATED_AT else set()
+    grew = new.status in NEWS and any(
+        after[key] > WORSE_FACTOR * before[key] for key in after.keys() & before
+    )
+    worse = same_inputs and before and (fresh or grew) and not new.status == old.status == "limited"
     if (was_right and _is_faulty(new)) or (new.status in NEWS and old.status not in NEWS) or worse:
         yield Change(REGRESSIONS, new, _why(new))
     elif _is_faulty(old) and is_right:
@@ -65,11 +77,11 @@ def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> 
         yield Change("Random streams that changed", new, "other bits from the same keys")
     if same_inputs and old.status == new.status == "pass":
         for check, (error, tolerance) in new.checks.items():
-            before = old.checks.get(check, [None])[0]
-            if before is None or not error or not tolerance:
+            was = old.checks.get(check, [None])[0]
+            if was is None or not error or not tolerance:
                 continue
-            if error >= GROWTH_FACTOR * before and error - before >= GROWTH_SHARE * tolerance:
-                detail = f"{before:g} to {error:g}, of {tolerance:g} allowed"
+            if error >= GROWTH_FACTOR * was and error - was >= GROWTH_SHARE * tolerance:
+                detail = f"{was:g} to {error:g}, of {tolerance:g} allowed"
                 yield Change("Errors that grew, and still pass", new, f"check {check}", detail)
 
 
@@ -126,13 +138,14 @@ def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
     same_device = not {"device", "device kind"} & set(differing)
     if not same_inputs:
         lines.append("  The seeds differ, so bits and errors are not compared.")
-    pairs = [(old.results[key], result) for key, result in sorted(new.results.items()) if key in old.results]
+    olds, news = ({key: each.uncleared() for key, each in run.results.items()} for run in (old, new))
+    pairs = [(olds[key], result) for key, result in sorted(news.items()) if key in olds]
     sections: dict[str, list[Change]] = {
         title: []
         for title in (REGRESSIONS, "Fixes", "Random streams that changed", "Errors that grew, and still pass")
     }
     changes = [change for pair in pairs for change in _changes(*pair, same_inputs, same_device)]
-    added = [result for key, result in new.results.items() if key not in old.results]
+    added = [result for key, result in news.items() if key not in olds]
     changes += [
         Change("Failures in cases that the old run lacks", r, r.cause) for r in added if r.status in NEWS
     ]

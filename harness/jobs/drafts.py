@@ -1,21 +1,25 @@
 """Drafts limitation entries from the failures in one or more runs of one device."""
 
+import glob
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap, takewhile
 from typing import Any
 
-from jax_conformance.harness.jobs.clauses import cover, one_or_list
+from jax_conformance.harness.jobs.clauses import cover, one_or_list, with_version_ranges
+from jax_conformance.harness.jobs.margins import draft_bounds
 from jax_conformance.harness.results import Result, Run
 from jax_conformance.harness.verdict import gist
 from jax_conformance.limitations.schema import family_of
 
 MESSAGE_LENGTH = 100
 SHORTEST_MESSAGE = 12
+MANY_FAMILIES = 4
 RecordedFailure = Mapping[str, Any]
-# Picks out the failures that one entry is about.
-Selector = Callable[[Result, RecordedFailure], bool]
+Found = dict[tuple[int, str], list[RecordedFailure]]
+# A case's result in each run, with those of its failures that one entry is about.
+Shown = list[tuple[Result, list[RecordedFailure]]]
 
 
 def release_of(run: Run) -> str:
@@ -30,23 +34,27 @@ def _cause(result: Result, failure: RecordedFailure) -> tuple[str, str]:
     return kind, result.primitive if kind == "wrong" else f"{result.primitive} {failure['stage']} {message}"
 
 
-def _is_news(result: Result, failure: RecordedFailure) -> bool:
-    return not failure["limitation"] and result.status != "error"
+def _to_draft(run: Run, result: Result) -> list[RecordedFailure]:
+    if result.status == "error":
+        return []
+    # The entry for an exception covers the later ones that it causes, by way of the recheck.
+    causes = [run.results[key] for key in result.after if key in run.results]
+    if result.only_raised and len(causes) == 1 and causes[0].only_raised and not causes[0].after:
+        return []
+    return list(result.new_failures)
 
 
 def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
-    causes = defaultdict(list)
-    for result in (result for run in runs for result in run.results.values()):
-        for failure in result.failures:
-            if _is_news(result, failure):
-                causes[_cause(result, failure)].append((result, failure))
-    for cause, examples in sorted(causes.items()):
-
-        def selects(result: Result, failure: RecordedFailure, cause: tuple[str, str] = cause) -> bool:
-            return _is_news(result, failure) and _cause(result, failure) == cause
-
+    # For each cause, its failures by the position of their run and the id of their case.
+    causes: dict[tuple[str, str], Found] = defaultdict(lambda: defaultdict(list))
+    for position, run in enumerate(runs):
+        for result in run.results.values():
+            for failure in _to_draft(run, result):
+                causes[_cause(result, failure)][position, result.id].append(failure)
+    for _, found in sorted(causes.items()):
+        examples = [(runs[i].results[key], failure) for (i, key), each in found.items() for failure in each]
         for intermittent in (False, True):
-            if match := clauses_for(runs, selects, intermittent=intermittent):
+            if match := _clauses(runs, found, intermittent=intermittent):
                 name, entry = _entry(runs, match, examples)
                 yield (
                     (f"{name}-intermittent", entry | {"intermittent": True})
@@ -55,45 +63,48 @@ def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
                 )
 
 
-def clauses_for(runs: Sequence[Run], selects: Selector, *, intermittent: bool) -> list[dict[str, Any]]:
-    """Covers the cases that show the selected failures in every run of a JAX release, or only in some."""
+def _is_steady(result: Result, failures: Sequence[RecordedFailure]) -> bool:
+    return result.recheck in ("", "confirmed") and any(each.get("recurred", True) for each in failures)
+
+
+def _clauses(runs: Sequence[Run], found: Found, *, intermittent: bool) -> list[dict[str, Any]]:
+    """Covers the cases that show the failures every time on a JAX release, or only sometimes."""
     by_release: dict[str, list[dict[str, Any]]] = {}
     for release in sorted({release_of(run) for run in runs}):
-        seen: dict[str, list[tuple[Result, list[RecordedFailure]]]] = defaultdict(list)
-        for result in (r for run in runs if release_of(run) == release for r in run.results.values()):
-            if result.observed != "none":
-                seen[result.id].append((result, [f for f in result.failures if selects(result, f)]))
-        shown = {key: [bool(failures) for _, failures in each] for key, each in seen.items()}
-        failed = {key for key, flags in shown.items() if any(flags) and all(flags) != intermittent}
-        first = {key: each[0][0] for key, each in sorted(seen.items())}
-        covers = cover(
-            [r for r in first.values() if r.id in failed], [r for r in first.values() if r.id not in failed]
-        )
+        seen: dict[str, Shown] = defaultdict(list)
+        for position, run in enumerate(runs):
+            for result in run.results.values() if release_of(run) == release else ():
+                if result.observed != "none":
+                    seen[result.id].append((result, found.get((position, result.id), [])))
+        failed = {
+            key
+            for key, each in seen.items()
+            if any(failures for _, failures in each) and all(starmap(_is_steady, each)) != intermittent
+        }
+        first = [each[0][0] for _, each in sorted(seen.items())]
+        covers = cover([r for r in first if r.id in failed], [r for r in first if r.id not in failed])
         by_release[release] = [
-            clause | _narrowing([pair for result in covered for pair in seen[result.id]])
+            clause | _inputs_and_checks([pair for result in covered for pair in seen[result.id]])
             for clause, covered in covers
         ]
-    match = []
-    for release, clauses in by_release.items():
-        for clause in clauses:
-            everywhere = all(clause in others for others in by_release.values())
-            match.append(clause if everywhere else clause | {"jax": f"=={release}.*"})
-    return [clause for position, clause in enumerate(match) if clause not in match[:position]]
+    return with_version_ranges(by_release)
 
 
-def _narrowing(shown: Sequence[tuple[Result, Sequence[RecordedFailure]]]) -> dict[str, Any]:
+def _inputs_and_checks(shown: Shown) -> dict[str, Any]:
     failures = [failure for _, each in shown for failure in each]
-    narrowing = {}
-    # An input is to blame only where another got through; a death on the first says nothing of the rest.
-    if all(failure["inputs"] for failure in failures) and all(
-        result.inputs or failure["kind"] == "wrong" for result, each in shown for failure in each
+    # After a death, the inputs that were not reached may be as fatal.
+    families = {family_of(name) for each in failures for name in (*each["inputs"], *each.get("untried", ()))}
+    checks = {failure["check"] for failure in failures if "check" in failure}
+    # So many that the fault is not about the input, and the bounds say what may happen on each.
+    if len(families) >= MANY_FAMILIES and all("extent" in failure for failure in failures):
+        families.clear()
+    # An input is to blame only where another got through.
+    if not all(
+        failure["inputs"] and (r.inputs or "check" in failure) for r, each in shown for failure in each
     ):
-        narrowing["input"] = one_or_list(
-            family_of(name) for failure in failures for name in failure["inputs"]
-        )
-    if checks := [failure["check"] for failure in failures if "check" in failure]:
-        narrowing["check"] = one_or_list(checks)
-    return narrowing
+        families.clear()
+    named = {"input": families, "check": checks}
+    return {key: one_or_list(map(glob.escape, names)) for key, names in named.items() if names}
 
 
 def _entry(
@@ -103,6 +114,8 @@ def _entry(
     entry: dict[str, Any] = {"match": match, "expect": failure["kind"]}
     if failure["kind"] == "error":
         entry["error"] = _expected_error([failure for _, failure in examples])
+    if failure["kind"] == "wrong" and (bounds := draft_bounds(examples)):
+        entry["bound"] = bounds
     observed = failure["message"][: 3 * MESSAGE_LENGTH]
     entry["reason"] = f"Draft, cause not yet known. {result.id} gave: {observed}"
     entry["measured"] = "; ".join(dict.fromkeys(run.header.title for run in runs))

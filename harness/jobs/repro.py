@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -24,21 +25,25 @@ from jax_conformance.harness.declarations import EXHAUSTIVE, Case
 from jax_conformance.harness.errors import UsageError, suggestion
 from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.loading import USER_MODULE_PREFIX, is_file_name
-from jax_conformance.harness.observations import Failure
+from jax_conformance.harness.observations import Failure, Observation
+from jax_conformance.harness.ownership import exclusive, is_free, is_unedited, refuse_to_replace, sealed
 from jax_conformance.harness.plan import cases_by_id, every_case
 from jax_conformance.harness.records import REDRAWN
 from jax_conformance.harness.reports.render import render_template
 from jax_conformance.harness.runner import replay
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
-from jax_conformance.harness.runner.preflight import preflight
+from jax_conformance.harness.runner.preflight import Preflight, preflight
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.settings import Settings
 from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case
 
 BATCHED_VARIANTS = ("vmap", "export")
+SECOND_CALL_CHECKS = ("determinism", "outputs-unchanged")
 TARGET_CONFIG = "target-config.txtpb"
-FILES = ("repro.py", "README.md", "checks.zip", "inputs.npz", "expected.npz", "observed.npz", "program.mlir")
+DATA_FILES = ("checks.zip", "inputs.npz", "expected.npz", "observed.npz", "program.mlir", TARGET_CONFIG)
+_SCRIPT = r'"""Reproduces \S+; see README\.md\.'
+_NOTES = r"# \S+\n\nOn (?s:.*)\nRun `python repro\.py`"
 
 
 def write_repro(settings: Settings, case_id: str, input_name: str | None, out: Path) -> str:
@@ -49,14 +54,41 @@ def write_repro(settings: Settings, case_id: str, input_name: str | None, out: P
     if input_name and re.sub(f"{REDRAWN}[1-9][0-9]*$", "", input_name) not in names:
         raise UsageError(f"{case_id} has no input {input_name!r}{suggestion(input_name, names)}")
     settings = replace(settings, only=[case_id], tier="full", exhaustive=case.tier == EXHAUSTIVE)
+    _own_files(out, settings)
     checked = preflight(settings)
-    entries = for_case(checked.entries, case)
     out.mkdir(parents=True, exist_ok=True)
-    if (out / "README.md").exists() and not (out / "repro.py").exists():
-        raise UsageError(f"{out} has a README.md of its own; give --out a new folder")
-    inputs, blamed = _choose_inputs(settings, case, [input_name] if input_name else names, entries)
-    for name in FILES:
-        (out / name).unlink(missing_ok=True)
+    # Made aside and moved in at the end, so that a failure leaves the last repro whole.
+    with exclusive(out), tempfile.TemporaryDirectory(dir=out, prefix=".repro-") as draft:
+        outcome = _write_files(settings, case, [input_name] if input_name else names, checked, Path(draft))
+        for path in _own_files(out, settings):
+            path.unlink()
+        for name in ("README.md", "repro.py", *DATA_FILES):
+            if (path := Path(draft, name)).exists():
+                path.replace(out / name)
+    return f"{outcome} Wrote {out / 'repro.py'}"
+
+
+def _own_files(out: Path, settings: Settings) -> list[Path]:
+    """What an earlier repro left in `out`. Any other file with one of those names is refused."""
+    texts = {out / "repro.py": _SCRIPT, out / "README.md": _NOTES}
+    for path, opening in texts.items():
+        if not is_free(path) and not is_unedited(path, opening):
+            raise refuse_to_replace(path)
+    own = [path for path in texts if path.is_file()]
+    said = "".join(path.read_text(encoding="utf-8-sig") for path in own)
+    for name in DATA_FILES:
+        # The notes list the data files, and the script names its target config.
+        listed = f"\n| {name} |" in said or f"={name!r}" in said
+        needed = name != TARGET_CONFIG or settings.target_config
+        if listed and (out / name).is_file():
+            own.append(out / name)
+        elif needed and not is_free(out / name):
+            raise refuse_to_replace(out / name)
+    return own
+
+
+def _write_files(settings: Settings, case: Case, names: list[str], checked: Preflight, out: Path) -> str:
+    inputs, blamed = _choose_inputs(settings, case, names, for_case(checked.entries, case))
     failures = _observe(settings, case, inputs, out, blamed)
     values = {
         "case": case,
@@ -67,7 +99,8 @@ def write_repro(settings: Settings, case_id: str, input_name: str | None, out: P
         "inputs": inputs,
         "blamed": blamed,
     }
-    (out / "repro.py").write_text(render_template("repro.py.j2", **values), encoding="utf-8")
+    script = sealed(render_template("repro.py.j2", **values), "# {}")
+    (out / "repro.py").write_text(script, encoding="utf-8")
     cpu_fails = bool(failures) if settings.device == "cpu" else _script_fails(out, "cpu")
     notes = render_template(
         "repro.md.j2",
@@ -76,13 +109,11 @@ def write_repro(settings: Settings, case_id: str, input_name: str | None, out: P
         cpu_fails=cpu_fails,
         checked=checked,
         source=inspect.getsource(case.declaration.build),
-        files=[name for name in FILES if (out / name).exists()],
+        files=[name for name in DATA_FILES if (out / name).exists()],
     )
-    (out / "README.md").write_text(notes, encoding="utf-8")
+    (out / "README.md").write_text(sealed(notes), encoding="utf-8")
     outcome = f"fails on {settings.device}: {failures[0]}" if failures else f"passes on {settings.device}"
-    return (
-        f"{case_id} {outcome}\nOn the CPU it {'fails' if cpu_fails else 'passes'}. Wrote {out / 'repro.py'}"
-    )
+    return f"{case.id} {outcome}\nOn the CPU it {'fails' if cpu_fails else 'passes'}."
 
 
 def _choose_inputs(
@@ -98,7 +129,7 @@ def _choose_inputs(
         return chosen, chosen
     blamed = list(failures[0].inputs)
     # A batch needs its other members, and a fault of the second call needs the calls between.
-    needs_others = case.variant in BATCHED_VARIANTS or failures[0].check == "determinism"
+    needs_others = case.variant in BATCHED_VARIANTS or failures[0].check in SECOND_CALL_CHECKS
     return safe if needs_others else blamed, blamed
 
 
@@ -119,17 +150,15 @@ def _execute(
     subject = replay.StoredSubject(case, case.harness(), inputs, worker.settings.seed, {})
     at_hand: list[str] = []
 
-    def on_stage(stage: str, names: Sequence[str], judged: int) -> None:
+    def on_stage(stage: str, names: Sequence[str], seen: Observation) -> None:
         at_hand[:] = names
-        worker.box.mark(stage, names, judged)
+        worker.box.mark(stage, names, seen.judged)
 
     if out:
         _record(worker, subject, out, blamed[0], lambda: blamed[0] in at_hand)
     with worker.box.recording(worker.settings.timeout):
         seen = execute(subject, worker.backend, compile_only=worker.settings.compile_only, on_stage=on_stage)
-    return [
-        replace(f, measure=f.measure and replace(f.measure, rejudge=None, errors=None)) for f in seen.failures
-    ]
+    return [replace(f, measure=f.measure and replace(f.measure, rejudge=None)) for f in seen.failures]
 
 
 def _record(

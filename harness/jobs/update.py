@@ -1,122 +1,125 @@
-"""Brings a limitations file up to date with runs, and keeps what its owner wrote."""
+"""Brings a limitations file up to date with runs."""
 
 import itertools
-import re
-import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
 from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.jobs.drafts import clauses_for, new_entries, release_of
+from jax_conformance.harness.files import replacing
+from jax_conformance.harness.jobs import editing
+from jax_conformance.harness.jobs.drafts import new_entries, release_of
+from jax_conformance.harness.jobs.narrowing import Clause, matched_cases, narrowed
+from jax_conformance.harness.ownership import exclusive
 from jax_conformance.harness.plan import every_case
 from jax_conformance.harness.results import Run
-from jax_conformance.limitations.schema import Limitation
-from jax_conformance.limitations.tables import FORMAT, for_case, load_table
+from jax_conformance.limitations.parsing import FORMAT, load_table
+from jax_conformance.limitations.schema import Limitation, Match
+
+# For each JAX release and case, whether an entry was stale in each run that tried it.
+Staleness = dict[tuple[str, str], set[bool]]
 
 
 def update_limitations(runs: Sequence[Run], path: Path) -> list[str]:
-    """Returns a line for each change, and for each stale entry that had to stay."""
+    """Returns a line for each change, and for each stale entry or failure that had to stay."""
     if len(devices := {run.header.device for run in runs}) > 1:
         raise UsageError(f"a table is for one device, and these runs are of {' and '.join(sorted(devices))}")
-    entries = load_table(path) if path.exists() else []
-    text = path.read_text(encoding="utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
-    document = tomlkit.parse(text)
-    changes = [line for entry in entries for line in _revise(entry, document[entry.name], runs)]
-    text = tomlkit.dumps(document)
-    # Deleting a whole table would take along the comments that stand above the next one.
-    for name in (entry.name for entry in entries if not document[entry.name]):
-        key = rf"""["']?{re.escape(name)}["']?"""
-        text = re.sub(
-            rf"(?m)^[ \t]*(\[[ \t]*{key}[ \t]*\]|{key}[ \t]*=[ \t]*\{{[ \t]*\}})[ \t]*\n?", "", text
+    if path.exists():
+        # A file that is no table is refused before anything is made beside it.
+        load_table(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with exclusive(path.resolve()):
+        entries = load_table(path) if path.exists() else []
+        stored = path.read_bytes().decode("utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
+        text, changes = _updated(stored.replace("\r\n", "\n"), entries, runs)
+        with replacing(path) as draft:
+            draft.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in stored else "\n")
+            # Only a table that loads may replace one.
+            load_table(draft)
+    if broken := [r.id for run in runs for r in run.results.values() if r.status == "error"]:
+        changes.append(
+            f"left {len(broken)} errors of the suite's own, which no entry excuses: see {broken[0]}"
         )
-    taken = {*document, *(name for run in runs for name in run.header.limitations)}
-    for wanted, body in new_entries(runs):
-        table = tomlkit.table()
-        table.update({key: _inline(value) for key, value in body.items()})
-        # The same runs, given twice, draft the same entry.
-        if not any(table.unwrap() | {"reason": ""} == _without_reason(document[e.name]) for e in entries):
-            name = next(n for i in itertools.count(1) if (n := wanted + f"-{i}" * (i > 1)) not in taken)
-            taken.add(name)
-            text = f"{text.rstrip()}\n\n{tomlkit.dumps({name: table})}"
-            changes.append(f"added [{name}]: confirm the fault, and replace the draft reason with its cause")
-    _replace(path, text)
     return changes
 
 
-def _without_reason(table: Any) -> dict[str, Any]:
-    return dict(table.unwrap(), reason="")
+def _updated(text: str, entries: Sequence[Limitation], runs: Sequence[Run]) -> tuple[str, list[str]]:
+    changes = []
+    for entry in entries:
+        revised, change = _revised(text, entry, runs)
+        if change:
+            text = editing.with_comments_of(text, revised)
+            changes.append(change)
+    document = tomlkit.parse(text).unwrap()
+    taken = {*document, *(name for run in runs for name in run.header.limitations)}
+    present = [body | {"reason": ""} for body in document.values() if isinstance(body, dict)]
+    for wanted, body in new_entries(runs):
+        # The same runs, given twice, draft the same entry.
+        if tomlkit.parse(editing.with_entry("", wanted, body)).unwrap()[wanted] | {"reason": ""} in present:
+            continue
+        name = next(n for i in itertools.count(1) if (n := wanted + f"-{i}" * (i > 1)) not in taken)
+        taken.add(name)
+        text = editing.with_entry(text, name, body)
+        changes.append(f"added [{name}]: confirm the fault, and replace the draft reason with its cause")
+        if body["expect"] == "wrong" and "bound" not in body:
+            changes.append(f"[{name}] has no bound, as these results do not say how wrong; make a new run")
+    return text, changes
 
 
-def _inline(value: Any) -> Any:
-    if isinstance(value, list) and isinstance(value[0], Mapping):
-        if len(value) == 1:
-            return _inline(value[0])
-        array = tomlkit.array()
-        array.extend(map(_inline, value))
-        return array.multiline(True)
-    if not isinstance(value, Mapping):
-        return value
-    table = tomlkit.inline_table()
-    table.update({key: _inline(item) for key, item in value.items()})
-    return table
-
-
-def _replace(path: Path, text: str) -> None:
-    """In one step, and only by a table that loads."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.draft")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        load_table(draft)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _revise(entry: Limitation, table: Any, runs: Sequence[Run]) -> Iterator[str]:
-    # For each JAX release and case, whether the entry was stale in each run that tried it.
-    stale: dict[tuple[str, str], set[bool]] = defaultdict(set)
+def _staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
+    stale: Staleness = defaultdict(set)
     for run in runs:
+        # A run that had other clauses under this name says nothing of these.
+        if run.header.limitations.get(entry.name, entry.written).get("match") != entry.written["match"]:
+            continue
         for result in run.results.values():
             excused = any(failure["limitation"] == entry.name for failure in result.failures)
             if excused or entry.name in result.limitations:
                 stale[release_of(run), result.id].add(result.status == "stale" and not excused)
+    return stale
+
+
+def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, str]:
+    stale = _staleness(entry, runs)
     if not any(True in flags for flags in stale.values()):
-        return
+        return text, ""
+    document = tomlkit.parse(text)
+    table: Any = document[entry.name]
     keys = {key.lower(): key for key in table}
     if any(len(flags) > 1 for flags in stale.values()):
         table[keys.get("intermittent", "intermittent")] = True
-        yield f"marked [{entry.name}] intermittent: the runs disagree"
-    elif not _wholly_tried(entry, runs, {case_id for _, case_id in stale}):
-        yield f"kept [{entry.name}]: it is stale in some cases, but others that it matches did not run"
-    elif match := clauses_for(
-        runs, lambda _, failure: failure["limitation"] == entry.name, intermittent=False
-    ):
-        if any(clause.jax or clause.device_kind for clause in entry.match):
-            yield f"kept [{entry.name}]: it is stale in some cases; narrow it by hand, as it has ranges"
-            return
-        table[keys["match"]] = _inline(match)
-        yield f"narrowed [{entry.name}] to the cases that still fail"
-    else:
-        for key in keys.values():
-            del table[key]
-        yield f"removed [{entry.name}]: every case that it matches now passes"
+        return tomlkit.dumps(document), f"marked [{entry.name}] intermittent: the runs disagree"
+    match = table[keys["match"]].unwrap()
+    clauses = match if isinstance(match, list) else [match]
+    replacements = {
+        position: narrower
+        for position, (written, clause) in enumerate(zip(clauses, entry.match, strict=True))
+        if (narrower := _replacement(written, clause, stale, runs)) != [written]
+    }
+    if not replacements:
+        return text, f"kept [{entry.name}]: it is stale in some cases, but others that it matches did not run"
+    if len(replacements) == len(clauses) and not any(replacements.values()):
+        removed = editing.without_entry(text, entry.name)
+        return removed, f"removed [{entry.name}]: every case that it matches now passes"
+    editing.replace_clauses(table, keys["match"], replacements)
+    return tomlkit.dumps(document), f"narrowed [{entry.name}] to the cases that still fail"
 
 
-def _wholly_tried(entry: Limitation, runs: Sequence[Run], tried: set[str]) -> bool:
-    headers = [run.header for run in runs]
-    if not all(any(c.covers_device(h.device_kind, h.versions["jax"]) for h in headers) for c in entry.match):
-        return False
-    untried = (case for header in headers for case in every_case(header.settings()) if case.id not in tried)
-    return not any(
-        narrowed.covers_input(list(case.harness().inputs))
-        for case in untried
-        for narrowed in for_case([entry], case)
-    )
+def _replacement(written: Clause, clause: Match, stale: Staleness, runs: Sequence[Run]) -> list[Clause]:
+    """The clause itself, unless every case that it matches has run."""
+    in_force = [
+        run for run in runs if clause.covers_device(run.header.device_kind, run.header.versions["jax"])
+    ]
+    known = {case.id: case for run in in_force for case in every_case(run.header.settings())}
+    cases = matched_cases(written, known.values())
+    ran = {key for run in in_force for key, result in run.results.items() if result.observed != "none"}
+    if not cases or any(case.id not in ran for case in cases):
+        return [written]
+    by_release = {
+        release: {case.id for case in cases if stale.get((release, case.id)) == {True}}
+        for release in sorted(set(map(release_of, in_force)))
+    }
+    return narrowed(written, cases, by_release)

@@ -32,6 +32,11 @@ def source_of(entry: Mapping[str, Any]) -> str:
     return "measured" if entry.get("measured") else "documented" if entry.get("documented") else "unstated"
 
 
+def has_no_bound(entry: Mapping[str, Any]) -> bool:
+    """Whether the entry can excuse garbage."""
+    return bool(entry.get("unbounded")) or (entry.get("expect") == "wrong" and "bound" not in entry)
+
+
 def outcome(result: Result, run: Run) -> str:
     """The status, or "documented" where all that is known of the case's values is from documentation."""
     if result.status == "compiled" and result.documented:
@@ -82,7 +87,8 @@ def result_matrices(runs: Sequence[Run]) -> list[Matrix]:
 
 
 def _row(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
-    return {**entry, "name": name, "source": source_of(entry), "cases": 0, "by_device": {}}
+    # The first release has no such key.
+    return {"unbounded": "", **entry, "name": name, "source": source_of(entry), "cases": 0, "by_device": {}}
 
 
 def _ranked(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
+from jax_conformance.harness.ownership import sealed
 from jax_conformance.harness.reports import model, summary
-from jax_conformance.harness.reports.junit import junit_xml
 from jax_conformance.harness.results import NEWS, Run
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
@@ -36,6 +36,18 @@ def _scope_text(value: Any) -> str:
     return " / ".join(map(_scope_text, value)) if isinstance(value, list) else str(value)
 
 
+def _expectation(entry: Mapping[str, Any]) -> str:
+    notes = {"no bound": model.has_no_bound(entry), "intermittent": entry.get("intermittent")}
+    return ", ".join([entry["expect"], *(note for note, holds in notes.items() if holds)])
+
+
+def _extent(entry: Mapping[str, Any]) -> str:
+    """What an entry matches, and how wrong that may be."""
+    bounds = entry.get("bound") or ([entry["assert"]] if "assert" in entry else [])
+    parts = ("; or ".join(map(_scope_text, each)) for each in (entry["match"], bounds))
+    return ". Bound: ".join(filter(None, parts))
+
+
 def render_template(name: str, /, **values: Any) -> str:
     """The template's name, such as report.md.j2, says how text is escaped."""
     environment = jinja2.Environment(
@@ -51,6 +63,7 @@ def render_template(name: str, /, **values: Any) -> str:
     environment.filters.update(
         verbatim=_Verbatim, code_block=_code_block, scope=_scope_text, cases=summary.cases_text, literal=repr
     )
+    environment.filters.update(expectation=_expectation, extent=_extent)
     # A backend's message can hold a lone surrogate, which no file can.
     return environment.get_template(name).render(values).encode(errors="replace").decode()
 
@@ -60,15 +73,8 @@ def render(runs: Sequence[Run], table: model.TableView | None, output_format: st
         details: dict[str, Any] = {"data": _page_data(runs)}
     else:
         details = {"matrices": model.result_matrices(runs), "limitations": model.applied_limitations(runs)}
-    return render_template(
-        f"report.{output_format}.j2", runs=list(map(_run_view, runs)), table=table, **details
-    )
-
-
-def write_reports(run: Run, folder: Path) -> None:
-    for output_format in ("md", "html"):
-        (folder / f"report.{output_format}").write_text(render([run], None, output_format), encoding="utf-8")
-    (folder / "junit.xml").write_bytes(junit_xml(run))
+    views = list(map(_run_view, runs))
+    return sealed(render_template(f"report.{output_format}.j2", runs=views, table=table, **details))
 
 
 def _run_view(run: Run) -> dict[str, Any]:

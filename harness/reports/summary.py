@@ -29,8 +29,25 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else "?" for c in text)
 
 
-def exit_code(run: Run) -> int:
+def wholly_skipped(run: Run) -> bool:
+    """A shard may be. Whether the whole selection is shows when the shards are merged."""
+    return run.header.shard == "1/1" and all(
+        result.status == "skipped" and not result.inputs for result in run.results.values()
+    )
+
+
+def why_incomplete(run: Run) -> str:
+    """Empty for a run that has a verdict."""
     if with_status(run, "not-run") or len(run.results) < run.header.planned:
+        return "has cases that did not run; finish it with --resume"
+    if wholly_skipped(run):
+        causes = [cause for cause, _ in by_cause(run.results.values())]
+        return ": ".join(["judged nothing, since every case was skipped", *causes[:1]])
+    return ""
+
+
+def exit_code(run: Run) -> int:
+    if why_incomplete(run):
         return 2
     return int(
         bool(with_status(run, *NEWS) or (run.header.flags.get("strict") and with_status(run, "stale")))
@@ -48,6 +65,7 @@ def notes(run: Run, *, with_skips: bool = False) -> list[str]:
         "failed in a used process, but not in a fresh one": [
             result for result in run.results.values() if result.recheck == "cleared"
         ],
+        "poisoned": [result for result in run.results.values() if result.recheck == "poisoned"],
         "stale": with_status(run, "stale"),
         "skipped": [
             result for result in with_status(run, "skipped") if with_skips and not result.limitations

@@ -1,6 +1,5 @@
 """What routes through another runtime share: NumPy arrays go in and come out, on one CPU device."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,3 @@ class Hosted(Backend):
 
     def holds(self, output: Any) -> bool:
         return isinstance(output, np.ndarray)
-
-    def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
-        return {}

@@ -23,4 +23,4 @@ class TpuLowering(Backend):
         return super().compile(self._lowered_for_tpu(fn, args), args)
 
     def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
-        return super().cost(self._lowered_for_tpu(fn, args), args)
+        return self._counted(self._lowered_for_tpu(fn, args), args)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from jax_conformance.harness.observations import Failure, Observation
 
@@ -39,15 +40,22 @@ class BlackBox:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        self._state, self._stderr, self._traceback = (
-            os.open(folder / name, os.O_WRONLY | os.O_CREAT | flags)
-            for name, flags in (("state", 0), ("stderr", os.O_APPEND), ("traceback", os.O_APPEND))
+        self._state = os.open(folder / "state", os.O_WRONLY | os.O_CREAT)
+        self._stderr, self._traceback, self._failures = (
+            os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            for name in ("stderr", "traceback", "failures")
         )
         self.mark(OPENING)
 
-    def mark(self, stage: str, inputs: Sequence[str] = (), judged: int = 0) -> None:
+    def mark(
+        self, stage: str, inputs: Sequence[str] = (), judged: int = 0, untried: Sequence[str] = ()
+    ) -> None:
         # Overwritten in place; only the first line is read.
-        os.pwrite(self._state, json.dumps([os.getpid(), stage, inputs, judged]).encode() + b"\n", 0)
+        os.pwrite(self._state, json.dumps([os.getpid(), stage, inputs, judged, untried]).encode() + b"\n", 0)
+
+    def keep(self, failure: dict[str, Any]) -> None:
+        """So that a crash on a later input does not erase it."""
+        os.write(self._failures, json.dumps(failure).encode() + b"\n")
 
     def stderr(self) -> str:
         return _tail(self.folder / "stderr")
@@ -56,6 +64,7 @@ class BlackBox:
     def recording(self, timeout: float) -> Iterator[None]:
         """Keeps stderr, and ends the process after `timeout`, even if C code holds the interpreter lock."""
         os.ftruncate(self._stderr, 0)
+        os.ftruncate(self._failures, 0)
         # LAPACK and some drivers complain on stdout, so that goes to the same file.
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         for descriptor in originals:
@@ -80,6 +89,7 @@ class Wreck:
     stage: str = OPENING
     inputs: Sequence[str] = ()
     judged: int = 0
+    untried: Sequence[str] = ()
 
     @classmethod
     def read(cls, folder: Path) -> "Wreck":
@@ -101,8 +111,11 @@ class Wreck:
             kind, how = "crash", f"the process exited with code {exit_code}"
         if kind == "crash" and self.pid:
             how += _failed_check(self.folder / "stderr")
+        # The last line is empty, or torn.
+        kept = (self.folder / "failures").read_bytes().split(b"\n")[:-1] if self.pid else []
         return Observation(
-            [Failure(kind, self.stage, how, tuple(self.inputs))],
+            [Failure(kind, self.stage, how, tuple(self.inputs), untried=tuple(self.untried))],
             judged=self.judged,
+            before_death=list(map(json.loads, kept)),
             stderr=self.stderr(),
         )

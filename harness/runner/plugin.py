@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from jax_conformance.harness import options
 from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.results import Result, to_line
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.settings import PENDING_FILE, Settings
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,6 +41,15 @@ def pytest_configure(config: pytest.Config) -> None:
     # Past xdist's default of four restarts a worker, cases vanish from the counts.
     if getattr(config.option, "maxworkerrestart", 0) is None:
         config.option.maxworkerrestart = str(len(cases))
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    settings = Settings.inherited()
+    if settings.scratch and settings.in_order:
+        # unittest has sorted them by name.
+        ids = Path(settings.scratch, PENDING_FILE).read_text().split()
+        places = {f"test_{case_id}": place for place, case_id in enumerate(ids)}
+        items.sort(key=lambda item: places[item.name])
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

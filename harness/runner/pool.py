@@ -17,19 +17,20 @@ from jax_conformance.harness.observations import Observation
 from jax_conformance.harness.results import Result, from_fields
 from jax_conformance.harness.runner import plugin
 from jax_conformance.harness.runner.blackbox import OPENING, Wreck
-from jax_conformance.harness.runner.preflight import PENDING_FILE
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.settings import PENDING_FILE, Settings
 
 # Gives the result of a case, by its id, from what is known of the process that died in it.
-Coroner = Callable[[str, Observation], Result]
+CrashReport = Callable[[str, Observation], Result]
+# Is told each result, and the name of the worker that it came from.
+Listener = Callable[[Result, str], None]
 
 
 def run_in_workers(
     cases: Sequence[Case],
     settings: Settings,
     workers: int,
-    coroner: Coroner,
-    on_result: Callable[[Result], None],
+    crash_report: CrashReport,
+    on_result: Listener,
 ) -> str:
     """Returns why it stopped early, if it did. Raises KeyboardInterrupt after an interruption."""
     scratch = Path(settings.scratch or "")
@@ -52,7 +53,7 @@ def run_in_workers(
         "--maxschedchunk=8",
         f"--max-worker-restart={len(cases) + workers}",
     ]
-    controller = _Controller({case.id for case in cases}, settings, workers, coroner, on_result)
+    controller = _Controller({case.id for case in cases}, settings, workers, crash_report, on_result)
     with redirect_stdout(io.StringIO()) as transcript:
         pytest.main(arguments, plugins=[controller])
     if controller.interrupted:
@@ -68,10 +69,10 @@ class _Controller:
         pending: set[str],
         settings: Settings,
         workers: int,
-        coroner: Coroner,
-        on_result: Callable[[Result], None],
+        crash_report: CrashReport,
+        on_result: Listener,
     ) -> None:
-        self.pending, self.coroner, self.on_result = pending, coroner, on_result
+        self.pending, self.crash_report, self.on_result = pending, crash_report, on_result
         self.scratch, self.timeout = Path(settings.scratch or ""), settings.timeout
         self.false_starts_left = workers + 1
         self.interrupted = False
@@ -84,14 +85,14 @@ class _Controller:
         self.gave_up = self.gave_up or why
         self.distributor.shouldstop = why
 
-    def _finish(self, result: Result) -> None:
+    def _finish(self, result: Result, report: Any) -> None:
         if result.id in self.pending:
             self.pending.remove(result.id)
-            self.on_result(result)
+            self.on_result(result, report.node.gateway.id)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if line := getattr(report, "conformance_result", None):
-            self._finish(from_fields(Result, json.loads(line)))
+            self._finish(from_fields(Result, json.loads(line)), report)
         elif report.failed and report.when == "call":
             self._give_up(f"a worker could not open the device: {report.longreprtext.splitlines()[-1]}")
 
@@ -107,7 +108,8 @@ class _Controller:
         if wreck.stage == OPENING:
             sched.mark_test_pending(crashitem)
         else:
-            self._finish(self.coroner(case_id, wreck.observation(_exit_code(wreck.pid), self.timeout)))
+            death = wreck.observation(_exit_code(wreck.pid), self.timeout)
+            self._finish(self.crash_report(case_id, death), report)
 
     def pytest_keyboard_interrupt(self) -> None:
         # xdist stops a session by an exception of the same kind.

@@ -18,9 +18,6 @@ from jax_conformance.limitations.lint import lint
 from jax_conformance.limitations.schema import Limitation
 from jax_conformance.limitations.tables import in_force, load_tables
 
-# In the scratch folder: the ids that the workers are to run.
-PENDING_FILE = "pending.txt"
-
 
 @dataclass(frozen=True)
 class Preflight:

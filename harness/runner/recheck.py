@@ -1,96 +1,206 @@
-"""Runs failed cases again in fresh processes, so that one poisoned worker is not read as many faults.
+"""Explains failures by running them again in fresh processes. No recheck erases a wrong answer.
 
-A pass is believed in any process. A failure is believed only as the first case of a process. So the
-victims of one poisoning are cleared together, and each true fault costs one process.
+A case that fails alone is confirmed. One that passes alone is replayed after the cases that its worker had
+run before it, and that sequence is cut down for as long as the failure stays.
 """
 
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from multiprocessing.connection import wait
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.plan import cases_by_id, stable_hash
+from jax_conformance.harness.plan import stable_hash
 from jax_conformance.harness.results import NEWS, Result
-from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
-from jax_conformance.harness.runner.pool import Coroner
-from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.runner.sequences import Replay, Steps, shortened
 from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.verdict import gist
 
-
-def _run_again(worker: Worker, case_id: str) -> Result:
-    return worker.run(*cases_by_id(worker.settings, [case_id]))
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    process: IsolatedWorker
-    suspect: Result
-    fresh: bool
+# After so many failures that pass alone, the run is red and more of them would tell nothing new.
+MOST_UNSTABLE = 8
+# The last 1, 8, 64, ... cases are replayed, so that a search costs little more than its longest replay.
+GROWTH = 8
+# A failure that strikes at random could otherwise pass for one that a sequence causes.
+REPEATS = 2
 
 
 class Rechecker:
-    """Leaves a cause and primitive alone once `confirmations` of its failures stood and none fell."""
-
     def __init__(
-        self, failed: Sequence[Result], settings: Settings, coroner: Coroner, confirmations: int
+        self,
+        failed: Sequence[Result],
+        processes: Sequence[Sequence[str]],
+        settings: Settings,
+        *,
+        confirmations: int,
+        seconds: float,
+        on_result: Callable[[Result], None],
     ) -> None:
-        self.settings, self.coroner, self.confirmations = settings, coroner, confirmations
-        # Shuffled, so that the first few of a cause are a fair sample of it.
-        self.queue = deque(sorted(failed, key=lambda result: stable_hash(result.id)))
-        # Failed in a used process; each must now be the first case of a fresh one.
-        self.unproven: deque[Result] = deque()
-        self.tally: Counter[tuple[str, str, str]] = Counter()
-        self.running: dict[Any, _Attempt] = {}
+        """`processes` has the ids that each worker ran, in order. `seconds` is for finding sequences."""
+        self.settings, self.confirmations, self.on_result = settings, confirmations, on_result
+        self.deadline = time.monotonic() + seconds
+        self.places = {key: (ids, place) for ids in processes for place, key in enumerate(ids)}
+        # Errors in the order of their process, where the first victim is next to its cause. The others are
+        # shuffled, so that the first few of a cause are a fair sample of it.
+        errors = sorted(filter(_only_raised, failed), key=lambda r: self.places.get(r.id, ((), 0))[1])
+        others = sorted((r for r in failed if not _only_raised(r)), key=lambda r: stable_hash(r.id))
+        self.queue = {result.id: result for result in (*errors, *others)}
+        self.confirmed: Counter[tuple[str, str]] = Counter()
+        self.passed_alone: set[tuple[str, str]] = set()
+        self.unstable = 0
+        self.sequences: list[list[str]] = []
 
-    def run(self, workers: int, on_result: Callable[[Result], None]) -> None:
-        try:
-            while True:
-                while len(self.running) < workers and (
-                    suspect := self._next(self.unproven) or self._next(self.queue)
-                ):
-                    self._submit(_Attempt(IsolatedWorker(self.settings), suspect, fresh=True))
-                if not self.running:
-                    return
-                for connection in wait(list(self.running)):
-                    if result := self._conclude(self.running.pop(connection)):
-                        on_result(result)
-        finally:
-            for attempt in self.running.values():
-                attempt.process.close()
+    def investigate(self) -> Steps[None]:
+        """Takes failures until none is left. Several of these can run side by side."""
+        while self.queue and self.unstable < MOST_UNSTABLE:
+            suspect = self.queue.pop(next(iter(self.queue)))
+            group = suspect.primitive, suspect.cause
+            if self.confirmed[group] >= self.confirmations and group not in self.passed_alone:
+                continue
+            (alone,) = yield Replay([suspect.id])
+            if alone.status in NEWS:
+                self.confirmed[group] += 1
+                self.on_result(_confirmed(suspect, alone))
+            else:
+                self.passed_alone.add(group)
+                yield from self._explain(suspect, alone)
 
-    def _next(self, queue: deque[Result]) -> Result | None:
-        while queue:
-            suspect = queue.popleft()
-            confirmed = self.tally[suspect.primitive, suspect.cause, "confirmed"]
-            if confirmed < self.confirmations or self.tally[suspect.primitive, suspect.cause, "cleared"]:
-                return suspect
-        return None
+    def _has_time(self) -> bool:
+        return time.monotonic() < self.deadline
 
-    def _submit(self, attempt: _Attempt) -> None:
-        self.running[attempt.process.connection] = attempt
-        attempt.process.submit(_run_again, attempt.suspect.id)
-
-    def _conclude(self, attempt: _Attempt) -> Result | None:
-        suspect = attempt.suspect
-        try:
-            result, alive = attempt.process.answer(), True
-        except Died as death:
-            result, alive = self.coroner(suspect.id, death.observation), False
-        except UsageError:
-            # The device no longer opens, so the first results stand.
-            self.queue.clear()
-            attempt.process.close()
+    def _history(self, case_id: str) -> list[str] | None:
+        """None for a result that a resumed run took over."""
+        if case_id not in self.places:
             return None
-        failed = result.status in NEWS
-        if alive and not failed and (following := self._next(self.queue)):
-            self._submit(_Attempt(attempt.process, following, fresh=False))
+        ids, place = self.places[case_id]
+        return list(ids[:place])
+
+    def _explain(self, suspect: Result, alone: Result) -> Steps[None]:
+        replayed: dict[str, Result] = {}
+        recurs = partial(_recurs_after, suspect, replayed)
+        history = self._history(suspect.id)
+        sequence = None if history is None else (yield from self._search(history, recurs))
+        if sequence is None:
+            self._keep(suspect, "unexplained", "passes alone, and its earlier cases were not all replayed")
+        elif not sequence or not (yield from self._is_repeatable(sequence, recurs)):
+            self._keep(suspect, "intermittent", "intermittent")
         else:
-            attempt.process.close()
-        if failed and not attempt.fresh:
-            self.unproven.append(suspect)
-            return None
-        outcome = "confirmed" if failed else "cleared"
-        self.tally[suspect.primitive, suspect.cause, outcome] += 1
-        return replace(result, recheck=outcome, cause=result.cause or suspect.cause)
+            self.sequences.append(sequence)
+            causes = [replayed[key] for key in sequence]
+            self.unstable += self._blame(suspect, alone, causes).status in NEWS
+            if _only_raised(suspect):
+                yield from self._blame_followers(suspect, causes)
+
+    def _search(
+        self, history: list[str], recurs: Callable[[list[str]], Steps[bool]]
+    ) -> Steps[list[str] | None]:
+        """Empty if not even the whole history brings the failure back, and None if the time ran out."""
+        for known in [known for known in self.sequences if set(known) <= set(history)][-1:]:
+            if (yield from recurs(known)):
+                return known
+        length = 1
+        while history:
+            if length > 1 and not self._has_time():
+                return None
+            if (yield from recurs(history[-length:])):
+                return (yield from shortened(history[-length:], recurs, self._has_time))
+            if length >= len(history):
+                break
+            length *= GROWTH
+        return []
+
+    def _is_repeatable(self, sequence: list[str], recurs: Callable[[list[str]], Steps[bool]]) -> Steps[bool]:
+        for _ in range(REPEATS):
+            if self._has_time() and (not (yield from recurs(sequence)) or (yield from recurs([]))):
+                return False
+        return True
+
+    def _blame_followers(self, victim: Result, causes: Sequence[Result]) -> Steps[None]:
+        """Later cases of that worker with the same error need only pass, all in one clean process."""
+        ids, place = self.places[victim.id]
+        later = (self.queue[key] for key in ids[place:] if key in self.queue)
+        followers = [each for each in later if _only_raised(each) and each.cause == victim.cause]
+        if not followers:
+            return
+        for follower in followers:
+            del self.queue[follower.id]
+        results = yield Replay([follower.id for follower in followers], until_failure=True)
+        passed = {result.id: result for result in results if result.status not in NEWS}
+        for follower in followers:
+            if follower.id in passed:
+                self._blame(follower, passed[follower.id], causes)
+            else:
+                self.queue[follower.id] = follower
+
+    def _keep(self, suspect: Result, recheck: str, words: str) -> None:
+        self.unstable += 1
+        self.on_result(replace(suspect, recheck=recheck, cause=f"{words}: {suspect.cause}"))
+
+    def _blame(self, victim: Result, clean: Result, causes: Sequence[Result]) -> Result:
+        after = [cause.id for cause in causes]
+        if _only_raised(victim) and (entry := _known_error(causes)):
+            excused = [each | {"limitation": each["limitation"] or entry} for each in victim.failures]
+            result = replace(
+                clean,
+                observed=victim.observed,
+                status="limited" if clean.status == "pass" else clean.status,
+                limitations=sorted(
+                    {entry, *clean.limitations} if clean.status != "stale" else clean.limitations
+                ),
+                failures=[*excused, *clean.failures],
+                cause=clean.cause
+                or f"raised after the known error of {after[0]}, and not in a clean process",
+                recheck="poisoned",
+                after=after,
+            )
+        else:
+            earlier = after[0] if len(after) == 1 else f"{len(after)} cases, from {after[0]}"
+            result = replace(
+                victim,
+                cause=f"depends on earlier cases: passes alone, and fails after {earlier}",
+                recheck="order-dependent",
+                after=after,
+                rerun=self.settings.rerun_command(*after, victim.id),
+            )
+        self.on_result(result)
+        return result
+
+
+def _only_raised(result: Result) -> bool:
+    return result.status == "fail" and result.only_raised
+
+
+def _known_error(causes: Sequence[Result]) -> str | None:
+    """The entry that expects the one earlier case to raise. Any other entry of its is not the cause."""
+    if len(causes) > 1 or causes[0].status in NEWS:
+        return None
+    return next((each["limitation"] for each in causes[0].failures if each["kind"] == "error"), None)
+
+
+def _symptom(failure: Mapping[str, Any]) -> tuple[str, str]:
+    return failure["kind"], failure.get("check") or gist(failure["message"])
+
+
+def _recurs_after(suspect: Result, replayed: dict[str, Result], earlier: list[str]) -> Steps[bool]:
+    *before, last = yield Replay([*earlier, suspect.id])
+    symptoms = set(map(_symptom, suspect.new_failures))
+    if last.id != suspect.id or symptoms.isdisjoint(map(_symptom, last.new_failures)):
+        return False
+    replayed.update((result.id, result) for result in before)
+    return True
+
+
+def _confirmed(first: Result, again: Result) -> Result:
+    """The first observation, with whatever else the fresh process found."""
+
+    def key(failure: Mapping[str, Any]) -> tuple[Any, ...]:
+        return *_symptom(failure), *failure["inputs"]
+
+    before, now = (set(map(key, result.new_failures)) for result in (first, again))
+    failures = [each for each in again.new_failures if key(each) not in before]
+    for each in first.failures:
+        failures.append(each if each["limitation"] or key(each) in now else each | {"recurred": False})
+    stderr = again.stderr or first.stderr
+    return replace(
+        first, status=again.status, cause=again.cause, failures=failures, stderr=stderr, recheck="confirmed"
+    )

@@ -12,7 +12,7 @@ from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case
 
 # The keys of an entry that can change a verdict.
-_DECISIVE = ("match", "expect", "error", "assert", "intermittent")
+_DECISIVE = ("match", "expect", "error", "assert", "bound", "intermittent")
 # Variables that change what a device computes.
 _ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
 
@@ -20,7 +20,7 @@ _ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
 def still_valid(
     out: Path, header: Header, entries: Sequence[Limitation], cases: Mapping[str, Case]
 ) -> dict[str, Result]:
-    """After an edit to the tables, the cases that it touches run again, and so do the failures."""
+    """After an edit to the tables, the cases that it touches run again."""
     earlier = load_run(out, allow_torn_end=True)
     differing = [name for name in header.differences(earlier.header) if name != "limitations"]
     differing += [v for v in _ARITHMETIC if header.environment.get(v) != earlier.header.environment.get(v)]
@@ -32,11 +32,10 @@ def still_valid(
     documented = [entry for entry in entries if entry.only_documented]
 
     def stands(result: Result) -> bool:
-        return (
-            result.status not in NEWS
-            and edited.isdisjoint(result.limitations)
-            and not any(_could_change(entry, result) for entry in for_case(edited_entries, cases[result.id]))
-        )
+        touching = for_case(edited_entries, cases[result.id])
+        if result.status in NEWS:
+            return not _may_run_again(result, touching)
+        return edited.isdisjoint(result.limitations) and not any(_could_change(e, result) for e in touching)
 
     def annotated(result: Result) -> Result:
         case = cases[result.id]
@@ -45,8 +44,25 @@ def still_valid(
         untried = [e.name for e in matching if names and e.covers_input(names)]
         return replace(result, documented=sorted(set(untried) - set(result.limitations)))
 
-    finished = {key: result for key, result in earlier.results.items() if result.status != "not-run"}
-    return {key: annotated(each) for key, each in finished.items() if not edited or stands(each)}
+    finished = {key: each.uncleared() for key, each in earlier.results.items() if each.status != "not-run"}
+    again = {key for key, each in finished.items() if edited and not stands(each)}
+    # An exception that an earlier case caused is judged anew together with that case.
+    again |= {key for key, each in finished.items() if each.only_raised and again.intersection(each.after)}
+    return {key: annotated(each) for key, each in finished.items() if key not in again}
+
+
+def _may_run_again(result: Result, edited: Sequence[Limitation]) -> bool:
+    """A failure that might not come back would be erased by a rerun, so only an entry about it allows one."""
+
+    def is_about(entry: Limitation, failure: Mapping[str, Any]) -> bool:
+        withholds = entry.expect in ("skip", *FATAL) and entry.covers_input(failure["inputs"])
+        return withholds or entry.names(failure["kind"], failure["inputs"], failure.get("check", ""))
+
+    confirmed = result.recheck == "confirmed"
+    return bool(result.new_failures) and all(
+        (confirmed and failure.get("recurred", True)) or any(is_about(entry, failure) for entry in edited)
+        for failure in result.new_failures
+    )
 
 
 def _could_change(entry: Limitation, result: Result) -> bool:

@@ -3,75 +3,138 @@
 import os
 import signal
 import tempfile
-from collections.abc import Callable
-from dataclasses import asdict, replace
-from functools import partial
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from jax_conformance.harness.declarations import Case
 from jax_conformance.harness.observations import Observation
+from jax_conformance.harness.ownership import exclusive, is_free
 from jax_conformance.harness.plan import in_shard, plan_digest
+from jax_conformance.harness.reports.saving import check_run_folder, remove_reports, write_reports
+from jax_conformance.harness.reports.summary import printable, wholly_skipped
 from jax_conformance.harness.results import FILE_NAME, FORMAT, NEWS, Header, Result, Run
 from jax_conformance.harness.runner.pool import run_in_workers
 from jax_conformance.harness.runner.preflight import Preflight, preflight
 from jax_conformance.harness.runner.progress import progress
 from jax_conformance.harness.runner.recheck import Rechecker
 from jax_conformance.harness.runner.resume import still_valid
+from jax_conformance.harness.runner.sequences import drive
 from jax_conformance.harness.settings import ENVIRONMENT_KEY, Settings
 from jax_conformance.harness.verdict import bare_result, decide
+from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case
 
 _RECORDED_VARIABLES = ("JAX_", "XLA_", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
+# Finding the cases that bring a failure back may take this long, and as long again as the cases took.
+SEARCH_SECONDS = 120
 
 
 def run_cases(settings: Settings, out: Path, *, workers: int | None, resume: bool, confirmations: int) -> Run:
+    """Leaves the results and the reports in `out`."""
     # Workers already fill the cores; BLAS threads on top of them only contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A CI system cancels with SIGTERM, and that should lose no more than Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    checked = preflight(settings)
-    cases = {case.id: case for case in in_shard(checked.cases, settings.shard)}
-    header = _header(settings, checked, len(cases))
-    resumable = resume and (out / FILE_NAME).exists()
-    run = Run(header, still_valid(out, header, checked.entries, cases) if resumable else {})
-    out.mkdir(parents=True, exist_ok=True)
-    run.save(out)
-    pending = [case for case in cases.values() if case.id not in run.results]
-    workers = workers or checked.default_workers
-    print(
-        f"{len(pending)} cases on {settings.device} ({checked.device_kind}), JAX {header.versions['jax']}",
-        flush=True,
-    )
-
-    def coroner(case_id: str, death: Observation) -> Result:
-        return decide(cases[case_id], death, settings, for_case(checked.entries, cases[case_id]))
-
-    stopped = ""
-    with tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True) as scratch:
-        shared = replace(settings, scratch=scratch)
-        try:
-            if pending:
-                with progress(len(pending)) as advance:
-                    stopped = run_in_workers(
-                        pending, shared, workers, coroner, partial(_record, run, out, advance)
-                    )
-            failed = [
-                result for result in run.results.values() if result.status in NEWS and not result.recheck
-            ]
-            if failed and confirmations:
-                print(f"rechecking {len(failed)} failures in fresh processes", flush=True)
-                rechecker = Rechecker(failed, settings, coroner, confirmations)
-                rechecker.run(workers, lambda result: run.results.update({result.id: result}))
-        except KeyboardInterrupt:
-            stopped = "the run was interrupted; --resume finishes it"
-    for case_id in cases.keys() - run.results.keys():
-        run.results[case_id] = bare_result(cases[case_id], "none", "not-run", cause=stopped)
-    run.save(out)
+    # A folder in use is refused before the device is opened, as its user may hold the device too.
+    with ExitStack() as stack:
+        if existed := out.exists():
+            stack.enter_context(exclusive(out))
+        checked = preflight(settings)
+        if not existed:
+            out.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(exclusive(out))
+        check_run_folder(out)
+        cases = {case.id: case for case in in_shard(checked.cases, settings.shard)}
+        header = _header(settings, checked, len(cases))
+        resumable = resume and not is_free(out / FILE_NAME)
+        run = Run(header, still_valid(out, header, checked.entries, cases) if resumable else {})
+        remove_reports(out)
+        run.save(out)
+        count = 1 if settings.in_order else workers or checked.default_workers
+        _Runner(run, out, settings, cases, checked.entries, count).complete(confirmations)
+        run.save(out)
+        write_reports(run, out)
     return run
 
 
-def _record(run: Run, out: Path, advance: Callable[[Result], None], result: Result) -> None:
-    run.append(out, result)
-    advance(result)
+@dataclass
+class _Runner:
+    run: Run
+    out: Path
+    settings: Settings
+    cases: dict[str, Case]
+    entries: list[Limitation]
+    workers: int
+    # The ids that each worker has run, in order.
+    processes: list[list[str]] = field(default_factory=list)
+
+    def complete(self, confirmations: int) -> None:
+        header, results = self.run.header, self.run.results
+        pending = [case for case in self.cases.values() if case.id not in results]
+        device = f"{header.device} ({header.device_kind}), JAX {header.versions['jax']}"
+        print(printable(f"{len(pending)} cases on {device}"), flush=True)
+        try:
+            stopped = self._execute(pending) or self._try_known_deaths()
+            self._recheck(confirmations)
+        except KeyboardInterrupt:
+            stopped = "the run was interrupted; --resume finishes it"
+        for case_id in self.cases.keys() - results.keys():
+            results[case_id] = bare_result(self.cases[case_id], "none", "not-run", cause=stopped)
+
+    def _crash_report(self, case_id: str, death: Observation) -> Result:
+        case = self.cases[case_id]
+        return decide(case, death, self.settings, for_case(self.entries, case))
+
+    def _execute(self, cases: Sequence[Case]) -> str:
+        """Returns why it stopped early, if it did."""
+        if not cases:
+            return ""
+        by_worker: dict[str, list[str]] = defaultdict(list)
+
+        def record(result: Result, worker: str) -> None:
+            by_worker[worker].append(result.id)
+            self.run.append(self.out, result)
+            advance(result)
+
+        with (
+            tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True) as scratch,
+            progress(len(cases)) as advance,
+        ):
+            shared = replace(self.settings, scratch=scratch)
+            stopped = run_in_workers(cases, shared, self.workers, self._crash_report, record)
+        self.processes += by_worker.values()
+        return stopped
+
+    def _try_known_deaths(self) -> str:
+        """Known crashes and hangs are left to the full tier, unless they are all that there is to run."""
+        if not wholly_skipped(self.run) or self.settings.tier == "full":
+            return ""
+        fatal = {entry.name for entry in self.entries if entry.expect in FATAL}
+        ids = [key for key, result in self.run.results.items() if fatal.intersection(result.limitations)]
+        for case_id in ids:
+            del self.run.results[case_id]
+        self.run.save(self.out)
+        self.settings = replace(self.settings, tier="full")
+        return self._execute([self.cases[case_id] for case_id in ids])
+
+    def _recheck(self, confirmations: int) -> None:
+        results = self.run.results
+        failed = [result for result in results.values() if result.status in NEWS and not result.recheck]
+        if not failed or not confirmations:
+            return
+        print(f"rechecking {len(failed)} failures in fresh processes", flush=True)
+        rechecker = Rechecker(
+            failed,
+            self.processes,
+            self.settings,
+            confirmations=confirmations,
+            seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
+            on_result=lambda result: results.update({result.id: result}),
+        )
+        drive([rechecker.investigate() for _ in range(self.workers)], self.settings, self._crash_report)
 
 
 def _header(settings: Settings, checked: Preflight, planned: int) -> Header:

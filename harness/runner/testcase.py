@@ -13,10 +13,11 @@ from jax_conformance.harness import options
 from jax_conformance.harness.declarations import Case
 from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.plan import cases_by_id, in_shard, plan
+from jax_conformance.harness.reports.summary import printable
 from jax_conformance.harness.results import NEWS, Result
-from jax_conformance.harness.runner.preflight import PENDING_FILE, preflight
+from jax_conformance.harness.runner.preflight import preflight
 from jax_conformance.harness.runner.worker import Worker
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.settings import PENDING_FILE, Settings
 
 
 def conformance_tests(module_name: str) -> type[parameterized.TestCase]:
@@ -61,9 +62,9 @@ def _test_class(module_name: str, settings: Settings) -> type[parameterized.Test
         def test(self, case: Case) -> None:
             self.result = result = worker().run(case)
             if result.status in NEWS or (result.status == "stale" and settings.strict):
-                self.fail(result.describe())
+                self.fail(printable(result.describe()))
             if result.status != "pass":
-                self.skipTest(f"{result.status}: {result.cause or ', '.join(result.limitations)}")
+                self.skipTest(printable(f"{result.status}: {result.cause or ', '.join(result.limitations)}"))
 
     Conformance.__module__, Conformance.__qualname__ = module_name, Conformance.__name__
     return Conformance

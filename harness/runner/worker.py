@@ -1,6 +1,7 @@
 """What one worker process does: open the device once, then turn cases into results."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from jax_conformance.harness.results import NEWS, Result
 from jax_conformance.harness.routes.choice import open_backend
 from jax_conformance.harness.runner.blackbox import BlackBox
 from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import bare_result, decide
+from jax_conformance.harness.verdict import bare_result, decide, excusing, failure_fields
 from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case, in_force, load_tables
 
@@ -52,7 +53,7 @@ class Worker:
         with self.box.recording(self.settings.timeout):
             try:
                 result = self._run(case)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 result = decide(case, Observation([suite_fault(error)]), self.settings)
         self.cases_run += 1
         if self.cases_run % CASES_BETWEEN_CLEARS == 0:
@@ -78,9 +79,30 @@ class Worker:
             names = sorted(entry.name for entry in withheld)
             return bare_result(case, "none", "skipped", limitations=names, cause=withheld[0].reason)
         subject = Subject(case, harness, inputs, self.settings.seed)
+        expecting = [e for e in entries if e.expect not in avoided and e.covers_input(inputs)]
+        recorder = _Recorder(self.box, inputs, expecting)
         observation = execute(
-            subject, self.backend, compile_only=self.settings.compile_only, on_stage=self.box.mark
+            subject, self.backend, compile_only=self.settings.compile_only, on_stage=recorder
         )
         observation.stderr = self.box.stderr()
-        foretelling = [e for e in entries if e.expect not in avoided and e.covers_input(inputs)]
-        return decide(case, observation, self.settings, foretelling, withheld)
+        return decide(case, observation, self.settings, expecting, withheld)
+
+
+class _Recorder:
+    """Before each step of a case, writes to the black box what its result needs if the process dies."""
+
+    def __init__(self, box: BlackBox, inputs: Sequence[str], entries: Sequence[Limitation]) -> None:
+        self.box, self.inputs, self.entries = box, inputs, entries
+        self.survived: set[str] = set()
+        self.failures_kept = 0
+
+    def __call__(self, stage: str, at_hand: Sequence[str], seen: Observation) -> None:
+        for failure in seen.failures[self.failures_kept :]:
+            self.box.keep(failure_fields(failure, excusing(failure, self.entries)))
+        self.failures_kept = len(seen.failures)
+        if stage == "judge":
+            self.survived.update(at_hand)
+        # A death on an input that has been through once is not that input's doing, so none is safe.
+        safe = set() if self.survived.issuperset(at_hand) else self.survived
+        untried = [name for name in self.inputs if name not in safe and name not in at_hand]
+        self.box.mark(stage, at_hand, seen.judged, untried if stage == "run" else ())
