@@ -7,11 +7,11 @@ grows like √n, and so sees a loss of a few bits that the ratio would pass.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jax_conformance import Measure, at_most, dtypes, holds
+from jax_conformance import Exact, Measure, at_most, dtypes, holds
 from jax_conformance.suites.linalg._matrices import adjoint
 
 Measures = Iterator[Measure]
@@ -59,8 +59,14 @@ def upper_triangular(check: str, a: np.ndarray, subdiagonals: int = 0) -> Measur
     return holds(check, np.tril(a, -1 - subdiagonals) == 0, "an element outside the band is not zero")
 
 
+def equal(check: str, observed: np.ndarray, expected: np.ndarray, otherwise: str) -> Measure:
+    """For integers. Unlike `holds` it keeps the values, for the bound of a limitation."""
+    measure = Exact().measure(check, observed, expected, "int64")
+    return measure if measure.ok else replace(measure, detail=f"{otherwise}: {measure.detail}")
+
+
 def permutes(check: str, indices: np.ndarray) -> Measure:
-    return holds(check, np.sort(indices) == np.arange(indices.shape[-1]), "not a permutation")
+    return equal(check, np.sort(indices), np.arange(indices.shape[-1]), "not a permutation; sorted")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jax_conformance import Harness, dtypes, holds
+from jax_conformance import Harness, dtypes
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,
@@ -18,7 +18,14 @@ from jax_conformance.suites.linalg._contracts.common import (
 )
 from jax_conformance.suites.linalg._contracts.equations import half_consistent
 from jax_conformance.suites.linalg._matrices import Families, Shape, adjoint
-from jax_conformance.suites.linalg._residuals import SINGULAR_ITERATION, Gauge, Measures, frobenius, magnitude
+from jax_conformance.suites.linalg._residuals import (
+    SINGULAR_ITERATION,
+    Gauge,
+    Measures,
+    equal,
+    frobenius,
+    magnitude,
+)
 
 
 def _gap(count: int, dtype: str) -> np.ndarray:
@@ -65,7 +72,7 @@ class _Truncation:
         return cls(kept.sum(-1), possible.sum(-1), inverse, s, condition)
 
     def admits(self, rank: np.ndarray) -> Measures:
-        yield holds("rank", (self.fewest <= rank) & (rank <= self.most), "not the count above the cutoff")
+        yield equal("rank", rank, np.clip(rank, self.fewest, self.most), "not the count above the cutoff")
 
     def forward(self, gauge: Gauge, error: np.ndarray, size: np.ndarray) -> Measures:
         """‖error‖_F / (n κ size eps), on the members whose rank is certain."""
