@@ -29,6 +29,8 @@ class Values:
 
 
 KINDS = ("nan", "inf", "zero", "subnormal")
+# A relative error that no draft's margin can turn into a gross one.
+SLIGHT = 2.0**-10
 
 
 @dataclass(frozen=True)
@@ -88,13 +90,13 @@ class Deviation:
         """The failed elements in groups, by the kind of wrong value. docs/results.md has the fields."""
         observed = _kind_of_each(self.observed, ("nan", "inf", "zero"), len(self.errors))
         expected = _kind_of_each(self.expected, ("nan", "inf"), len(self.errors))
+        # Apart, so that a few large errors do not set the margin of many small ones.
+        magnitude = np.select([~np.isfinite(self.errors), self.relative > SLIGHT], [2, 1], 0)
         groups = []
-        for got, right in itertools.product(np.unique(observed), np.unique(expected)):
-            for has_size in (True, False):
-                chosen = (observed == got) & (expected == right) & (np.isfinite(self.errors) == has_size)
-                if chosen.any():
-                    kinds = {key: str(kind) for key, kind in (("observed", got), ("expected", right)) if kind}
-                    groups.append(self._sizes(chosen) | kinds)
+        for got, right, rank in itertools.product(*map(np.unique, (observed, expected, magnitude))):
+            if (chosen := (observed == got) & (expected == right) & (magnitude == rank)).any():
+                kinds = {key: str(kind) for key, kind in (("observed", got), ("expected", right)) if kind}
+                groups.append(self._sizes(chosen) | kinds)
         return groups
 
     def _sizes(self, chosen: np.ndarray) -> dict[str, Any]:

@@ -105,6 +105,10 @@ class Result:
         """Whether its new failures are all exceptions, which nobody takes for an answer."""
         return {failure["kind"] for failure in self.new_failures} == {"error"}
 
+    @property
+    def judged_nothing(self) -> bool:
+        return self.status == "skipped" and not self.inputs
+
     def uncleared(self) -> "Result":
         """The first release let a case pass if it failed only in a used process, and kept just the cause."""
         if self.recheck != "cleared":
@@ -155,6 +159,11 @@ def from_fields(record_type: type[Record], values: dict[str, Any]) -> Record:
 class Run:
     header: Header
     results: dict[str, Result]
+
+    def is_victim(self, result: Result) -> bool:
+        """Whether the case only raised, and only after one case that raises alone."""
+        causes = [self.results[key] for key in result.after if key in self.results]
+        return result.only_raised and len(causes) == 1 and causes[0].only_raised and not causes[0].after
 
     def save(self, folder: Path) -> None:
         records: Iterable[Header | Result] = [self.header, *(self.results[i] for i in sorted(self.results))]
@@ -211,7 +220,7 @@ def _with_line(run: Run | None, values: Any) -> Run:
         raise ValueError(f"unknown status {result.status!r}")
     if not all(isinstance(each, dict) and each.keys() >= _FAILURE_KEYS for each in result.failures):
         raise ValueError("damaged: a failure lacks some of its fields")
-    if result.id in run.results:
+    if result.id in run.results and run.results[result.id].status != "not-run":
         raise ValueError(f"a second result for {result.id}")
     run.results[result.id] = result
     return run

@@ -63,11 +63,12 @@ class Limits:
 @np.errstate(all="ignore")
 def within(bounds: Sequence[Limits], deviation: Deviation) -> bool:
     left = np.ones(deviation.errors.shape, bool)
-    # A share counts only the elements that no other bound admits.
-    for limits in sorted(bounds, key=lambda limits: limits.share is not None):
-        admitted = left & limits.admits(deviation)
-        if limits.share is None or admitted.sum() <= limits.share * deviation.size:
-            left &= ~admitted
+    admitted = [(limits.admits(deviation), limits.share) for limits in bounds]
+    # A share counts only the elements that no other bound admits, so one may make room in another.
+    for _ in bounds:
+        for elements, share in admitted:
+            if share is None or (left & elements).sum() <= share * deviation.size:
+                left &= ~elements
     return not left.any()
 
 

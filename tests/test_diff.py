@@ -8,6 +8,7 @@ KNOWN = result("a", "limited", limitations=["known"], failures=[failure(limitati
 FAIL = result("a", "fail", cause="op: check values failed", failures=[failure()])
 # As the first release stored a case that failed, and then passed in a fresh process.
 CLEARED = result("a", recheck="cleared", cause="op: check values failed")
+TRUNCATED = result("a", "fail", failures=[failure()] * 40)
 
 
 def off_by(error):
@@ -40,7 +41,10 @@ def diff(tmp_path, capsys):
         ),
         (PASS, CLEARED, 1, "failed, and then passed in a fresh process"),
         (CLEARED, PASS, 0, "Fixes: 1 case"),
-        (CLEARED, FAIL, 0, "Regressions: 0 cases"),
+        (CLEARED, result("a", "fail", recheck="intermittent"), 0, "Regressions: 0 cases"),
+        (CLEARED, result("a", "fail", recheck="confirmed"), 1, "Regressions: 1 case"),
+        (TRUNCATED, result("a", "fail", failures=[failure(inputs=["large"])]), 0, "Regressions: 0 cases"),
+        (TRUNCATED, result("a", "crash", failures=[failure("crash")]), 1, "Regressions: 1 case"),
         (off_by(40), off_by(4000), 1, "Regressions: 1 case"),
         (off_by(40), off_by(50), 0, "Regressions: 0 cases"),
         (PASS, result("a", "skipped", cause="needs 2 devices"), 2, "No longer judged: 1 case"),

@@ -1,7 +1,10 @@
 """End to end: what is broken, or was never judged, does not exit 0."""
 
+import subprocess
+import sys
+
 import pytest
-from support import TOY, deceitful, double, faulty, only, read_results, statuses
+from support import ROOT, TOY, deceitful, double, faulty, only, read_results, statuses
 
 
 @pytest.fixture
@@ -43,6 +46,12 @@ def test_a_selection_that_is_wholly_skipped_has_no_verdict(cli, run, tmp_path):
     process = run("--device=cpu", TOY, "--only=cluster")
     assert process.returncode == 2 and "every case was skipped: needs 1000 devices" in process.stderr
     assert cli("report", tmp_path).returncode == 2
+
+
+def test_a_selection_that_is_wholly_skipped_fails_under_pytest_too():
+    words = ["-m", "pytest", "suites", "-p", "no:cacheprovider", "--device=cpu", TOY, "--only=cluster"]
+    process = subprocess.run([sys.executable, *words], cwd=ROOT, capture_output=True, text=True)
+    assert process.returncode == 2 and "every case was skipped" in process.stdout + process.stderr
 
 
 def test_a_case_whose_every_input_is_withheld_is_no_pass(run, tmp_path):

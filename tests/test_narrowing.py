@@ -3,6 +3,7 @@
 import re
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import failure, run_of, table
@@ -108,6 +109,35 @@ def test_narrowing_never_widens_and_keeps_every_comment(
     assert all(comment in revised for comment in re.findall(r"# [A-Z][^\n]*", text))
     assert [each.summary() | {"match": 0} for each in new] in ([], [old[0].summary() | {"match": 0}])
     assert lint(old, CASES) or not lint(new, CASES)
+
+
+NEXT = (
+    '''# About the next.\n[next]\nmatch.id = "none"\nexpect = "skip"\nreason = """As\n[known]\nsays."""\n'''
+)
+BODY = ['expect = "wrong"', 'reason = "Ours."']
+
+
+@pytest.mark.parametrize("mended", [CASES[:1], CASES], ids=["narrowed", "removed"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["[known]", *BODY, "[known.match]", 'primitive = "lu"', "", NEXT],
+        ["[known]", *BODY, "", NEXT, "[known.match]", 'primitive = "lu"'],
+        [*(f"known.{line}" for line in [*BODY, 'match.primitive = "lu"']), "", NEXT],
+        [f'known = {{ {", ".join(BODY)}, match = {{ primitive = "lu" }} }}', "", NEXT],
+    ],
+    ids=["sub-table", "split", "dotted", "inline"],
+)
+def test_an_edit_leaves_the_next_entry_alone_in_any_layout(tmp_path, lines, mended):
+    old = table(tmp_path, "\n".join(lines))
+    run = run_with(old, CASES, {case.id for case in mended}, RELEASES[0])
+    with patch.object(update, "every_case", lambda settings: CASES):
+        update.update_limitations([run], tmp_path / "table.toml")
+    new = load_table(tmp_path / "table.toml")
+    assert NEXT in (tmp_path / "table.toml").read_text() + "\n"
+    assert [case for case in CASES if for_case(new, case)] == [
+        case for case in CASES if for_case(old, case) and case not in mended
+    ]
 
 
 def test_a_clause_that_still_fails_stays_as_it_was_typed(tmp_path):

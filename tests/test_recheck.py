@@ -64,9 +64,13 @@ def test_garbage_once_is_intermittent_and_stays_through_a_resume(run, tmp_path):
     assert process.returncode == 1 and "intermittent: double: check" in process.stdout
     assert (cases[double(23)]["status"], cases[double(23)]["recheck"]) == ("fail", "intermittent")
     assert "observed" in cases[double(23)]["failures"][0]["message"]
-    table.write_text(KNOWN_ERROR.replace("n = 22", "n = 23") + "intermittent = true")
+    entry = '[known]\nmatch = { params.n = 23, check = ["values", "determinism"] }\nexpect = "wrong"\n'
+    entry += 'intermittent = true\nreason = "Known."\n'
+    table.write_text(entry + 'bound = [{ error = 4 }, { check = "determinism" }]')
     process, resumed = run(*words, "--resume", env={"STRUCK": str(tmp_path / "struck")})
-    assert process.returncode == 1 and resumed[double(23)] == cases[double(23)]
+    assert process.returncode == 1 and resumed[double(23)]["failures"] == cases[double(23)]["failures"]
+    table.write_text(entry)
+    assert run(*words, "--resume", env={"STRUCK": str(tmp_path / "struck")})[0].returncode == 0
 
 
 def test_the_victims_of_a_new_error_are_one_group_and_still_fail(run):
@@ -89,6 +93,17 @@ def test_wrong_answers_after_a_known_error_are_not_green(run, known_error):
     process, cases = run(deceitful("WrongAfterAnError"), TOY, only(22, 23), known_error)
     assert process.returncode == 1 and f"fails after {double(22)}" in process.stdout
     assert cases[double(23)]["observed"] == "wrong"
+
+
+def test_a_known_error_does_not_excuse_one_that_any_earlier_case_brings(run, known_error):
+    process, _ = run(deceitful("OneProgram"), TOY, only(22, 23), known_error)
+    assert process.returncode == 1 and "fails even after itself" in process.stdout
+
+
+def test_a_wrong_answer_that_only_a_recheck_sees_fails_the_run(run, known_error):
+    process, cases = run(deceitful("PoisonHidesStaleness"), TOY, only(22, 23, 24, 25), known_error)
+    assert process.returncode == 1 and cases[double(25)]["after"] == [double(24)]
+    assert "wrong" in {failure["kind"] for failure in cases[double(25)]["failures"]}
 
 
 def test_a_death_does_not_erase_the_wrong_answer_before_it(run):

@@ -55,12 +55,17 @@ def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> 
     was_right = old.observed in ("ok", "compiled") and not _is_faulty(old)
     is_right = new.observed == "ok" and not _is_faulty(new) and new.status not in NEWS
     before, after = _faults(old), _faults(new)
-    fresh = after.keys() - before.keys() if len(old.failures) != TRUNCATED_AT else set()
+    fresh = after.keys() - before.keys()
+    if len(old.failures) == TRUNCATED_AT and not any("extent" in failure for failure in old.failures):
+        fresh = {key for key in fresh if key[0] != "wrong"}
     grew = new.status in NEWS and any(
         after[key] > WORSE_FACTOR * before[key] for key in after.keys() & before
     )
     worse = same_inputs and before and (fresh or grew) and not new.status == old.status == "limited"
-    if (was_right and _is_faulty(new)) or (new.status in NEWS and old.status not in NEWS) or worse:
+    # A case that passed alone may only have been another's victim.
+    now_fails_alone = new.recheck == "confirmed" and old.recheck not in ("", "confirmed")
+    is_news = new.status in NEWS and (old.status not in NEWS or now_fails_alone)
+    if (was_right and _is_faulty(new)) or is_news or worse:
         yield Change(REGRESSIONS, new, _why(new))
     elif _is_faulty(old) and is_right:
         yield Change("Fixes", new, _why(old))

@@ -35,13 +35,8 @@ def _cause(result: Result, failure: RecordedFailure) -> tuple[str, str]:
 
 
 def _to_draft(run: Run, result: Result) -> list[RecordedFailure]:
-    if result.status == "error":
-        return []
     # The entry for an exception covers the later ones that it causes, by way of the recheck.
-    causes = [run.results[key] for key in result.after if key in run.results]
-    if result.only_raised and len(causes) == 1 and causes[0].only_raised and not causes[0].after:
-        return []
-    return list(result.new_failures)
+    return [] if result.status == "error" or run.is_victim(result) else list(result.new_failures)
 
 
 def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -3,12 +3,13 @@
 import difflib
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tomlkit
-from tomlkit.items import AoT, Array
+from tomlkit.container import OutOfOrderTableProxy
+from tomlkit.items import AoT, Array, Table
 
 # A string of any of TOML's four kinds, which may hold a #, or else a comment.
 _STRING_OR_COMMENT = re.compile(
@@ -35,24 +36,30 @@ def inline(value: Any) -> Any:
     return table
 
 
-def with_entry(text: str, name: str, body: Mapping[str, Any]) -> str:
+def _table(body: Mapping[str, Any]) -> Table:
     table = tomlkit.table()
     table.update({key: inline(value) for key, value in body.items()})
-    return f"{text.rstrip()}\n\n{tomlkit.dumps({name: table})}"
+    return table
+
+
+def with_entry(text: str, name: str, body: Mapping[str, Any]) -> str:
+    return f"{text.rstrip()}\n\n{tomlkit.dumps({name: _table(body)})}"
 
 
 def replace_clauses(entry: Any, key: str, replacements: Mapping[int, Sequence[Mapping[str, Any]]]) -> None:
     """Puts any number of clauses in the place of each numbered one. The others stay as they were typed."""
     match = entry[key]
+    if isinstance(match, Table) and not match.is_super_table():
+        tables = tomlkit.aot()
+        tables.extend(map(_table, replacements[0]))
+        entry[key] = tables if len(tables) > 1 else tables[0]
+        return
     if not isinstance(match, Array | AoT):
         entry[key] = inline(list(replacements[0]))
         return
     for position, clauses in sorted(replacements.items(), reverse=True):
         for offset, clause in enumerate(clauses):
-            item = inline(clause)
-            if isinstance(match, AoT):
-                item = tomlkit.table()
-                item.update({name: inline(value) for name, value in clause.items()})
+            item = _table(clause) if isinstance(match, AoT) else inline(clause)
             if offset:
                 match.insert(position + offset, item)
             else:
@@ -63,13 +70,18 @@ def replace_clauses(entry: Any, key: str, replacements: Mapping[int, Sequence[Ma
 
 def without_entry(text: str, name: str) -> str:
     document = tomlkit.parse(text)
-    # Deleting the whole table would take along the comments that stand above the next one.
     entry: Any = document[name]
+    if isinstance(entry, OutOfOrderTableProxy):
+        del document[name]
+        return tomlkit.dumps(document)
+    # Deleting the whole table would take along the comments that stand above the next one.
     for key in list(entry):
         del entry[key]
     key = rf"""["']?{re.escape(name)}["']?"""
-    header = rf"(?m)^[ \t]*(\[[ \t]*{key}[ \t]*\]|{key}[ \t]*=[ \t]*\{{[ \t]*\}})[ \t]*\n?"
-    return re.sub(header, "", tomlkit.dumps(document))
+    header = rf"^[ \t]*(?:\[[ \t]*{key}[ \t]*\]|{key}[ \t]*=[ \t]*\{{[ \t]*\}})[ \t]*\n?"
+    # Strings are matched too, so that a line like the header inside one is left alone.
+    pattern = re.compile(f"(?P<header>{header})|{_STRING_OR_COMMENT.pattern}", re.DOTALL | re.MULTILINE)
+    return pattern.sub(lambda found: "" if found["header"] else found[0], tomlkit.dumps(document))
 
 
 def _comments(text: str) -> list[tuple[int, str]]:
@@ -83,16 +95,21 @@ def _comments(text: str) -> list[tuple[int, str]]:
 
 
 def with_comments_of(old: str, new: str) -> str:
-    """Puts back each comment that an edit dropped, on a line of its own where the edit was."""
+    """Puts back each comment that an edit dropped, above the line that it was about or its successor."""
     comments = _comments(old)
     lost = Counter(comment for _, comment in comments) - Counter(comment for _, comment in _comments(new))
     if not lost:
         return new
-    before, after, lines = old.split("\n"), new.split("\n"), []
-    for change, start, stop, first, last in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
-        for line, comment in comments if change != "equal" else ():
-            if start <= line < stop and lost[comment]:
-                lost[comment] -= 1
-                lines.append(re.findall(r"^[ \t]*", before[line])[0] + comment)
-        lines += after[first:last]
-    return "\n".join(lines)
+    before, after = old.split("\n"), new.split("\n")
+    kept: set[int] = set()
+    moved_to = []
+    for change, start, stop, first, _ in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+        kept.update(range(start, stop) if change == "equal" else ())
+        moved_to += [first + (line - start if line in kept else 0) for line in range(start, stop)]
+    above = defaultdict(list)
+    for line, comment in comments:
+        if line not in kept and lost[comment]:
+            lost[comment] -= 1
+            about = next((n for n in range(line, len(before)) if re.match(r"\s*[^\s#]", before[n])), line)
+            above[moved_to[about]].append(re.findall(r"^[ \t]*", before[line])[0] + comment)
+    return "\n".join(each for n in range(len(after) + 1) for each in (*above[n], *after[n : n + 1]))

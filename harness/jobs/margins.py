@@ -17,8 +17,8 @@ from jax_conformance.limitations.schema import family_of
 LEAST_MARGIN = 4
 SCALAR_MARGIN = 8
 MOST_MARGIN = 64
-# Past this relative error, a limit in ULP would admit garbage wherever the right value is larger.
-GROSS = 2.0**-4
+# Past this relative error, margin included, a limit in ULP would admit zeros and other garbage.
+GROSS = 0.2
 # An input family whose limit is this many times the median one does not set the limit of the others.
 OUTLYING = 32
 
@@ -52,7 +52,8 @@ def _limits(group: Mapping[str, Any]) -> Limits:
     if "expected" in limits:
         # How many NaNs an input has is random, and each may be lost.
         return limits
-    gross = "error" not in group or ("absolute" in group and group.get("relative", [0, math.inf])[1] > GROSS)
+    slight = "relative" in group and _with_margin(group["relative"], group["count"]) <= GROSS
+    gross = "error" not in group or ("absolute" in group and not slight)
     if "error" in group and "observed" not in group:
         limits["error"] = _with_margin(group["error"], group["count"])
     if "absolute" in group and (gross or "observed" in group):

@@ -31,9 +31,7 @@ def printable(text: str) -> str:
 
 def wholly_skipped(run: Run) -> bool:
     """A shard may be. Whether the whole selection is shows when the shards are merged."""
-    return run.header.shard == "1/1" and all(
-        result.status == "skipped" and not result.inputs for result in run.results.values()
-    )
+    return run.header.shard == "1/1" and all(result.judged_nothing for result in run.results.values())
 
 
 def why_incomplete(run: Run) -> str:

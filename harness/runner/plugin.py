@@ -1,5 +1,6 @@
 """The pytest plugin. Load it with `-p`; the checkout's conftest.py does."""
 
+import json
 import signal
 from collections.abc import Generator
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from jax_conformance.harness import options
 from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.results import Result, to_line
+from jax_conformance.harness.results import Result, from_fields, to_line
 from jax_conformance.harness.settings import PENDING_FILE, Settings
 
 
@@ -38,9 +39,26 @@ def pytest_configure(config: pytest.Config) -> None:
     except UsageError as error:
         pytest.exit(str(error), returncode=2)
     settings.export()
+    if settings.shard == "1/1":
+        config.pluginmanager.register(_NothingJudged())
     # Past xdist's default of four restarts a worker, cases vanish from the counts.
     if getattr(config.option, "maxworkerrestart", 0) is None:
         config.option.maxworkerrestart = str(len(cases))
+
+
+class _NothingJudged:
+    """Gives a selection that is wholly skipped the command line's exit code."""
+
+    def __init__(self) -> None:
+        self.skipped: set[bool] = set()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if line := getattr(report, "conformance_result", None):
+            self.skipped.add(from_fields(Result, json.loads(line)).judged_nothing)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.skipped == {True} and not session.exitstatus:
+            pytest.exit("nothing was judged, since every case was skipped", returncode=2)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

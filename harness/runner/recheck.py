@@ -49,6 +49,8 @@ class Rechecker:
         self.passed_alone: set[tuple[str, str]] = set()
         self.unstable = 0
         self.sequences: list[list[str]] = []
+        # Wrong answers and deaths that any replay met, each with the cases before it.
+        self.met_on_the_way: dict[str, Result] = {}
 
     def investigate(self) -> Steps[None]:
         """Takes failures until none is left. Several of these can run side by side."""
@@ -57,13 +59,31 @@ class Rechecker:
             group = suspect.primitive, suspect.cause
             if self.confirmed[group] >= self.confirmations and group not in self.passed_alone:
                 continue
-            (alone,) = yield Replay([suspect.id])
+            (alone,) = yield from self._replay([suspect.id])
             if alone.status in NEWS:
                 self.confirmed[group] += 1
                 self.on_result(_confirmed(suspect, alone))
             else:
                 self.passed_alone.add(group)
                 yield from self._explain(suspect, alone)
+
+    def _replay(self, ids: Sequence[str], *, until_failure: bool = False) -> Steps[list[Result]]:
+        results = yield Replay(ids, until_failure)
+        for place, result in enumerate(results):
+            if result.status in NEWS and not _only_raised(result):
+                rerun = self.settings.rerun_command(*ids[: place + 1])
+                cause = f"failed in a recheck: {result.cause}"
+                met = replace(result, cause=cause, recheck="unexplained", after=[*ids[:place]], rerun=rerun)
+                self.met_on_the_way.setdefault(result.id, met)
+        return results
+
+    def _recurs_after(self, suspect: Result, replayed: dict[str, Result], earlier: list[str]) -> Steps[bool]:
+        *before, last = yield from self._replay([*earlier, suspect.id])
+        symptoms = set(map(_symptom, suspect.new_failures))
+        if last.id != suspect.id or symptoms.isdisjoint(map(_symptom, last.new_failures)):
+            return False
+        replayed.update((result.id, result) for result in before)
+        return True
 
     def _has_time(self) -> bool:
         return time.monotonic() < self.deadline
@@ -77,13 +97,18 @@ class Rechecker:
 
     def _explain(self, suspect: Result, alone: Result) -> Steps[None]:
         replayed: dict[str, Result] = {}
-        recurs = partial(_recurs_after, suspect, replayed)
+        recurs = partial(self._recurs_after, suspect, replayed)
         history = self._history(suspect.id)
         sequence = None if history is None else (yield from self._search(history, recurs))
         if sequence is None:
             self._keep(suspect, "unexplained", "passes alone, and its earlier cases were not all replayed")
         elif not sequence or not (yield from self._is_repeatable(sequence, recurs)):
             self._keep(suspect, "intermittent", "intermittent")
+        elif _is_excusable(suspect, [replayed[key] for key in sequence]) and (
+            yield from recurs([suspect.id])
+        ):
+            # It fails after itself too, so the known error before it was not the cause.
+            self._keep(suspect, "order-dependent", "depends on earlier cases: fails even after itself")
         else:
             self.sequences.append(sequence)
             causes = [replayed[key] for key in sequence]
@@ -124,13 +149,17 @@ class Rechecker:
             return
         for follower in followers:
             del self.queue[follower.id]
-        results = yield Replay([follower.id for follower in followers], until_failure=True)
-        passed = {result.id: result for result in results if result.status not in NEWS}
-        for follower in followers:
-            if follower.id in passed:
-                self._blame(follower, passed[follower.id], causes)
-            else:
-                self.queue[follower.id] = follower
+        ids = [follower.id for follower in followers]
+        results = yield from self._replay(ids, until_failure=True)
+        self.queue |= {follower.id: follower for follower in followers[len(results) :]}
+        for place, (follower, result) in enumerate(zip(followers, results, strict=False)):
+            if result.status not in NEWS:
+                self._blame(follower, result, causes)
+                continue
+            # This failure owes nothing to `causes`, and is looked into with its own history.
+            self.places[follower.id] = ids, place
+            self.queue[follower.id] = replace(_confirmed(follower, result), recheck="")
+            self.on_result(self.queue[follower.id])
 
     def _keep(self, suspect: Result, recheck: str, words: str) -> None:
         self.unstable += 1
@@ -170,6 +199,10 @@ def _only_raised(result: Result) -> bool:
     return result.status == "fail" and result.only_raised
 
 
+def _is_excusable(victim: Result, causes: Sequence[Result]) -> bool:
+    return _only_raised(victim) and bool(_known_error(causes))
+
+
 def _known_error(causes: Sequence[Result]) -> str | None:
     """The entry that expects the one earlier case to raise. Any other entry of its is not the cause."""
     if len(causes) > 1 or causes[0].status in NEWS:
@@ -179,15 +212,6 @@ def _known_error(causes: Sequence[Result]) -> str | None:
 
 def _symptom(failure: Mapping[str, Any]) -> tuple[str, str]:
     return failure["kind"], failure.get("check") or gist(failure["message"])
-
-
-def _recurs_after(suspect: Result, replayed: dict[str, Result], earlier: list[str]) -> Steps[bool]:
-    *before, last = yield Replay([*earlier, suspect.id])
-    symptoms = set(map(_symptom, suspect.new_failures))
-    if last.id != suspect.id or symptoms.isdisjoint(map(_symptom, last.new_failures)):
-        return False
-    replayed.update((result.id, result) for result in before)
-    return True
 
 
 def _confirmed(first: Result, again: Result) -> Result:

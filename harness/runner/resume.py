@@ -7,6 +7,7 @@ from typing import Any
 
 from jax_conformance.harness.declarations import Case
 from jax_conformance.harness.errors import UsageError
+from jax_conformance.harness.observations import Failure
 from jax_conformance.harness.results import NEWS, Header, Result, load_run
 from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case
@@ -20,7 +21,10 @@ _ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
 def still_valid(
     out: Path, header: Header, entries: Sequence[Limitation], cases: Mapping[str, Case]
 ) -> dict[str, Result]:
-    """After an edit to the tables, the cases that it touches run again."""
+    """After an edit to the tables, the cases that it touches run again.
+
+    Until then a failed one is `not-run` and keeps its failures, so that not even a kill can lose them.
+    """
     earlier = load_run(out, allow_torn_end=True)
     differing = [name for name in header.differences(earlier.header) if name != "limitations"]
     differing += [v for v in _ARITHMETIC if header.environment.get(v) != earlier.header.environment.get(v)]
@@ -33,9 +37,11 @@ def still_valid(
 
     def stands(result: Result) -> bool:
         touching = for_case(edited_entries, cases[result.id])
-        if result.status in NEWS:
-            return not _may_run_again(result, touching)
-        return edited.isdisjoint(result.limitations) and not any(_could_change(e, result) for e in touching)
+        applied = {*result.limitations, *(failure["limitation"] for failure in result.failures)}
+        if result.status in NEWS and not result.failures:
+            # All that the first release kept of a cleared failure is that there was one.
+            return True
+        return edited.isdisjoint(applied) and not any(_could_change(entry, result) for entry in touching)
 
     def annotated(result: Result) -> Result:
         case = cases[result.id]
@@ -44,25 +50,44 @@ def still_valid(
         untried = [e.name for e in matching if names and e.covers_input(names)]
         return replace(result, documented=sorted(set(untried) - set(result.limitations)))
 
-    finished = {key: each.uncleared() for key, each in earlier.results.items() if each.status != "not-run"}
-    again = {key for key, each in finished.items() if edited and not stands(each)}
+    results = {key: each.uncleared() for key, each in earlier.results.items()}
+    again = {
+        key for key, each in results.items() if each.status == "not-run" or (edited and not stands(each))
+    }
     # An exception that an earlier case caused is judged anew together with that case.
-    again |= {key for key, each in finished.items() if each.only_raised and again.intersection(each.after)}
-    return {key: annotated(each) for key, each in finished.items() if key not in again}
+    again |= {key for key, each in results.items() if each.only_raised and again.intersection(each.after)}
+    kept = {key: annotated(each) for key, each in results.items() if key not in again}
+    waiting = [results[key] for key in again if results[key].new_failures and results[key].status != "error"]
+    # Such an exception is settled by what becomes of its cause.
+    return kept | {
+        each.id: replace(each, status="not-run") for each in waiting if not earlier.is_victim(each)
+    }
 
 
-def _may_run_again(result: Result, edited: Sequence[Limitation]) -> bool:
-    """A failure that might not come back would be erased by a rerun, so only an entry about it allows one."""
+def unless_erased(waiting: Result, result: Result, entries: Sequence[Limitation]) -> Result:
+    """A failure that does not come back stands, unless an entry would have excused it for certain."""
+    shown = {(failure["kind"], failure.get("check")) for failure in result.failures}
+    if result.status in NEWS or all(
+        (failure["kind"], failure.get("check")) in shown or any(_settles(each, failure) for each in entries)
+        for failure in waiting.new_failures
+    ):
+        return result
+    status = waiting.observed if waiting.observed in FATAL else "fail"
+    cause = "intermittent: failed before the run was resumed, and no entry is sure to cover that"
+    return replace(waiting, status=status, cause=cause, recheck="intermittent")
 
-    def is_about(entry: Limitation, failure: Mapping[str, Any]) -> bool:
-        withholds = entry.expect in ("skip", *FATAL) and entry.covers_input(failure["inputs"])
-        return withholds or entry.names(failure["kind"], failure["inputs"], failure.get("check", ""))
 
-    confirmed = result.recheck == "confirmed"
-    return bool(result.new_failures) and all(
-        (confirmed and failure.get("recurred", True)) or any(is_about(entry, failure) for entry in edited)
-        for failure in result.new_failures
-    )
+def _settles(entry: Limitation, failure: Mapping[str, Any]) -> bool:
+    """Results do not keep the values that a bound or an assert would need."""
+    if entry.expect in ("skip", *FATAL):
+        return entry.covers_input(failure["inputs"])
+    if not entry.names(failure["kind"], failure["inputs"], failure.get("check", "")):
+        return False
+    if entry.error:
+        return entry.error.covers(
+            Failure("error", failure["stage"], failure["message"], types=(failure["type"],))
+        )
+    return entry.bounds is None and not entry.custom_assert
 
 
 def _could_change(entry: Limitation, result: Result) -> bool:

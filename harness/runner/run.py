@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 
 from jax_conformance.harness.declarations import Case
@@ -20,7 +21,7 @@ from jax_conformance.harness.runner.pool import run_in_workers
 from jax_conformance.harness.runner.preflight import Preflight, preflight
 from jax_conformance.harness.runner.progress import progress
 from jax_conformance.harness.runner.recheck import Rechecker
-from jax_conformance.harness.runner.resume import still_valid
+from jax_conformance.harness.runner.resume import still_valid, unless_erased
 from jax_conformance.harness.runner.sequences import drive
 from jax_conformance.harness.settings import ENVIRONMENT_KEY, Settings
 from jax_conformance.harness.verdict import bare_result, decide
@@ -73,7 +74,7 @@ class _Runner:
 
     def complete(self, confirmations: int) -> None:
         header, results = self.run.header, self.run.results
-        pending = [case for case in self.cases.values() if case.id not in results]
+        pending = [case for case in self.cases.values() if not self._has_run(case.id)]
         device = f"{header.device} ({header.device_kind}), JAX {header.versions['jax']}"
         print(printable(f"{len(pending)} cases on {device}"), flush=True)
         try:
@@ -81,8 +82,12 @@ class _Runner:
             self._recheck(confirmations)
         except KeyboardInterrupt:
             stopped = "the run was interrupted; --resume finishes it"
-        for case_id in self.cases.keys() - results.keys():
-            results[case_id] = bare_result(self.cases[case_id], "none", "not-run", cause=stopped)
+        for case_id in filterfalse(self._has_run, self.cases):
+            waiting = results.get(case_id) or bare_result(self.cases[case_id], "none", "not-run")
+            results[case_id] = replace(waiting, cause=stopped)
+
+    def _has_run(self, case_id: str) -> bool:
+        return case_id in self.run.results and self.run.results[case_id].status != "not-run"
 
     def _crash_report(self, case_id: str, death: Observation) -> Result:
         case = self.cases[case_id]
@@ -96,6 +101,8 @@ class _Runner:
 
         def record(result: Result, worker: str) -> None:
             by_worker[worker].append(result.id)
+            if waiting := self.run.results.get(result.id):
+                result = unless_erased(waiting, result, for_case(self.entries, self.cases[result.id]))
             self.run.append(self.out, result)
             advance(result)
 
@@ -135,6 +142,9 @@ class _Runner:
             on_result=lambda result: results.update({result.id: result}),
         )
         drive([rechecker.investigate() for _ in range(self.workers)], self.settings, self._crash_report)
+        results |= {
+            key: met for key, met in rechecker.met_on_the_way.items() if results[key].status not in NEWS
+        }
 
 
 def _header(settings: Settings, checked: Preflight, planned: int) -> Header:
