@@ -1,7 +1,9 @@
 """Keeps a command from replacing a file that it did not write, or one that another command is writing."""
 
 import hashlib
+import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +21,9 @@ _SEAL = re.compile(r"(?m)^(?:<!--|#) jax-conformance sha256 ([0-9a-f]{16})(?: --
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
     """Holds a folder that exists, or a file. The system releases the lock if its holder is killed."""
-    lock_file = path / LOCK_FILE if path.is_dir() else path.with_name(f".{path.name}{LOCK_FILE}")
+    # A file's lock is kept elsewhere, so as to leave nothing beside a table in the user's repository.
+    elsewhere = Path(tempfile.gettempdir(), _digest(repr((os.getuid(), path.resolve()))) + LOCK_FILE)
+    lock_file = path / LOCK_FILE if path.is_dir() else elsewhere
     try:
         lock = FileLock(lock_file).acquire(blocking=False)
     except Timeout:

@@ -27,11 +27,8 @@ def update_limitations(runs: Sequence[Run], path: Path) -> list[str]:
     """Returns a line for each change, and for each stale entry or failure that had to stay."""
     if len(devices := {run.header.device for run in runs}) > 1:
         raise UsageError(f"a table is for one device, and these runs are of {' and '.join(sorted(devices))}")
-    if path.exists():
-        # A file that is no table is refused before anything is made beside it.
-        load_table(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with exclusive(path.resolve()):
+    with exclusive(path):
         entries = load_table(path) if path.exists() else []
         stored = path.read_bytes().decode("utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
         text, changes = _updated(stored.replace("\r\n", "\n"), entries, runs)
