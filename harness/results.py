@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_origin
@@ -18,6 +18,8 @@ FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
 # What no limitation foretold.
 NEWS = ("fail", "crash", "timeout", "error")
+# A failure is worse than another of its kind if its error is this many times larger.
+WORSE_FACTOR = 4.0
 # A command that replays hundreds of cases would fill the screen.
 LONGEST_COMMAND = 2000
 _FAILURE_KEYS = {"kind", "stage", "inputs", "message", "limitation"}
@@ -137,6 +139,11 @@ class Result:
 def finite_or_none(value: float) -> float | None:
     """JSON has no infinity and no NaN."""
     return float(f"{value:.4g}") if math.isfinite(value) and abs(value) < 1e308 else None
+
+
+def error_size(failure: Mapping[str, Any]) -> float:
+    """Of a recorded failure; infinite where it has none."""
+    return math.inf if failure.get("error") is None else float(failure["error"])
 
 
 def to_line(record: Header | Result) -> str:

@@ -1,21 +1,18 @@
 """Compares two runs from their results alone."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jax_conformance.harness.reports.summary import cases_text, printable
-from jax_conformance.harness.results import NEWS, Header, Result, Run
+from jax_conformance.harness.results import NEWS, WORSE_FACTOR, Header, Result, Run, error_size
 from jax_conformance.limitations.schema import family_of
 
 FAULTY = ("wrong", "error", "crash", "timeout")
 # An error has grown if it is this many times larger, and by this share of its tolerance.
 GROWTH_FACTOR = 2.0
 GROWTH_SHARE = 0.05
-# A new failure is worse than the old run's if its error is this many times larger.
-WORSE_FACTOR = 4.0
 # The first release kept no more of a case's failures than this.
 TRUNCATED_AT = 40
 REGRESSIONS = "Regressions"
@@ -40,10 +37,9 @@ def _faults(result: Result) -> dict[tuple[str, str, str], float]:
     """The worst error of each kind of failure, check and input family."""
     faults: dict[tuple[str, str, str], float] = {}
     for failure in result.failures:
-        error = math.inf if failure.get("error") is None else failure["error"]
         for name in failure["inputs"] or [""]:
             key = failure["kind"], failure.get("check", ""), family_of(name)
-            faults[key] = max(error, faults.get(key, 0.0))
+            faults[key] = max(error_size(failure), faults.get(key, 0.0))
     return faults
 
 

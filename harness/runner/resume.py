@@ -8,7 +8,7 @@ from typing import Any
 from jax_conformance.harness.declarations import Case
 from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.observations import Failure
-from jax_conformance.harness.results import NEWS, Header, Result, load_run
+from jax_conformance.harness.results import NEWS, WORSE_FACTOR, Header, Result, error_size, load_run
 from jax_conformance.limitations.schema import FATAL, Limitation
 from jax_conformance.limitations.tables import for_case
 
@@ -66,15 +66,21 @@ def still_valid(
 
 def unless_erased(waiting: Result, result: Result, entries: Sequence[Limitation]) -> Result:
     """A failure that does not come back stands, unless an entry would have excused it for certain."""
-    shown = {(failure["kind"], failure.get("check")) for failure in result.failures}
     if result.status in NEWS or all(
-        (failure["kind"], failure.get("check")) in shown or any(_settles(each, failure) for each in entries)
+        any(_recurs_as(failure, again) for again in result.failures)
+        or any(_settles(entry, failure) for entry in entries)
         for failure in waiting.new_failures
     ):
         return result
     status = waiting.observed if waiting.observed in FATAL else "fail"
     cause = "intermittent: failed before the run was resumed, and no entry is sure to cover that"
     return replace(waiting, status=status, cause=cause, recheck="intermittent")
+
+
+def _recurs_as(failure: Mapping[str, Any], again: Mapping[str, Any]) -> bool:
+    """A known small error is not the return of garbage that once lay on top of it."""
+    same_kind = all(failure.get(key) == again.get(key) for key in ("kind", "check"))
+    return same_kind and error_size(failure) <= WORSE_FACTOR * error_size(again)
 
 
 def _settles(entry: Limitation, failure: Mapping[str, Any]) -> bool:
