@@ -12,10 +12,16 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
     """One line for each clause at fault. `cases` are those of every tier and suite."""
     problems = []
     for entry in entries:
-        clauses = [("match", clause) for clause in entry.match]
-        for parent, clause in clauses + [("bound", bound.scope) for bound in entry.bounds or ()]:
+        clauses = [("match", clause, cases) for clause in entry.match]
+        if scopes := [bound.scope for bound in entry.bounds or () if bound.scope != Match()]:
+            # Building a case to learn its inputs is slow, and the entry's own are likely to have them.
+            own_first = sorted(
+                cases, key=lambda case: not any(each.covers_case(case) for each in entry.match)
+            )
+            clauses += [("bound", scope, own_first) for scope in scopes]
+        for parent, clause, candidates in clauses:
             try:
-                _check_clause(parent, clause, cases)
+                _check_clause(parent, clause, candidates)
             except EntryError as error:
                 problems.append(f"{entry.file}: entry [{entry.name}], {error}")
     return problems
