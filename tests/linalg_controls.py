@@ -163,14 +163,15 @@ OBLONG = {
 CONTROLS = SQUARE | OBLONG
 
 
-def failures(name, dtype, n, *, fn=None, spoil=None, only=None):
+def failures(name, dtype, n, *, fn=None, spoil=None, only=None, draws=1):
     """The (input, check) pairs that fail. `fn` replaces the control, and `spoil` changes its outputs."""
     contract, control, options = CONTROLS[name]
     harness = contract(fn or control, dtype, (n + 2 * (name in OBLONG), n), **options)
     failed = set()
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for input_name in only or harness.inputs:
-            args = harness.inputs[input_name](np.random.default_rng(stable_hash(name, input_name)))
+        generators = {each: np.random.default_rng(stable_hash(name, each)) for each in only or harness.inputs}
+        for input_name in list(generators) * draws:
+            args = harness.inputs[input_name](generators[input_name])
             outputs = _outputs(harness, args)
             outputs = spoil(*outputs) if spoil else outputs
             failed |= {

@@ -154,7 +154,8 @@ def with_threshold(fn):
     ],
 )
 def test_a_weaker_algorithm_is_rejected(name, fn, family, check):
-    assert (family, check) in failures(name, "float32", 6, fn=fn, only=[family])
+    # On one small matrix, a weak algorithm can be lucky with one processor's BLAS.
+    assert (family, check) in failures(name, "float32", 6, fn=fn, only=[family], draws=12)
 
 
 @pytest.mark.parametrize(
