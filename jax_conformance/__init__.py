@@ -2,15 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
-from jax_conformance.harness import dtypes, inputs
-from jax_conformance.harness.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
-from jax_conformance.harness.declarations import grid, harnesses
-from jax_conformance.harness.inputs import families
-from jax_conformance.harness.measures import Measure, at_most, holds
-from jax_conformance.harness.records import Budget, Derivative, Harness, Raises, Requires, Spec
+from jax_conformance import _links  # noqa: F401
+from jax_conformance.harness.model import dtypes, inputs
+from jax_conformance.harness.model.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
+from jax_conformance.harness.model.declarations import grid, harnesses
+from jax_conformance.harness.model.inputs import families
+from jax_conformance.harness.model.measures import Measure, at_most, holds
+from jax_conformance.harness.model.records import Budget, Derivative, Harness, Raises, Requires, Spec
 
 if TYPE_CHECKING:
-    from jax_conformance.harness.execution.backend import Backend
+    from jax_conformance.harness.backends.backend import Backend
 
 __all__ = [
     "Accumulated",
@@ -41,6 +42,6 @@ def __getattr__(name: str) -> Any:
     if name != "Backend":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     # It imports JAX, which `--help` and `report` do without.
-    from jax_conformance.harness.execution.backend import Backend
+    from jax_conformance.harness.backends.backend import Backend
 
     return Backend

@@ -1,3 +1,3 @@
-from jax_conformance.harness.cli import main
+from jax_conformance.harness.commands.main import main
 
 raise SystemExit(main())

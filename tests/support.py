@@ -6,8 +6,8 @@ from pathlib import Path
 from jax_conformance import Backend, grid, harnesses
 from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.results import Header, Result, Run
-from jax_conformance.limitations.parsing import load_table
+from jax_conformance.harness.model.results import Header, Result, Run
+from jax_conformance.harness.tables.parsing import load_table
 
 ROOT = Path(__file__).parent.parent
 TOY = "--suite=tests/fixtures/toy.py"

@@ -5,13 +5,12 @@ import pytest
 from support import case_of, table
 
 from jax_conformance import Harness, Ulp, at_most, holds
-from jax_conformance.harness.errors import UsageError
 from jax_conformance.harness.execution.oracle import judge
-from jax_conformance.harness.observations import Observation
-from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import decide
-from jax_conformance.limitations.parsing import load_table
-from jax_conformance.limitations.tables import built_in_tables, for_case, load_tables
+from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.tables.lookup import built_in_tables, for_case, load_tables
+from jax_conformance.harness.tables.parsing import load_table
 
 X = np.float32([1e-40, 1, 2, 4, -8, 0, np.inf, np.nan])
 HARNESS = Harness(abs, {"normal": lambda rng: (X,)}, reference=lambda x: x + 0, tolerance=Ulp(1))
@@ -27,7 +26,7 @@ def verdict(folder, bound, measures):
     observation = Observation(judged=1)
     for measure in measures:
         observation.record("normal", measure)
-    return decide(CASE, observation, Settings(), for_case(table(folder, entry(bound)), CASE))
+    return decide(CASE, observation, for_case(table(folder, entry(bound)), CASE))
 
 
 def identity_but(changes):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_conformance import Accumulated, Close, Exact, Residual, Ulp, at_most, dtypes, holds
-from jax_conformance.harness.errors import HarnessError
+from jax_conformance.harness.model.errors import HarnessError
 
 EPS = 2.0**-23
 COMPARATORS = [Exact(), Ulp(2), Accumulated(4), Residual(8), Close(atol=1e-7, rtol=1e-6)]

@@ -1,7 +1,7 @@
 import pytest
 from support import failure, result, run_of, saved
 
-from jax_conformance.harness.cli import main
+from jax_conformance.harness.commands.main import main
 
 PASS = result("a", checks={"ratio": [2.0, 30.0]}, digest="aa")
 KNOWN = result("a", "limited", limitations=["known"], failures=[failure(limitation="known")])

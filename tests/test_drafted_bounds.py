@@ -6,12 +6,11 @@ from hypothesis import strategies as st
 from support import case_of, run_of
 
 from jax_conformance import Ulp
-from jax_conformance.harness.jobs.update import update_limitations
-from jax_conformance.harness.observations import Observation
-from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import decide
-from jax_conformance.limitations.parsing import load_table
-from jax_conformance.limitations.tables import for_case
+from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.runner.update import update_limitations
+from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.parsing import load_table
 
 CASE = case_of()
 RIGHT = np.random.default_rng(0).lognormal(size=16_000).astype("float32")
@@ -21,7 +20,7 @@ FACTORS = [0, 1.0001, 1.05, 3, -1, 1e30, np.inf, np.nan]
 def verdict(observed, entries=(), right=RIGHT):
     observation = Observation(judged=1)
     observation.record("normal", Ulp(1).measure("values", observed, right, "float32"))
-    return decide(CASE, observation, Settings(), for_case(entries, CASE))
+    return decide(CASE, observation, for_case(entries, CASE))
 
 
 def drafted(folder, observed, right=RIGHT):

@@ -23,7 +23,7 @@ from jax_conformance import (
     holds,
     inputs,
 )
-from jax_conformance.harness.declarations import VARIANTS
+from jax_conformance.harness.model.declarations import VARIANTS
 
 
 def sine(dtype="float32", **fields):

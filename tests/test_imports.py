@@ -1,24 +1,26 @@
 """Imports go one way, and the suites use only the public API."""
 
 import ast
+import shutil
+import subprocess
+import sys
 
 import pytest
 from support import ROOT
 
 import jax_conformance
 
-# A module may import its own layer and those before it.
+# A folder may import itself and those before it.
 LAYERS = [
-    "harness.errors harness.dtypes harness.measures harness.settings harness.files",
-    "harness.inputs harness.comparators harness.loading harness.observations",
-    "harness.deviations harness.ownership",
-    "harness.records harness.declarations harness.results",
-    "limitations harness.plan harness.options",
-    "harness.execution harness.verdict harness.reports",
-    "harness.routes",
-    "harness.runner suites",
-    "harness.jobs",
-    "harness.cli",
+    "model",
+    "semantics",
+    "tables",
+    "backends",
+    "execution",
+    "programs",
+    "runner",
+    "reports",
+    "commands",
 ]
 
 
@@ -30,17 +32,34 @@ def imports_of(path):
             yield from (name.partition(".")[2] for name in names if name.startswith("jax_conformance."))
 
 
-def layer(name):
-    return next(
-        i for i, names in enumerate(LAYERS) if f"{name}.".startswith(tuple(f"{n}." for n in names.split()))
-    )
+def test_the_engine_imports_one_way():
+    assert [path.name for path in (ROOT / "harness").glob("*.py")] == ["__init__.py"]
+    for path in (ROOT / "harness").glob("*/**/*.py"):
+        own = LAYERS.index(path.relative_to(ROOT).parts[1])
+        layers = {name.split(".")[1] for name in imports_of(path) if name.startswith("harness.")}
+        assert layers <= set(LAYERS[: own + 1]), path
 
 
-@pytest.mark.parametrize("folder", ["harness", "limitations"])
-def test_the_engine_imports_one_way(folder):
-    for path in (ROOT / folder).rglob("[!_]*.py"):
-        own = layer(".".join(path.relative_to(ROOT).with_suffix("").parts))
-        assert [name for name in imports_of(path) if layer(name) > own] == [], path
+def test_the_tables_hold_no_code():
+    assert not list((ROOT / "limitations").rglob("*.py"))
+
+
+def test_a_clone_without_symlinks_says_so_and_builds_no_wheel(tmp_path):
+    package = tmp_path / "jax_conformance"
+    shutil.copytree(ROOT / "jax_conformance", package, symlinks=True)
+    for name in ("harness", "limitations", "suites"):
+        # What git writes where it may not make a link.
+        (package / name).unlink()
+        (package / name).write_text(f"../{name}")
+    for name in ("run_conformance.py", "setup.cfg", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+    for words in (["run_conformance.py", "--help"], ["-c", build]):
+        done = subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 2
+        assert done.stderr.count("\n") == 1
+        assert "symlinks" in done.stderr
+    assert not list(tmp_path.rglob("*.whl"))
 
 
 @pytest.mark.parametrize("folder", ["suites", "examples"])

@@ -5,14 +5,13 @@ import pytest
 from support import case_of, table
 
 from jax_conformance import Exact, Harness, Measure, Ulp, families, holds, inputs
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.observations import Failure, Observation
-from jax_conformance.harness.plan import every_case
-from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import decide
-from jax_conformance.limitations.lint import lint
-from jax_conformance.limitations.parsing import load_table
-from jax_conformance.limitations.tables import built_in_tables, for_case, in_force, load_tables
+from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.observations import Failure, Observation
+from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.tables.lint import lint
+from jax_conformance.harness.tables.lookup import built_in_tables, for_case, in_force, load_tables
+from jax_conformance.harness.tables.parsing import load_table
 
 HARNESS = Harness(abs, families((3,), "float32", [inputs.normal, inputs.with_nan]), reference=abs)
 CASE = case_of(HARNESS, primitive="cholesky", n=8, shape=(8, 9))
@@ -35,7 +34,7 @@ def raised(message="UNIMPLEMENTED: no kernel", types=("JaxRuntimeError", "Runtim
 
 def status(folder, text, *failures, **seen):
     observation = Observation(list(failures), **{"judged": 1} | seen)
-    return decide(CASE, observation, Settings(), for_case(table(folder, text), CASE)).status
+    return decide(CASE, observation, for_case(table(folder, text), CASE)).status
 
 
 @pytest.mark.parametrize(
@@ -184,7 +183,7 @@ def test_lint_finds_what_can_match_nothing(tmp_path, match, words):
 @pytest.mark.parametrize("device", built_in_tables())
 def test_built_in_tables_are_clean_and_say_their_source(device):
     entries = load_table(built_in_tables()[device])
-    assert lint(entries, every_case(Settings())) == []
+    assert lint(entries, every_case()) == []
     assert [each.name for each in entries if not (each.measured or each.documented)] == []
     assert [each.name for each in entries if each.reason.startswith("Draft")] == []
 
@@ -205,12 +204,12 @@ def test_a_device_borrows_the_entries_of_the_code_that_it_shares(device, layers)
 
 def test_a_borrowed_entry_excuses_and_is_never_stale(tmp_path):
     borrowed = [replace(each, borrowed=True) for each in table(tmp_path, entry())]
-    verdicts = [decide(CASE, Observation(seen, judged=1), Settings(), borrowed) for seen in ([wrong()], [])]
+    verdicts = [decide(CASE, Observation(seen, judged=1), borrowed) for seen in ([wrong()], [])]
     assert [each.status for each in verdicts] == ["limited", "pass"]
 
 
 def test_an_entry_that_expects_a_pass_excuses_nothing_and_is_named_in_results(tmp_path):
     text = entry(rest='expect = "pass"\ndocumented = true')
     assert (status(tmp_path, text), status(tmp_path, text, wrong())) == ("pass", "fail")
-    verdict = decide(CASE, Observation(compiled_only=True), Settings(), table(tmp_path, text))
+    verdict = decide(CASE, Observation(compiled_only=True), table(tmp_path, text))
     assert (verdict.status, verdict.limitations, verdict.documented) == ("compiled", [], ["known"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from support import ROOT, failed_checks, observe, read_results
 
-from jax_conformance.harness.loading import load_module
+from jax_conformance.harness.model.loading import load_module
 
 
 def test_the_example_passes_as_a_suite(cli, tmp_path):

@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 from support import failure, run_of, table
 
 from jax_conformance import Harness, grid, harnesses
-from jax_conformance.harness.jobs import update
-from jax_conformance.harness.plan import every_case
-from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import bare_result
-from jax_conformance.limitations.lint import lint
-from jax_conformance.limitations.parsing import load_table
-from jax_conformance.limitations.tables import for_case, in_force
+from jax_conformance.harness.model.results import bare_result
+from jax_conformance.harness.runner import update
+from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.tables.lint import lint
+from jax_conformance.harness.tables.lookup import for_case, in_force
+from jax_conformance.harness.tables.parsing import load_table
 
 HARNESS = Harness(abs, dict.fromkeys(["normal", "huge"], lambda rng: ()), reference=abs)
 RELEASES = ["0.10.2", "0.12.2"]
@@ -147,7 +146,7 @@ def test_a_clause_that_still_fails_stays_as_it_was_typed(tmp_path):
     )
     entries = table(tmp_path, text)
     (tmp_path / "table.toml").write_text(text, newline="\r\n")
-    cases = [case for case in every_case(Settings()) if case.primitive == "logistic"]
+    cases = [case for case in every_case() if case.primitive == "logistic"]
     update.update_limitations([run_with(entries, cases, {mended}, RELEASES[0])], tmp_path / "table.toml")
     expected = text.replace(f'  {{ id = "{mended}" }},\n', "").replace("\n", "\r\n")
     assert (tmp_path / "table.toml").read_bytes().decode() == expected

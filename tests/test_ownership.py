@@ -5,8 +5,8 @@ import shutil
 import pytest
 from support import ROOT, TOY, double, only, result, run_of, saved
 
-from jax_conformance.harness.cli import main
-from jax_conformance.harness.ownership import exclusive
+from jax_conformance.harness.commands.main import main
+from jax_conformance.harness.model.ownership import exclusive
 
 MINE = "# Mine.\n"
 

@@ -7,10 +7,10 @@ import pytest
 from support import ROOT
 
 from jax_conformance import grid, harnesses
-from jax_conformance.harness.cli import main
-from jax_conformance.harness.errors import HarnessError
-from jax_conformance.harness.plan import every_case, plan
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.commands.main import main
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.settings import Selection
+from jax_conformance.harness.runner.plan import every_case, plan
 from jax_conformance.suites.lax._grids import crossed
 
 TOY = f"--suite={ROOT}/tests/fixtures/toy.py"
@@ -114,13 +114,13 @@ def test_help_does_not_import_jax():
 
 
 def test_the_smoke_tier_touches_every_primitive():
-    cases = every_case(Settings())
+    cases = every_case()
     in_smoke = {(case.suite, case.primitive) for case in cases if case.tier == "smoke"}
     assert {(case.suite, case.primitive) for case in cases} - in_smoke == set()
 
 
 def test_a_sample_has_the_smoke_tier_and_an_even_share_of_the_rest():
-    whole, sample = (plan(Settings(sample=every)) for every in (1, 4))
+    whole, sample = (plan(Selection(sample=every)) for every in (1, 4))
     assert {case.id for case in whole if case.tier == "smoke"} <= {case.id for case in sample}
     for suite in ("lax", "linalg", "random"):
         kept, all_ = (

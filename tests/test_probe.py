@@ -5,7 +5,7 @@ import pytest
 from support import faulty
 
 from jax_conformance import Backend, dtypes
-from jax_conformance.harness.jobs.probe import experiments
+from jax_conformance.harness.runner.probe import experiments
 
 
 class OnHost(Backend):

@@ -13,8 +13,8 @@ import pytest
 from jax import lax, random
 from support import failed_checks, observe
 
-from jax_conformance.harness.plan import plan
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.model.settings import Selection
+from jax_conformance.harness.runner.plan import plan
 from jax_conformance.suites.random import _generators as host
 from jax_conformance.suites.random import bits, collisions, keys, sharding
 from jax_conformance.suites.random._keys import BITS, BLOCK, FOLD_IN, SAMPLER, SEEDING, SPLIT, identical
@@ -66,7 +66,7 @@ def test_a_long_draw_agrees_with_single_blocks(impl):
 
 @cache
 def standard_cases():
-    return plan(Settings(only=["random"]))
+    return plan(Selection(only=["random"]))
 
 
 def test_every_generator_in_jax_has_a_harness():

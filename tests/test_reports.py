@@ -5,11 +5,11 @@ import pytest
 from markdown_it import MarkdownIt
 from support import ROOT, failure, result, run_of, saved
 
-from jax_conformance.harness.cli import main
+from jax_conformance.harness.commands.main import main
+from jax_conformance.harness.model.results import load_run
 from jax_conformance.harness.reports.junit import junit_xml
 from jax_conformance.harness.reports.render import render
 from jax_conformance.harness.reports.summary import console_summary
-from jax_conformance.harness.results import load_run
 
 MARKUP = "</script><img src=x> | [a](b) **c** _d_ `e` ``` &lt; \x1b[2J \x00 \ud800\n# f\r\n<!--"
 ENTRY = {"expect": "wrong", "reason": "Why.", "link": "", "measured": "a CPU", "documented": False}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support import case_of, failure, result, run_of, saved, table
 
-from jax_conformance.harness.results import load_run
+from jax_conformance.harness.model.results import load_run
 from jax_conformance.harness.runner.resume import still_valid, unless_erased
 
 CASE = case_of()

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from support import read_results
 
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.routes import offline
-from jax_conformance.harness.routes.choice import open_backend
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.backends import offline
+from jax_conformance.harness.backends.choice import open_backend
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.settings import Target
 
 SUITE = "--suite=tests/fixtures/routed.py"
 EAGER, SHARDED = (f"routed.reverse.float32.shape-8x2.{variant}" for variant in ("eager", "sharded"))
@@ -105,35 +105,35 @@ def test_libtpu_is_told_to_stay_off_the_network_before_it_loads(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "extra"),
+    ("target", "extra"),
     [
-        (Settings("tpu", compile_only=True), "tpu"),
-        (Settings("gpu", compile_only=True), "cuda"),
-        (Settings("iree"), "iree"),
-        (Settings("tf"), "tf"),
+        (Target("tpu", compile_only=True), "tpu"),
+        (Target("gpu", compile_only=True), "cuda"),
+        (Target("iree"), "iree"),
+        (Target("tf"), "tf"),
     ],
 )
-def test_a_missing_extra_gets_its_install_command(monkeypatch, settings, extra):
+def test_a_missing_extra_gets_its_install_command(monkeypatch, target, extra):
     for name in ("libtpu", "jax_cuda12_plugin", "jax_cuda13_plugin", "iree", "iree.compiler", "tensorflow"):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(UsageError, match=rf"pip install '\.\[{extra}\]'"):
-        open_backend(settings)
+        open_backend(target)
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [Settings("tpu", topology="v4"), Settings("tpu", compile_only=True, target_config="gpu.txtpb")],
+    "target",
+    [Target("tpu", topology="v4"), Target("tpu", compile_only=True, target_config="gpu.txtpb")],
 )
-def test_a_compilers_option_is_refused_elsewhere(settings):
+def test_a_compilers_option_is_refused_elsewhere(target):
     with pytest.raises(UsageError, match="goes only with"):
-        open_backend(settings)
+        open_backend(target)
 
 
 @needs("tensorflow")
 def test_tensorflows_modes_must_agree(monkeypatch):
     import tensorflow as tf
 
-    from jax_conformance.harness.routes.tensorflow import ModesDisagree, TensorFlow
+    from jax_conformance.harness.backends.tensorflow import ModesDisagree, TensorFlow
 
     function = tf.function
 

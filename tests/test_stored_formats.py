@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 from support import ROOT
 
-from jax_conformance.harness.cli import main
-from jax_conformance.harness.results import load_run
-from jax_conformance.limitations.parsing import load_table
+from jax_conformance.harness.commands.main import main
+from jax_conformance.harness.model.results import load_run
+from jax_conformance.harness.tables.parsing import load_table
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 

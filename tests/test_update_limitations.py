@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from support import ROOT, deceitful, failure, read_results, result, run_of, table
 
 from jax_conformance import grid, harnesses
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.jobs.update import update_limitations
-from jax_conformance.harness.verdict import bare_result
-from jax_conformance.limitations.parsing import load_table
-from jax_conformance.limitations.tables import for_case
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.results import bare_result
+from jax_conformance.harness.runner.update import update_limitations
+from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.parsing import load_table
 
 ROWS = grid(dtype=["float32", "float64"], n=[1, 2, 3], variant=["jit", "vmap"])
 CASES = list(

@@ -15,11 +15,10 @@ import numpy as np
 from jax.extend.core import Primitive, jaxprs_in_params
 
 from jax_conformance import Backend
-from jax_conformance.harness.declarations import TIER_ORDER, Case
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.execution.variants import build_program
-from jax_conformance.harness.plan import every_case
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.model.declarations import TIER_ORDER, Case
+from jax_conformance.harness.runner.plan import every_case
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 # How many cases of one name are traced before the search moves on.
@@ -64,7 +63,7 @@ def _primitives_in(jaxpr: Any) -> Iterator[Primitive]:
 def _cases_by_name() -> dict[str, dict[str, Case]]:
     """Smoke cases come first."""
     found: dict[str, dict[str, Case]] = {}
-    for case in sorted(every_case(Settings()), key=lambda case: TIER_ORDER.index(case.tier)):
+    for case in sorted(every_case(), key=lambda case: TIER_ORDER.index(case.tier)):
         found.setdefault(case.primitive, {})[case.id] = case
     return found
 

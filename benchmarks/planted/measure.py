@@ -18,19 +18,19 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 from catalogue import FAULTS, LEGAL, QUICK, SETS
 from planting import Change
 
-from jax_conformance.harness.declarations import TIERS, Case
-from jax_conformance.harness.errors import suggestion
-from jax_conformance.harness.plan import cases_by_id, every_case
-from jax_conformance.harness.results import NEWS, Result
+from jax_conformance.harness.model.declarations import TIERS, Case
+from jax_conformance.harness.model.errors import suggestion
+from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
+from jax_conformance.harness.runner.plan import cases_by_id, every_case
 from jax_conformance.harness.runner.worker import Worker
-from jax_conformance.harness.settings import Settings
 
 GROUPS: dict[str, Iterable[str]] = {**SETS, "legal": LEGAL, "quick": QUICK}
 
 
 def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
-    results = map(worker.run, cases_by_id(worker.settings, ids))
+    results = map(worker.run, cases_by_id(worker.settings.suite, ids))
     return next((result for result in results if result.status in NEWS), None)
 
 
@@ -57,7 +57,7 @@ def first_tier_to_object(change: Change, cases: Sequence[Case]) -> tuple[str, st
 
 def outcome(name: str) -> tuple[str, str]:
     try:
-        return first_tier_to_object((FAULTS | LEGAL)[name], every_case(Settings()))
+        return first_tier_to_object((FAULTS | LEGAL)[name], every_case())
     except Died as death:
         return "invalid", str(death)
 
@@ -70,7 +70,7 @@ def main(words: Sequence[str]) -> int:
         )
         return 2
     # Loaded before the forks, so only once.
-    every_case(Settings())
+    every_case()
     faults: Counter[str] = Counter()
     legal: Counter[str] = Counter()
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:

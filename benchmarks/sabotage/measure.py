@@ -20,14 +20,13 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from saboteur import GARBAGE, Saboteur
 
-from jax_conformance.harness.declarations import TIERS, Case
 from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.plan import every_case, stable_hash
-from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import decide
-from jax_conformance.limitations.schema import Limitation, Match
-from jax_conformance.limitations.tables import FOLDER, for_case, load_tables
+from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.model.declarations import TIERS, Case, stable_hash
+from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.tables.lookup import FOLDER, for_case, load_tables
+from jax_conformance.harness.tables.schema import Limitation, Match
 
 MOST_EXEMPT = 15
 # No entry may excuse these. A zero or a NaN is the very fault that many entries record, so those are
@@ -59,7 +58,7 @@ def table(device: str) -> list[Limitation]:
 
 @cache
 def shuffled_cases() -> list[Case]:
-    cases = [case for case in every_case(Settings()) if case.tier in TIERS]
+    cases = [case for case in every_case() if case.tier in TIERS]
     return sorted(cases, key=lambda case: stable_hash("sabotage", case.id))
 
 
@@ -76,7 +75,7 @@ def fails(subject: Subject, entry: Limitation, entries: Sequence[Limitation]) ->
     observation = execute(subject, saboteur(), compile_only=False, on_stage=lambda *_: None)
     if not observation.failures:
         return None
-    news = decide(subject.case, observation, Settings(), for_case(entries, subject.case)).new_failures
+    news = decide(subject.case, observation, for_case(entries, subject.case)).new_failures
     # Where JAX refuses to trace, the garbage has no structure that a judge could take apart.
     return any(failure["kind"] == "wrong" or entry.expect == "error" for failure in news)
 

@@ -17,7 +17,7 @@ import numpy as np
 from commands import HERE, WORKERS, Usage, conformance
 from scaling import scaling
 
-from jax_conformance.harness.results import NEWS, Run, load_run
+from jax_conformance.harness.model.results import NEWS, Run, load_run
 
 CACHED_SEEDS = (1, 2, 3, 4)
 

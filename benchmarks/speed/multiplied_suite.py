@@ -3,10 +3,9 @@
 import os
 from dataclasses import replace
 
-from jax_conformance.harness.plan import every_case
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.runner.plan import every_case
 
-_ORIGINALS = list(dict.fromkeys(case.declaration for case in every_case(Settings())))
+_ORIGINALS = list(dict.fromkeys(case.declaration for case in every_case()))
 for _copy in range(int(os.environ["COPIES"])):
     for _number, _declaration in enumerate(_ORIGINALS):
         globals()[f"copy_{_copy}_{_number}"] = replace(_declaration, aspect=f"copy{_copy}_{_number}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from commands import HERE, Usage, conformance
 
-from jax_conformance.harness.results import Run
+from jax_conformance.harness.model.results import Run
 
 COPIES = (1, 5, 10)
 SHARDS = 4

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_conformance.harness import dtypes, inputs
-from jax_conformance.harness.comparators import Residual
-from jax_conformance.harness.errors import HarnessError
 from jax_conformance.harness.execution.oracle import signature_faults
 from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial
-from jax_conformance.harness.measures import Measure, at_most
-from jax_conformance.harness.records import Harness, Spec
+from jax_conformance.harness.model import dtypes, inputs
+from jax_conformance.harness.model.comparators import Residual
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.measures import Measure, at_most
+from jax_conformance.harness.model.records import Harness, Spec
 
 # One inner product can miss a wrong element by chance; the same gradient is held to several.
 ADJOINT_DIRECTIONS = 3

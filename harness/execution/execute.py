@@ -12,17 +12,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_conformance.harness import dtypes
-from jax_conformance.harness.comparators import Ulp
-from jax_conformance.harness.declarations import TIERS
-from jax_conformance.harness.errors import HarnessError, one_line, text_of
-from jax_conformance.harness.execution.backend import Backend
+from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.execution.profile import error_profile
 from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial, fingerprint, redrawn
 from jax_conformance.harness.execution.variants import build_program, requirements
-from jax_conformance.harness.measures import Measure, at_most, holds
-from jax_conformance.harness.observations import BACKEND_STAGES, Failure, Observation
-from jax_conformance.harness.records import REDRAWN, Requires
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Ulp
+from jax_conformance.harness.model.declarations import TIERS
+from jax_conformance.harness.model.errors import HarnessError, one_line, text_of
+from jax_conformance.harness.model.measures import Measure, at_most, holds
+from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
+from jax_conformance.harness.model.records import REDRAWN, Requires
 
 # A small input sees little of its family, and costs little beside the compilation. So it is drawn again,
 # until its arguments and outputs have had this many elements. Smoke cases are spared, to stay quick.

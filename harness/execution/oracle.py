@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_conformance.harness import dtypes
-from jax_conformance.harness.comparators import Comparator
-from jax_conformance.harness.errors import HarnessError
-from jax_conformance.harness.measures import Measure, holds
-from jax_conformance.harness.records import Harness, Spec
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Comparator
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.measures import Measure, holds
+from jax_conformance.harness.model.records import Harness, Spec
 
 
 def judge(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:

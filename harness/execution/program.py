@@ -9,13 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_conformance.harness import dtypes
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.errors import HarnessError
 from jax_conformance.harness.execution import oracle
-from jax_conformance.harness.measures import Measure
-from jax_conformance.harness.plan import stable_hash
-from jax_conformance.harness.records import REDRAWN, Harness
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.declarations import Case, stable_hash
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.measures import Measure
+from jax_conformance.harness.model.records import REDRAWN, Harness
 
 _WIDE_DTYPES = frozenset(map(np.dtype, dtypes.NEEDS_X64))
 

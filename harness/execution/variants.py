@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.errors import HarnessError
-from jax_conformance.harness.execution.backend import Backend
+from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.execution.derivatives import differentiated
 from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial, redrawn
-from jax_conformance.harness.measures import holds
-from jax_conformance.harness.records import Requires
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.measures import holds
+from jax_conformance.harness.model.records import Requires
 
 VMAP_MEMBERS = 3
 EXPORT_BATCHES = (1, 2, 5)

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from xml.etree import ElementTree
 
-from jax_conformance.harness.reports.summary import printable
-from jax_conformance.harness.results import Result, Run
+from jax_conformance.harness.model.errors import printable
+from jax_conformance.harness.model.results import Result, Run
 
 _TAGS = {"fail": "failure", "crash": "failure", "timeout": "failure", "error": "error", "not-run": "error"}
 

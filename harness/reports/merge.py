@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.results import FILE_NAME, Run, load_run
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.results import FILE_NAME, Run, load_run
 
 
 def run_folders(folders: Iterable[Path]) -> list[Path]:

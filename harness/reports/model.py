@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jax_conformance.harness import dtypes
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.results import NEWS, Result, Run
-from jax_conformance.limitations.schema import Limitation
-from jax_conformance.limitations.tables import for_case
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.results import NEWS, Result, Run
+from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.schema import Limitation
 
 _MARKS = {"limited": "L", "documented": "D", "skipped": "S", "compiled": "C", "stale": "T", "not-run": "N"}
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import jinja2
 
-from jax_conformance.harness.ownership import sealed
+from jax_conformance.harness.model.errors import printable
+from jax_conformance.harness.model.ownership import sealed
+from jax_conformance.harness.model.results import NEWS, Run
 from jax_conformance.harness.reports import model, summary
-from jax_conformance.harness.results import NEWS, Run
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
@@ -22,12 +23,12 @@ class _Verbatim(str):
 def _markdown_text(value: object) -> str:
     if isinstance(value, _Verbatim):
         return value
-    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(summary.printable(str(value)).split()))
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(printable(str(value)).split()))
 
 
 def _code_block(text: str) -> _Verbatim:
     """Indented, since no content can end an indented block as it could a fenced one."""
-    return _Verbatim("\n".join(f"    {line}" for line in summary.printable(text).split("\n")))
+    return _Verbatim("\n".join(f"    {line}" for line in printable(text).split("\n")))
 
 
 def _scope_text(value: Any) -> str:

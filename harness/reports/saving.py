@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from jax_conformance.harness.files import replacing
-from jax_conformance.harness.ownership import is_free, is_unedited, refuse_to_replace, sealed
+from jax_conformance.harness.model.files import replacing
+from jax_conformance.harness.model.ownership import is_free, is_unedited, refuse_to_replace, sealed
+from jax_conformance.harness.model.results import FILE_NAME, Run
 from jax_conformance.harness.reports.junit import junit_xml
 from jax_conformance.harness.reports.render import render
-from jax_conformance.harness.results import FILE_NAME, Run
 
 _MARKDOWN = r"# JAX conformance report\n"
 _HTML = r"<!doctype html>\n(<.*\n){4}<title>JAX conformance report</title>"

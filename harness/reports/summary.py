@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from jax_conformance.harness.results import NEWS, STATUSES, Result, Run
+from jax_conformance.harness.model.errors import printable
+from jax_conformance.harness.model.results import NEWS, STATUSES, Result, Run, wholly_skipped
 
 MAX_CAUSES = 25
 
@@ -22,16 +23,6 @@ def by_cause(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
 
 def with_status(run: Run, *statuses: str) -> list[Result]:
     return [result for result in run.results.values() if result.status in statuses]
-
-
-def printable(text: str) -> str:
-    """Without the control characters by which a backend's message could drive a terminal or break XML."""
-    return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else "?" for c in text)
-
-
-def wholly_skipped(run: Run) -> bool:
-    """A shard may be. Whether the whole selection is shows when the shards are merged."""
-    return run.header.shard == "1/1" and all(result.judged_nothing for result in run.results.values())
 
 
 def why_incomplete(run: Run) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jax_conformance.harness.observations import Failure, Observation
+from jax_conformance.harness.model.observations import Failure, Observation
 
 STDERR_LINES = 15
 STDERR_BYTES = 4000

@@ -8,11 +8,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from jax_conformance.harness.errors import UsageError, one_line
-from jax_conformance.harness.observations import Observation
+from jax_conformance.harness.model.errors import UsageError, one_line
+from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.blackbox import OPENING, Wreck
 from jax_conformance.harness.runner.worker import Worker, opening_timeout
-from jax_conformance.harness.settings import Settings
 
 
 class Died(Exception):
@@ -69,7 +69,9 @@ class IsolatedWorker:
             wreck = Wreck.read(Path(self._folder.name))
             if wreck.stage != OPENING:
                 raise Died(wreck.observation(self._process.exitcode, self.settings.timeout)) from None
-            death = wreck.observation(self._process.exitcode, opening_timeout(self.settings)).failures[0]
+            death = wreck.observation(
+                self._process.exitcode, opening_timeout(self.settings.timeout)
+            ).failures[0]
             answer = UsageError(f"cannot open {self.settings.device}: {death.message}")
         if isinstance(answer, UsageError):
             # A plugin that fails to load says why only on stderr.

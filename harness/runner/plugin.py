@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
-from jax_conformance.harness import options
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.results import Result, from_fields, to_line
-from jax_conformance.harness.settings import PENDING_FILE, Settings
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.results import Result, from_fields, to_line
+from jax_conformance.harness.model.settings import PENDING_FILE, Settings
+from jax_conformance.harness.runner import options
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -12,12 +12,12 @@ from typing import Any
 import pytest
 
 import jax_conformance.suites
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.observations import Observation
-from jax_conformance.harness.results import Result, from_fields
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.model.results import Result, from_fields
+from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runner import plugin
 from jax_conformance.harness.runner.blackbox import OPENING, Wreck
-from jax_conformance.harness.settings import PENDING_FILE, Settings
 
 # Gives the result of a case, by its id, from what is known of the process that died in it.
 CrashReport = Callable[[str, Observation], Result]
@@ -53,7 +53,8 @@ def run_in_workers(
         "--maxschedchunk=8",
         f"--max-worker-restart={len(cases) + workers}",
     ]
-    controller = _Controller({case.id for case in cases}, settings, workers, crash_report, on_result)
+    pending = {case.id for case in cases}
+    controller = _Controller(pending, scratch, settings.timeout, workers, crash_report, on_result)
     with redirect_stdout(io.StringIO()) as transcript:
         pytest.main(arguments, plugins=[controller])
     if controller.interrupted:
@@ -67,13 +68,14 @@ class _Controller:
     def __init__(
         self,
         pending: set[str],
-        settings: Settings,
+        scratch: Path,
+        timeout: float,
         workers: int,
         crash_report: CrashReport,
         on_result: Listener,
     ) -> None:
         self.pending, self.crash_report, self.on_result = pending, crash_report, on_result
-        self.scratch, self.timeout = Path(settings.scratch or ""), settings.timeout
+        self.scratch, self.timeout = scratch, timeout
         self.false_starts_left = workers + 1
         self.interrupted = False
         self.gave_up = ""

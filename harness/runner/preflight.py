@@ -8,15 +8,15 @@ from pathlib import Path
 
 import jax
 
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.plan import every_case, plan
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.isolation import IsolatedWorker
+from jax_conformance.harness.runner.plan import every_case, plan
 from jax_conformance.harness.runner.worker import Worker
-from jax_conformance.harness.settings import Settings
-from jax_conformance.limitations.lint import lint
-from jax_conformance.limitations.schema import Limitation
-from jax_conformance.limitations.tables import in_force, load_tables
+from jax_conformance.harness.tables.lint import lint
+from jax_conformance.harness.tables.lookup import in_force, load_tables
+from jax_conformance.harness.tables.schema import Limitation
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Preflight:
 
 def preflight(settings: Settings, start_method: str = "forkserver") -> Preflight:
     own_entries = load_tables(None, settings.limitations)
-    cases = plan(settings)
-    if own_entries and (problems := lint(own_entries, every_case(settings))):
+    cases = plan(settings.selection)
+    if own_entries and (problems := lint(own_entries, every_case(settings.suite))):
         raise UsageError("\n".join(problems))
     if settings.compilation_cache:
         # JAX would only warn of a folder that it cannot use.

@@ -11,11 +11,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from jax_conformance.harness.plan import stable_hash
-from jax_conformance.harness.results import NEWS, Result
+from jax_conformance.harness.model.declarations import stable_hash
+from jax_conformance.harness.model.results import NEWS, Result, gist
 from jax_conformance.harness.runner.sequences import Replay, Steps, shortened
-from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import gist
 
 # After so many failures that pass alone, the run is red and more of them would tell nothing new.
 MOST_UNSTABLE = 8
@@ -30,14 +28,14 @@ class Rechecker:
         self,
         failed: Sequence[Result],
         processes: Sequence[Sequence[str]],
-        settings: Settings,
+        rerun_command: Callable[..., str],
         *,
         confirmations: int,
         seconds: float,
         on_result: Callable[[Result], None],
     ) -> None:
         """`processes` has the ids that each worker ran, in order. `seconds` is for finding sequences."""
-        self.settings, self.confirmations, self.on_result = settings, confirmations, on_result
+        self.rerun_command, self.confirmations, self.on_result = rerun_command, confirmations, on_result
         self.deadline = time.monotonic() + seconds
         self.places = {key: (ids, place) for ids in processes for place, key in enumerate(ids)}
         # Errors in the order of their process, where the first victim is next to its cause. The others are
@@ -71,7 +69,7 @@ class Rechecker:
         results = yield Replay(ids, until_failure)
         for place, result in enumerate(results):
             if result.status in NEWS and not _only_raised(result):
-                rerun = self.settings.rerun_command(*ids[: place + 1])
+                rerun = self.rerun_command(*ids[: place + 1])
                 cause = f"failed in a recheck: {result.cause}"
                 met = replace(result, cause=cause, recheck="unexplained", after=[*ids[:place]], rerun=rerun)
                 self.met_on_the_way.setdefault(result.id, met)
@@ -189,7 +187,7 @@ class Rechecker:
                 cause=f"depends on earlier cases: passes alone, and fails after {earlier}",
                 recheck="order-dependent",
                 after=after,
-                rerun=self.settings.rerun_command(*after, victim.id),
+                rerun=self.rerun_command(*after, victim.id),
             )
         self.on_result(result)
         return result

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from jax_conformance.harness.backends.choice import open_backend
 from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.execution.program import Arguments, Subject
-from jax_conformance.harness.loading import load_module
-from jax_conformance.harness.plan import cases_in
-from jax_conformance.harness.routes.choice import open_backend
-from jax_conformance.harness.settings import Settings
+from jax_conformance.harness.model.loading import load_module
+from jax_conformance.harness.model.settings import Target
+from jax_conformance.harness.runner.plan import cases_in
 
 
 def save_arrays(path: Path, groups: Mapping[str, Iterable[Any]]) -> None:
@@ -47,14 +47,20 @@ class StoredSubject(Subject):
 
 
 def replay(
-    module: str, case_id: str, inputs: Sequence[str], stored: Path, settings: Settings, blamed: Sequence[str]
+    module: str,
+    case_id: str,
+    inputs: Sequence[str],
+    stored: Path,
+    target: Target,
+    seed: int,
+    blamed: Sequence[str],
 ) -> list[str]:
     """What goes wrong for the `blamed` inputs. The others only fill the rest of a batch."""
     case = next(
         case for case in cases_in([load_module(module)], case_id.partition(".")[0]) if case.id == case_id
     )
-    subject = StoredSubject(case, case.harness(), inputs, settings.seed, load_arrays(stored))
-    backend = open_backend(settings)
-    seen = execute(subject, backend, compile_only=settings.compile_only, on_stage=lambda *_: None)
+    subject = StoredSubject(case, case.harness(), inputs, seed, load_arrays(stored))
+    backend = open_backend(target)
+    seen = execute(subject, backend, compile_only=target.compile_only, on_stage=lambda *_: None)
     relevant = [each for each in seen.failures if not each.inputs or set(each.inputs) & set(blamed)]
     return [f"not run: {seen.skipped}"] if seen.skipped and not seen.judged else list(map(str, relevant))

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.observations import Failure
-from jax_conformance.harness.results import NEWS, WORSE_FACTOR, Header, Result, error_size, load_run
-from jax_conformance.limitations.schema import FATAL, Limitation
-from jax_conformance.limitations.tables import for_case
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.results import NEWS, WORSE_FACTOR, Header, Result, error_size, load_run
+from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # The keys of an entry that can change a verdict.
 _DECISIVE = ("match", "expect", "error", "assert", "bound", "intermittent")

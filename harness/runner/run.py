@@ -1,74 +1,52 @@
 """One whole run: plan, execute, recheck, and account for every planned case."""
 
 import os
-import signal
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import filterfalse
 from pathlib import Path
 
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.observations import Observation
-from jax_conformance.harness.ownership import exclusive, is_free
-from jax_conformance.harness.plan import in_shard, plan_digest
-from jax_conformance.harness.reports.saving import check_run_folder, remove_reports, write_reports
-from jax_conformance.harness.reports.summary import printable, wholly_skipped
-from jax_conformance.harness.results import FILE_NAME, FORMAT, NEWS, Header, Result, Run
+from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.errors import printable
+from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.model.results import (
+    FORMAT,
+    NEWS,
+    Header,
+    Result,
+    Run,
+    bare_result,
+    wholly_skipped,
+)
+from jax_conformance.harness.model.settings import ENVIRONMENT_KEY, Settings
+from jax_conformance.harness.runner.plan import plan_digest
 from jax_conformance.harness.runner.pool import run_in_workers
-from jax_conformance.harness.runner.preflight import Preflight, preflight
-from jax_conformance.harness.runner.progress import progress
+from jax_conformance.harness.runner.preflight import Preflight
 from jax_conformance.harness.runner.recheck import Rechecker
-from jax_conformance.harness.runner.resume import still_valid, unless_erased
+from jax_conformance.harness.runner.resume import unless_erased
 from jax_conformance.harness.runner.sequences import drive
-from jax_conformance.harness.settings import ENVIRONMENT_KEY, Settings
-from jax_conformance.harness.verdict import bare_result, decide
-from jax_conformance.limitations.schema import FATAL, Limitation
-from jax_conformance.limitations.tables import for_case
+from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 _RECORDED_VARIABLES = ("JAX_", "XLA_", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
 # Finding the cases that bring a failure back may take this long, and as long again as the cases took.
 SEARCH_SECONDS = 120
 
 
-def run_cases(settings: Settings, out: Path, *, workers: int | None, resume: bool, confirmations: int) -> Run:
-    """Leaves the results and the reports in `out`."""
-    # Workers already fill the cores; BLAS threads on top of them only contend.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # A CI system cancels with SIGTERM, and that should lose no more than Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # A folder in use is refused before the device is opened, as its user may hold the device too.
-    with ExitStack() as stack:
-        if existed := out.exists():
-            stack.enter_context(exclusive(out))
-        checked = preflight(settings)
-        if not existed:
-            out.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(exclusive(out))
-        check_run_folder(out)
-        cases = {case.id: case for case in in_shard(checked.cases, settings.shard)}
-        header = _header(settings, checked, len(cases))
-        resumable = resume and not is_free(out / FILE_NAME)
-        run = Run(header, still_valid(out, header, checked.entries, cases) if resumable else {})
-        remove_reports(out)
-        run.save(out)
-        count = 1 if settings.in_order else workers or checked.default_workers
-        _Runner(run, out, settings, cases, checked.entries, count).complete(confirmations)
-        run.save(out)
-        write_reports(run, out)
-    return run
-
-
 @dataclass
-class _Runner:
+class Runner:
     run: Run
     out: Path
     settings: Settings
     cases: dict[str, Case]
     entries: list[Limitation]
     workers: int
+    # Given the number of cases, it yields what to tell of each result.
+    progress: Callable[[int], AbstractContextManager[Callable[[Result], None]]]
     # The ids that each worker has run, in order.
     processes: list[list[str]] = field(default_factory=list)
 
@@ -91,7 +69,7 @@ class _Runner:
 
     def _crash_report(self, case_id: str, death: Observation) -> Result:
         case = self.cases[case_id]
-        return decide(case, death, self.settings, for_case(self.entries, case))
+        return decide(case, death, for_case(self.entries, case)).with_rerun(self.settings.rerun_command)
 
     def _execute(self, cases: Sequence[Case]) -> str:
         """Returns why it stopped early, if it did."""
@@ -108,7 +86,7 @@ class _Runner:
 
         with (
             tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True) as scratch,
-            progress(len(cases)) as advance,
+            self.progress(len(cases)) as advance,
         ):
             shared = replace(self.settings, scratch=scratch)
             stopped = run_in_workers(cases, shared, self.workers, self._crash_report, record)
@@ -136,7 +114,7 @@ class _Runner:
         rechecker = Rechecker(
             failed,
             self.processes,
-            self.settings,
+            self.settings.rerun_command,
             confirmations=confirmations,
             seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
             on_result=lambda result: results.update({result.id: result}),
@@ -147,7 +125,7 @@ class _Runner:
         }
 
 
-def _header(settings: Settings, checked: Preflight, planned: int) -> Header:
+def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
     flags = {k: v for k, v in asdict(settings).items() if k not in ("device", "seed", "shard", "scratch")}
     environment = {
         k: v for k, v in os.environ.items() if k.startswith(_RECORDED_VARIABLES) and k != ENVIRONMENT_KEY

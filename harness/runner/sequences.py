@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from typing import Any, TypeAlias, TypeVar
 
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.plan import cases_by_id
-from jax_conformance.harness.results import NEWS, Result
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
+from jax_conformance.harness.runner.plan import cases_by_id
 from jax_conformance.harness.runner.pool import CrashReport
 from jax_conformance.harness.runner.worker import Worker
-from jax_conformance.harness.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Running:
 
 
 def _run_case(worker: Worker, case_id: str) -> Result:
-    return worker.run(*cases_by_id(worker.settings, [case_id]))
+    return worker.run(*cases_by_id(worker.settings.suite, [case_id]))
 
 
 def drive(investigations: Sequence[Steps[None]], settings: Settings, crash_report: CrashReport) -> None:

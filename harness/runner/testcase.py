@@ -9,15 +9,14 @@ from pathlib import Path
 
 from absl.testing import parameterized
 
-from jax_conformance.harness import options
-from jax_conformance.harness.declarations import Case
-from jax_conformance.harness.errors import UsageError
-from jax_conformance.harness.plan import cases_by_id, in_shard, plan
-from jax_conformance.harness.reports.summary import printable
-from jax_conformance.harness.results import NEWS, Result
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.errors import UsageError, printable
+from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.settings import PENDING_FILE, Settings
+from jax_conformance.harness.runner import options
+from jax_conformance.harness.runner.plan import cases_by_id, in_shard, plan
 from jax_conformance.harness.runner.preflight import preflight
 from jax_conformance.harness.runner.worker import Worker
-from jax_conformance.harness.settings import PENDING_FILE, Settings
 
 
 def conformance_tests(module_name: str) -> type[parameterized.TestCase]:
@@ -38,8 +37,8 @@ def conformance_tests(module_name: str) -> type[parameterized.TestCase]:
 
 def _selected(settings: Settings) -> list[Case]:
     if settings.scratch:
-        return cases_by_id(settings, Path(settings.scratch, PENDING_FILE).read_text().split())
-    if not (cases := in_shard(plan(settings), settings.shard)):
+        return cases_by_id(settings.suite, Path(settings.scratch, PENDING_FILE).read_text().split())
+    if not (cases := in_shard(plan(settings.selection), settings.shard)):
         raise UsageError(f"shard {settings.shard} has no case")
     return cases
 

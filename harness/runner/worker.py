@@ -7,26 +7,26 @@ from pathlib import Path
 
 import jax
 
-from jax_conformance.harness.declarations import Case
+from jax_conformance.harness.backends.choice import open_backend
 from jax_conformance.harness.execution.execute import execute, suite_fault
 from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.observations import Observation
-from jax_conformance.harness.records import Harness
-from jax_conformance.harness.results import NEWS, Result
-from jax_conformance.harness.routes.choice import open_backend
+from jax_conformance.harness.execution.verdict import decide, excusing, failure_fields
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.model.records import Harness
+from jax_conformance.harness.model.results import NEWS, Result, bare_result
+from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.runner.blackbox import BlackBox
-from jax_conformance.harness.settings import Settings
-from jax_conformance.harness.verdict import bare_result, decide, excusing, failure_fields
-from jax_conformance.limitations.schema import FATAL, Limitation
-from jax_conformance.limitations.tables import for_case, in_force, load_tables
+from jax_conformance.harness.tables.lookup import for_case, in_force, load_tables
+from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # Eager calls leave about a megabyte a case in JAX's caches.
 CASES_BETWEEN_CLEARS = 200
 
 
-def opening_timeout(settings: Settings) -> float:
+def opening_timeout(timeout: float) -> float:
     """Opening a TPU or a large GPU takes far longer than a small --timeout."""
-    return max(settings.timeout, Settings.timeout)
+    return max(timeout, DEFAULT_TIMEOUT)
 
 
 def _configure_cache(folder: str | None) -> None:
@@ -42,8 +42,8 @@ class Worker:
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings, self.box, self.cases_run = settings, BlackBox(folder), 0
         _configure_cache(settings.compilation_cache)
-        with self.box.recording(opening_timeout(settings)):
-            self.backend = open_backend(settings)
+        with self.box.recording(opening_timeout(settings.timeout)):
+            self.backend = open_backend(settings.target)
         entries = load_tables(self.backend.name, settings.limitations)
         self.entries = in_force(entries, self.backend.kind, jax.__version__)
 
@@ -54,11 +54,12 @@ class Worker:
             try:
                 result = self._run(case)
             except (Exception, SystemExit) as error:
-                result = decide(case, Observation([suite_fault(error)]), self.settings)
+                result = decide(case, Observation([suite_fault(error)]))
         self.cases_run += 1
         if self.cases_run % CASES_BETWEEN_CLEARS == 0:
             jax.clear_caches()
-        return replace(result, seconds=round(time.perf_counter() - started, 3))
+        result = replace(result, seconds=round(time.perf_counter() - started, 3))
+        return result.with_rerun(self.settings.rerun_command)
 
     def _run(self, case: Case) -> Result:
         harness = case.harness()
@@ -85,7 +86,7 @@ class Worker:
             subject, self.backend, compile_only=self.settings.compile_only, on_stage=recorder
         )
         observation.stderr = self.box.stderr()
-        return decide(case, observation, self.settings, expecting, withheld)
+        return decide(case, observation, expecting, withheld)
 
 
 class _Recorder:

@@ -1,0 +1,1 @@
+"""The Backend class, and each way to reach a device."""

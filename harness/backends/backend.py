@@ -1,0 +1,99 @@
+"""A backend places arrays, and compiles and runs programs. This one does so on a JAX platform."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_conformance.harness.model.errors import UsageError, one_line
+from jax_conformance.harness.model.settings import table_name
+
+VIRTUAL_CPU_DEVICES = 8
+
+
+class Backend:
+    """Subclass it to reach a device another way, and name the class with `--device=MODULE:CLASS`."""
+
+    _only_hosted = False
+
+    def __init__(self, platform: str = "cpu") -> None:
+        _prepare(platform)
+        self.devices: Sequence[Any] = _open(platform)
+        # Names the built-in limitations table that applies.
+        self.name: str = table_name(platform)
+        self.kind: str = self.devices[0].device_kind
+        # A subclass with a compiler of its own has the CPU only as its host. What bypasses that compiler,
+        # as an eager call and `cost` do, would judge the CPU in its place.
+        self._only_hosted = platform == "cpu" and type(self).compile is not Backend.compile
+        self.features: set[str] = {self.name} if self._only_hosted else {self.name, "eager"}
+        # The platform that the `export` variant lowers for, where it is not JAX's default one.
+        self.lowering: str | None = None
+        # A TPU chip admits one process, and nothing is known of a plugin.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.workers: int = min(cores, {"cpu": 16, "gpu": 4}.get(self.name, 1))
+
+    def scope(self, mesh: jax.sharding.Mesh | None) -> AbstractContextManager[Any]:
+        """Is entered around a case, and says where JAX puts what the case does not place itself."""
+        return jax.set_mesh(mesh) if mesh else jax.default_device(self.devices[0])
+
+    def put(self, array: np.ndarray, place: Any) -> Any:
+        """Moves an argument to a device or a sharding."""
+        # The CPU may adopt the host's buffer, and a write to it would then change the oracle's copy too.
+        return jax.device_put(array.copy(), place)
+
+    def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
+        program = jax.jit(fn)
+        program.lower(*args).compile()
+        return program
+
+    def run(self, program: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Calls what `compile` returned or, in an eager case, the bare function."""
+        return jax.block_until_ready(program(*args))
+
+    def holds(self, output: Any) -> bool:
+        """Whether an output lives on the device under test."""
+        return isinstance(output, jax.Array) and output.devices() <= set(self.devices)
+
+    def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
+        """The compiler's count of `flops` and `bytes`, as far as it gives one."""
+        return {} if self._only_hosted else self._counted(fn, args)
+
+    def _counted(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
+        counts = jax.jit(fn).lower(*args).compile().cost_analysis() or {}
+        keys = {"flops": "flops", "bytes": "bytes accessed"}
+        return {name: counts[key] for name, key in keys.items() if counts.get(key, -1) >= 0}
+
+
+def _prepare(platform: str) -> None:
+    # Otherwise the first worker takes three quarters of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Without a chip, libtpu would ask the cloud's metadata server where one is.
+    if not any(any(Path("/dev").glob(pattern)) for pattern in ("accel[0-9]*", "vfio/[0-9]*")):
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    if platform == "cpu" and jax.config.values["jax_num_cpu_devices"] != VIRTUAL_CPU_DEVICES:
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", VIRTUAL_CPU_DEVICES)
+
+
+def _open(platform: str) -> Sequence[Any]:
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError as error:
+        package = {"tpu": "jax[tpu]", "gpu": "jax[cuda13]", "cuda": "jax[cuda13]"}.get(platform, "its plugin")
+        raise UsageError(
+            f"no {platform!r} device here (available: {_available()}). Run on a machine that has one, with "
+            f"{package} installed, or choose another --device. JAX said: {one_line(error)}"
+        ) from error
+
+
+def _available() -> str:
+    from jax.extend.backend import backends
+
+    try:
+        return ", ".join(sorted(backends()))
+    except RuntimeError:
+        return "none"

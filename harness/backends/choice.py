@@ -1,0 +1,60 @@
+"""Opens the backend that `--device` names."""
+
+import importlib.util
+from collections.abc import Sequence
+
+from jax_conformance.harness.backends.backend import Backend
+from jax_conformance.harness.backends.offline import CudaCompiler, TpuCompiler
+from jax_conformance.harness.backends.tpu_lowering import TpuLowering
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.loading import load_name
+from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, Target
+
+
+def open_backend(target: Target) -> Backend:
+    device = target.device
+    for_tpu = target.compile_only and device == "tpu"
+    for_cuda = target.compile_only and device in ("gpu", "cuda")
+    if target.topology and not for_tpu:
+        raise UsageError("--topology goes only with --device=tpu --compile-only")
+    if target.target_config and not for_cuda:
+        raise UsageError("--target-config goes only with --device=gpu --compile-only")
+    if for_tpu:
+        _require("tpu", ["libtpu"], "'jax[tpu]'")
+        return TpuCompiler(target.topology or DEFAULT_TOPOLOGY)
+    if for_cuda:
+        _require("cuda", ["jax_cuda13_plugin", "jax_cuda12_plugin"], "'jax[cuda13]'")
+        return CudaCompiler(target.target_config)
+    if device == "tpu-lowering":
+        return TpuLowering()
+    if device == "iree":
+        _require("iree", ["iree.compiler"], "iree-base-compiler iree-base-runtime")
+        _require("iree", ["iree.runtime"], "iree-base-compiler iree-base-runtime")
+        from jax_conformance.harness.backends.iree import Iree
+
+        return Iree(target.timeout)
+    if device == "tf":
+        _require("tf", ["tensorflow"], "tensorflow-cpu")
+        from jax_conformance.harness.backends.tensorflow import TensorFlow
+
+        return TensorFlow()
+    if (factory := load_name(device, "backends")) is None:
+        return Backend(device)
+    if not (isinstance(factory, type) and issubclass(factory, Backend)):
+        raise UsageError(f"{device} is not a subclass of jax_conformance.Backend")
+    return factory()
+
+
+def _require(extra: str, any_of: Sequence[str], packages: str) -> None:
+    if not any(map(_installed, any_of)):
+        raise UsageError(
+            f"{any_of[0]} is not installed; run pip install '.[{extra}]' in a checkout, "
+            f"or pip install {packages}"
+        )
+
+
+def _installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False

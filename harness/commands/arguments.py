@@ -1,0 +1,40 @@
+"""The parser that every command uses, and the options that several share."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jax_conformance.harness.model.errors import UsageError, suggestion
+from jax_conformance.harness.model.settings import Settings, table_name
+from jax_conformance.harness.tables.lookup import built_in_tables, load_tables
+from jax_conformance.harness.tables.schema import Limitation
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see --help)")
+
+    def add(self, *groups: Any) -> None:
+        for group in groups:
+            for flag, keywords in group.items():
+                self.add_argument(flag, **keywords)
+
+
+def device_settings(parser: Parser, parsed: argparse.Namespace) -> Settings:
+    if not parsed.device:
+        parser.error("say which device to use, such as --device=cpu")
+    launchers = {
+        "run_conformance.py": f"python {shlex.quote(sys.argv[0])}",
+        "jax-conformance": "jax-conformance",
+    }
+    return Settings.from_mapping(vars(parsed) | {"launcher": launchers.get(Path(sys.argv[0]).name)})
+
+
+def named_tables(parsed: argparse.Namespace) -> list[Limitation]:
+    """The tables that `--device` and `--limitations` name, for commands that open no device."""
+    device = parsed.device and table_name(parsed.device)
+    if device and device not in built_in_tables() and not parsed.limitations:
+        raise UsageError(f"there is no built-in table for {device!r}{suggestion(device, built_in_tables())}")
+    return load_tables(device, parsed.limitations or [])

@@ -1,0 +1,41 @@
+"""`report`: Markdown or HTML from stored results."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jax_conformance.harness.commands.arguments import Parser, named_tables
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.reports.merge import load_runs
+from jax_conformance.harness.reports.model import table_view
+from jax_conformance.harness.reports.render import render
+from jax_conformance.harness.reports.saving import write_report
+from jax_conformance.harness.reports.summary import why_incomplete
+from jax_conformance.harness.runner import options
+from jax_conformance.harness.runner.plan import every_case
+
+
+def command(parser: Parser, argv: Sequence[str]) -> int:
+    """Renders runs, with their shards merged, or a device's table alone. No device is opened."""
+    parser.add_argument("folders", nargs="*", type=Path, metavar="DIR", help="the --out of a run or a shard")
+    parser.add(options.TABLES)
+    parser.add_argument("--format", type=str.lower, choices=("md", "html"), help="default: by --out, else md")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
+    parsed = parser.parse_intermixed_args(argv)
+    table = None
+    if parsed.device or parsed.limitations:
+        name = parsed.device or ", ".join(parsed.limitations)
+        table = table_view(name, named_tables(parsed), every_case(parsed.suite or ()))
+    elif not parsed.folders:
+        parser.error("name the folders of runs, or a table with --device=NAME")
+    runs = load_runs(parsed.folders)
+    by_suffix = "html" if parsed.out and parsed.out.suffix.lower() == ".html" else "md"
+    text = render(runs, table, parsed.format or by_suffix)
+    if parsed.out:
+        write_report(text, parsed.out)
+    else:
+        sys.stdout.buffer.write(text.encode())
+    for run in runs:
+        if problem := why_incomplete(run):
+            raise UsageError(f"{run.header.title} {problem}")
+    return 0

@@ -1,0 +1,110 @@
+"""Turns an observation and the limitations that match its case into a result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.deviations import Deviation
+from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
+from jax_conformance.harness.model.results import Result, bare_result, finite_or_none, gist
+from jax_conformance.harness.tables.schema import FATAL, Limitation
+
+MAX_MESSAGE = 2000
+SEVERITY = ("crash", "timeout", "error", "wrong")
+
+
+def decide(
+    case: Case,
+    observation: Observation,
+    entries: Sequence[Limitation] = (),
+    withheld: Sequence[Limitation] = (),
+) -> Result:
+    """`entries` expect failures of the inputs that ran; `withheld` kept other inputs from running."""
+    excuses = [excusing(failure, entries) for failure in observation.failures]
+    failures = [*map(failure_fields, observation.failures, excuses), *observation.before_death]
+    failures.sort(key=lambda failure: SEVERITY.index(failure["kind"]))
+    news = [failure for failure in failures if not failure["limitation"]]
+    applied = {name for names in excuses for name in names}
+    applied |= {failure["limitation"] for failure in failures if failure["limitation"]}
+    stale = [e.name for e in entries if e.name not in applied and _should_have_shown(e, observation)]
+    applied |= {entry.name for entry in withheld}
+    ran = "compiled" if observation.compiled_only else "ok" if observation.judged else "none"
+    observed = next((each["kind"] for each in failures if not _is_suites(each["kind"], each["stage"])), ran)
+
+    if broken := next((each for each in news if _is_suites(each["kind"], each["stage"])), None):
+        status, cause = "error", f"the suite's own fault: {gist(broken['message'])}"
+    elif news:
+        status, cause = news[0]["kind"] if news[0]["kind"] in FATAL else "fail", _cause(case, news[0])
+    elif stale:
+        status, cause = "stale", f"no longer fails as [{'], ['.join(stale)}] says"
+        applied = set(stale)
+    elif observation.skipped:
+        status, cause = "skipped", observation.skipped
+    elif observed == "compiled":
+        status, cause = "compiled", ""
+    else:
+        status, cause = "limited" if applied else "pass", ""
+
+    for failure in news:
+        known = [
+            e.name for e in entries if e.names(failure["kind"], failure["inputs"], failure.get("check", ""))
+        ]
+        if known and failure["kind"] == "wrong":
+            failure["message"] += f"; worse than [{'], ['.join(known)}] allows"
+    return bare_result(
+        case,
+        observed,
+        status,
+        limitations=sorted(applied),
+        inputs=observation.judged,
+        documented=sorted(e.name for e in entries if e.only_documented and e.name not in applied),
+        cause=cause,
+        failures=sorted(failures, key=lambda failure: bool(failure["limitation"])),
+        checks={
+            m.check: [finite_or_none(m.error), finite_or_none(m.tolerance)]
+            for m in observation.worst.values()
+        },
+        profile=[list(map(finite_or_none, point)) for point in sorted(observation.profile.items())],
+        digest=observation.digest,
+        stderr=observation.stderr if news else "",
+    )
+
+
+def excusing(failure: Failure, entries: Sequence[Limitation]) -> list[str]:
+    return [] if _is_suites(failure.kind, failure.stage) else [e.name for e in entries if e.excuses(failure)]
+
+
+def _is_suites(kind: str, stage: str) -> bool:
+    return kind != "wrong" and stage not in BACKEND_STAGES
+
+
+def _should_have_shown(entry: Limitation, observation: Observation) -> bool:
+    """Whether the case got far enough to show the entry's failure, and showed nothing of its kind."""
+    if not entry.must_show or any(failure.kind != "wrong" for failure in observation.failures):
+        return False
+    if any(entry.names(failure.kind, failure.inputs, failure.check) for failure in observation.failures):
+        return False
+    if observation.compiled_only:
+        return entry.error is not None and entry.error.stage in ("trace", "compile")
+    return observation.judged > 0
+
+
+def _cause(case: Case, failure: dict[str, Any]) -> str:
+    if "check" in failure:
+        return f"{case.primitive}: check {failure['check']} failed"
+    return f"{gist(failure['message'])} (stage {failure['stage']})"
+
+
+def failure_fields(failure: Failure, excuses: Sequence[str]) -> dict[str, Any]:
+    """A failure as results record it."""
+    fields: dict[str, Any] = {"kind": failure.kind, "stage": failure.stage, "inputs": list(failure.inputs)}
+    if measure := failure.measure:
+        fields |= {"check": measure.check, "error": finite_or_none(measure.error)}
+        # Only a draft reads it, and a known fault needs none.
+        if not excuses:
+            fields["extent"] = Deviation.of(measure).extent()
+    if failure.types:
+        fields["type"] = failure.types[0]
+    if failure.untried:
+        fields["untried"] = list(failure.untried)
+    return fields | {"message": failure.message[:MAX_MESSAGE], "limitation": next(iter(excuses), None)}

@@ -1,0 +1,92 @@
+"""The harness record: one function, its inputs, and how its outputs are judged."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+from jax_conformance.harness.model.comparators import Comparator, Exact
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.inputs import Inputs, Shape
+from jax_conformance.harness.model.measures import Measure
+
+# `normal@2` is the input `normal`, drawn again for the second time.
+REDRAWN = "@"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What one output must be. With a reference, the shape can be left to it."""
+
+    dtype: str
+    shape: Shape | None = None
+
+
+@dataclass(frozen=True)
+class Raises:
+    """The error that every backend must raise. `message` is a regular expression to search for."""
+
+    type: type[Exception] | tuple[type[Exception], ...]
+    message: str
+
+
+@dataclass(frozen=True)
+class Requires:
+    """What the backend must offer; otherwise the case is skipped, with the reason."""
+
+    devices: int = 1
+    feature: str | None = None
+    # A dotted name, such as "jax.lax.linalg.ormqr", that not every supported JAX has.
+    api: str | None = None
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Ceilings on the compiler's own count of what the program costs."""
+
+    flops: float | None = None
+    bytes: float | None = None
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """How the `grad` variant differentiates a harness."""
+
+    # Normwise, in eps of the output's dtype.
+    tolerance: float = 64
+    # The exact `jvp(args, tangents)`. Without it, the reference is differenced.
+    jvp: Callable[[Sequence[Any], Sequence[Any]], Any] | None = None
+    # Positions of the arguments to vary; by default every inexact one.
+    wrt: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Harness:
+    """Host code (`reference`, `check`, a comparator's `scale`) sees floats widened to double precision."""
+
+    fn: Callable[..., Any]
+    inputs: Inputs
+    reference: Callable[..., Any] | None = None
+    # One comparator, or one for each output.
+    tolerance: Comparator | Sequence[Comparator] = field(default_factory=Exact)
+    # A property: `check(args, outputs)` yields measures.
+    check: Callable[[Any, Any], Iterable[Measure]] | None = None
+    # A pytree of Spec. By default, the reference's shapes, with floats in the case's precision.
+    returns: Any = None
+    raises: Raises | None = None
+    requires: Requires = Requires()
+    deterministic: bool = True
+    # `context(backend)` is entered around the whole case: JAX flags, or an interpreter.
+    context: Callable[[Any], AbstractContextManager[Any]] | None = None
+    derivative: Derivative = Derivative()
+    budget: Budget | None = None
+
+    def __post_init__(self) -> None:
+        if not self.inputs:
+            raise HarnessError("the harness has no input; does any of its families fit the dtype?")
+        if any(REDRAWN in name for name in self.inputs):
+            raise HarnessError(f"an input's name may not hold {REDRAWN!r}, which marks a further draw")
+        if not (self.reference or self.check or self.raises):
+            raise HarnessError("the harness judges nothing; give it `reference`, `check` or `raises`")
+        if self.check and not self.reference and self.returns is None:
+            raise HarnessError("a harness with no reference must state its outputs in `returns`")

@@ -1,0 +1,115 @@
+"""What a run was asked to do, and how that reaches its worker processes."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
+# In the scratch folder: the ids that the workers are to run.
+PENDING_FILE = "pending.txt"
+DEFAULT_OUT = "conformance-results"
+# Each has eight devices, as the sharded cases' mesh does.
+TPU_TOPOLOGIES = {
+    "v4": "v4:2x2x1",
+    "v5e": "v5e:2x4",
+    "v5p": "v5p:2x2x2",
+    "v6e": "v6e:2x4",
+    "7x": "tpu7x:2x2x1",
+}
+DEFAULT_TOPOLOGY = "v5e"
+DEFAULT_TIMEOUT = 120.0
+
+
+def table_name(platform: str) -> str:
+    return "gpu" if platform in ("cuda", "rocm") else platform.lower()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which cases to plan."""
+
+    only: Sequence[str] = ()
+    tier: str = "standard"
+    suite: Sequence[str] = ()
+    exhaustive: bool = False
+    in_order: bool = False
+    sample: int = 1
+
+
+@dataclass(frozen=True)
+class Target:
+    """Which backend to open."""
+
+    device: str = "cpu"
+    compile_only: bool = False
+    topology: str | None = None
+    target_config: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every flag of a run, as results record them. Only the runner and the commands take all of it."""
+
+    device: str = "cpu"
+    only: list[str] = field(default_factory=list)
+    tier: str = "standard"
+    suite: list[str] = field(default_factory=list)
+    exhaustive: bool = False
+    in_order: bool = False
+    sample: int = 1
+    shard: str = "1/1"
+    limitations: list[str] = field(default_factory=list)
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    strict: bool = False
+    compile_only: bool = False
+    topology: str | None = None
+    target_config: str | None = None
+    compilation_cache: str | None = None
+    # How this run was started, for the commands that rerun its cases.
+    launcher: str = "python -m jax_conformance"
+    # The folder that the command line's controller shares with its workers.
+    scratch: str | None = None
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(**{f.name: getattr(self, f.name) for f in fields(Selection)})
+
+    @property
+    def target(self) -> Target:
+        return Target(**{f.name: getattr(self, f.name) for f in fields(Target)})
+
+    def export(self) -> None:
+        os.environ[ENVIRONMENT_KEY] = json.dumps(asdict(self))
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any]) -> "Settings":
+        """Takes the settings among `values`; those that are missing or None keep their defaults."""
+        return cls(**{f.name: values[f.name] for f in fields(cls) if values.get(f.name) is not None})
+
+    @classmethod
+    def inherited(cls) -> "Settings":
+        return cls(**json.loads(os.environ.get(ENVIRONMENT_KEY, "{}")))
+
+    def rerun_command(self, *case_ids: str) -> str:
+        """Several cases run in one process, in this order."""
+        words = [f"--device={self.device}"]
+        # Linux takes no single argument of over 128 KB.
+        words += [f"--only={','.join(case_ids[i : i + 500])}" for i in range(0, len(case_ids), 500)]
+        if len(case_ids) > 1:
+            words.append("--in-order")
+        words += [f"--tier={self.tier}"] * (self.tier == "full")
+        words += [f"--seed={self.seed}"] * (self.seed != Settings.seed)
+        words += [f"--timeout={self.timeout:g}"] * (self.timeout != Settings.timeout)
+        words += ["--exhaustive"] * self.exhaustive
+        words += ["--compile-only"] * self.compile_only
+        words += [f"--topology={self.topology}"] * bool(self.topology)
+        words += [f"--target-config={self.target_config}"] * bool(self.target_config)
+        words += [f"--suite={source}" for source in self.suite]
+        words += [f"--limitations={path}" for path in self.limitations]
+        # A folder of its own, or the rerun would replace the results that named it.
+        return f"{self.launcher} {shlex.join(words)} --out={DEFAULT_OUT}/rerun"

@@ -1,0 +1,162 @@
+"""Compares two runs from their results alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jax_conformance.harness.model.errors import printable
+from jax_conformance.harness.model.results import NEWS, WORSE_FACTOR, Header, Result, Run, error_size
+from jax_conformance.harness.reports.summary import cases_text
+from jax_conformance.harness.tables.schema import family_of
+
+FAULTY = ("wrong", "error", "crash", "timeout")
+# An error has grown if it is this many times larger, and by this share of its tolerance.
+GROWTH_FACTOR = 2.0
+GROWTH_SHARE = 0.05
+# The first release kept no more of a case's failures than this.
+TRUNCATED_AT = 40
+REGRESSIONS = "Regressions"
+
+
+@dataclass(frozen=True)
+class Change:
+    section: str
+    result: Result
+    # Changes of one primitive with the same summary are shown as one line.
+    summary: str
+    detail: str = ""
+
+
+def _is_faulty(result: Result) -> bool:
+    """A case that a table keeps from running is known to be faulty."""
+    withheld = result.status in ("skipped", "limited") and bool(result.limitations)
+    return result.observed in FAULTY or withheld
+
+
+def _faults(result: Result) -> dict[tuple[str, str, str], float]:
+    """The worst error of each kind of failure, check and input family."""
+    faults: dict[tuple[str, str, str], float] = {}
+    for failure in result.failures:
+        for name in failure["inputs"] or [""]:
+            key = failure["kind"], failure.get("check", ""), family_of(name)
+            faults[key] = max(error_size(failure), faults.get(key, 0.0))
+    return faults
+
+
+def _why(result: Result) -> str:
+    return f"known as [{'], ['.join(result.limitations)}]" if result.status not in NEWS else result.cause
+
+
+def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> Iterator[Change]:
+    was_right = old.observed in ("ok", "compiled") and not _is_faulty(old)
+    is_right = new.observed == "ok" and not _is_faulty(new) and new.status not in NEWS
+    before, after = _faults(old), _faults(new)
+    fresh = after.keys() - before.keys()
+    if len(old.failures) == TRUNCATED_AT and not any("extent" in failure for failure in old.failures):
+        fresh = {key for key in fresh if key[0] != "wrong"}
+    grew = new.status in NEWS and any(
+        after[key] > WORSE_FACTOR * before[key] for key in after.keys() & before
+    )
+    worse = same_inputs and before and (fresh or grew) and not new.status == old.status == "limited"
+    # A case that passed alone may only have been another's victim.
+    now_fails_alone = new.recheck == "confirmed" and old.recheck not in ("", "confirmed")
+    is_news = new.status in NEWS and (old.status not in NEWS or now_fails_alone)
+    if (was_right and _is_faulty(new)) or is_news or worse:
+        yield Change(REGRESSIONS, new, _why(new))
+    elif _is_faulty(old) and is_right:
+        yield Change("Fixes", new, _why(old))
+    elif old.observed == "ok" and new.observed in ("none", "compiled"):
+        yield Change("No longer judged", new, new.cause or new.status)
+    if any(check.startswith("stream") for _, check, _ in fresh):
+        yield Change("Random streams that changed", new, "no longer the known function of the key")
+    elif (
+        new.suite == "random"
+        and same_device
+        and _comparable(old, new, same_inputs)
+        and old.digest != new.digest
+    ):
+        yield Change("Random streams that changed", new, "other bits from the same keys")
+    if same_inputs and old.status == new.status == "pass":
+        for check, (error, tolerance) in new.checks.items():
+            was = old.checks.get(check, [None])[0]
+            if was is None or not error or not tolerance:
+                continue
+            if error >= GROWTH_FACTOR * was and error - was >= GROWTH_SHARE * tolerance:
+                detail = f"{was:g} to {error:g}, of {tolerance:g} allowed"
+                yield Change("Errors that grew, and still pass", new, f"check {check}", detail)
+
+
+def _comparable(old: Result, new: Result, same_inputs: bool) -> bool:
+    """Whether the two digests are of the same calls."""
+    return same_inputs and bool(old.digest and new.digest) and old.inputs == new.inputs
+
+
+def _setup(header: Header) -> dict[str, Any]:
+    flags = {name: value for name, value in header.flags.items() if name != "launcher"}
+    basics = {
+        "device": header.device,
+        "device kind": header.device_kind,
+        "seed": header.seed,
+        "shard": header.shard,
+    }
+    return basics | header.versions | flags | header.environment
+
+
+def _section(title: str, changes: Sequence[Change], every_case: bool) -> Iterator[str]:
+    groups = defaultdict(list)
+    for change in changes:
+        groups[change.result.primitive, change.summary].append(change)
+    yield f"\n{title}: {cases_text(len({change.result.id for change in changes}))}"
+    for (primitive, summary), group in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])):
+        yield f"  {primitive}, {cases_text(len(group))}: {summary.removeprefix(f'{primitive}: ')}"
+        for change in group if every_case else group[:2]:
+            yield f"    {change.result.id}" + f": {change.detail}" * bool(change.detail)
+
+
+def _agreement(pairs: Sequence[tuple[Result, Result]], every_case: bool) -> Iterator[str]:
+    total = Counter(new.primitive for _, new in pairs)
+    equal = [new for old, new in pairs if old.digest == new.digest]
+    agreeing = Counter(result.primitive for result in equal)
+    yield f"\nBit for bit: {len(equal):,} of {cases_text(len(pairs))} agree"
+    shares: Mapping[str, list[str]] = {
+        "in every case": [name for name in total if agreeing[name] == total[name]],
+        "in some": [
+            f"{name} {agreeing[name]}/{total[name]}" for name in total if 0 < agreeing[name] < total[name]
+        ],
+        "in none": [name for name in total if not agreeing[name]],
+    }
+    yield from (f"  {title}: {', '.join(sorted(names))}" for title, names in shares.items() if names)
+    yield from (f"    {result.id}" for result in equal if every_case)
+
+
+def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
+    """The text, and whether there is a regression."""
+    before, after = _setup(old.header), _setup(new.header)
+    differing = [name for name in before | after if before.get(name) != after.get(name)]
+    lines = ["Versions and flags" + ("" if differing else ": the same")]
+    lines += [f"  {name}: {before.get(name, 'absent')} -> {after.get(name, 'absent')}" for name in differing]
+    same_inputs = "seed" not in differing
+    same_device = not {"device", "device kind"} & set(differing)
+    if not same_inputs:
+        lines.append("  The seeds differ, so bits and errors are not compared.")
+    olds, news = ({key: each.uncleared() for key, each in run.results.items()} for run in (old, new))
+    pairs = [(olds[key], result) for key, result in sorted(news.items()) if key in olds]
+    sections: dict[str, list[Change]] = {
+        title: []
+        for title in (REGRESSIONS, "Fixes", "Random streams that changed", "Errors that grew, and still pass")
+    }
+    changes = [change for pair in pairs for change in _changes(*pair, same_inputs, same_device)]
+    added = [result for key, result in news.items() if key not in olds]
+    changes += [
+        Change("Failures in cases that the old run lacks", r, r.cause) for r in added if r.status in NEWS
+    ]
+    for change in changes:
+        sections.setdefault(change.section, []).append(change)
+    for title, listed in sections.items():
+        lines += _section(title, listed, every_case)
+    if same_inputs and not same_device:
+        lines += _agreement([pair for pair in pairs if _comparable(*pair, same_inputs)], every_case)
+    only_old = len(old.results) - len(pairs)
+    lines.append(f"\n{cases_text(len(pairs))} compared; {only_old:,} only in OLD, {len(added):,} only in NEW")
+    return printable("\n".join(lines)), bool(sections[REGRESSIONS])

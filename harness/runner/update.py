@@ -1,0 +1,122 @@
+"""Brings a limitations file up to date with runs."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.files import replacing
+from jax_conformance.harness.model.ownership import exclusive
+from jax_conformance.harness.model.results import Run
+from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.tables.drafting import editing
+from jax_conformance.harness.tables.drafting.drafts import new_entries, release_of
+from jax_conformance.harness.tables.drafting.narrowing import Clause, matched_cases, narrowed
+from jax_conformance.harness.tables.parsing import FORMAT, load_table
+from jax_conformance.harness.tables.schema import Limitation, Match
+
+# For each JAX release and case, whether an entry was stale in each run that tried it.
+Staleness = dict[tuple[str, str], set[bool]]
+
+
+def update_limitations(runs: Sequence[Run], path: Path) -> list[str]:
+    """Returns a line for each change, and for each stale entry or failure that had to stay."""
+    if len(devices := {run.header.device for run in runs}) > 1:
+        raise UsageError(f"a table is for one device, and these runs are of {' and '.join(sorted(devices))}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with exclusive(path):
+        entries = load_table(path) if path.exists() else []
+        stored = path.read_bytes().decode("utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
+        text, changes = _updated(stored.replace("\r\n", "\n"), entries, runs)
+        with replacing(path) as draft:
+            draft.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in stored else "\n")
+            # Only a table that loads may replace one.
+            load_table(draft)
+    if broken := [r.id for run in runs for r in run.results.values() if r.status == "error"]:
+        changes.append(
+            f"left {len(broken)} errors of the suite's own, which no entry excuses: see {broken[0]}"
+        )
+    return changes
+
+
+def _updated(text: str, entries: Sequence[Limitation], runs: Sequence[Run]) -> tuple[str, list[str]]:
+    changes = []
+    for entry in entries:
+        revised, change = _revised(text, entry, runs)
+        if change:
+            text = editing.with_comments_of(text, revised)
+            changes.append(change)
+    document = tomlkit.parse(text).unwrap()
+    taken = {*document, *(name for run in runs for name in run.header.limitations)}
+    present = [body | {"reason": ""} for body in document.values() if isinstance(body, dict)]
+    for wanted, body in new_entries(runs):
+        # The same runs, given twice, draft the same entry.
+        if tomlkit.parse(editing.with_entry("", wanted, body)).unwrap()[wanted] | {"reason": ""} in present:
+            continue
+        name = next(n for i in itertools.count(1) if (n := wanted + f"-{i}" * (i > 1)) not in taken)
+        taken.add(name)
+        text = editing.with_entry(text, name, body)
+        changes.append(f"added [{name}]: confirm the fault, and replace the draft reason with its cause")
+        if body["expect"] == "wrong" and "bound" not in body:
+            changes.append(f"[{name}] has no bound, as these results do not say how wrong; make a new run")
+    return text, changes
+
+
+def _staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
+    stale: Staleness = defaultdict(set)
+    for run in runs:
+        # A run that had other clauses under this name says nothing of these.
+        if run.header.limitations.get(entry.name, entry.written).get("match") != entry.written["match"]:
+            continue
+        for result in run.results.values():
+            excused = any(failure["limitation"] == entry.name for failure in result.failures)
+            if excused or entry.name in result.limitations:
+                stale[release_of(run), result.id].add(result.status == "stale" and not excused)
+    return stale
+
+
+def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, str]:
+    stale = _staleness(entry, runs)
+    if not any(True in flags for flags in stale.values()):
+        return text, ""
+    document = tomlkit.parse(text)
+    table: Any = document[entry.name]
+    keys = {key.lower(): key for key in table}
+    if any(len(flags) > 1 for flags in stale.values()):
+        table[keys.get("intermittent", "intermittent")] = True
+        return tomlkit.dumps(document), f"marked [{entry.name}] intermittent: the runs disagree"
+    match = table[keys["match"]].unwrap()
+    clauses = match if isinstance(match, list) else [match]
+    replacements = {
+        position: narrower
+        for position, (written, clause) in enumerate(zip(clauses, entry.match, strict=True))
+        if (narrower := _replacement(written, clause, stale, runs)) != [written]
+    }
+    if not replacements:
+        return text, f"kept [{entry.name}]: it is stale in some cases, but others that it matches did not run"
+    if len(replacements) == len(clauses) and not any(replacements.values()):
+        removed = editing.without_entry(text, entry.name)
+        return removed, f"removed [{entry.name}]: every case that it matches now passes"
+    editing.replace_clauses(table, keys["match"], replacements)
+    return tomlkit.dumps(document), f"narrowed [{entry.name}] to the cases that still fail"
+
+
+def _replacement(written: Clause, clause: Match, stale: Staleness, runs: Sequence[Run]) -> list[Clause]:
+    """The clause itself, unless every case that it matches has run."""
+    in_force = [
+        run for run in runs if clause.covers_device(run.header.device_kind, run.header.versions["jax"])
+    ]
+    known = {case.id: case for run in in_force for case in every_case(run.header.settings().suite)}
+    cases = matched_cases(written, known.values())
+    ran = {key for run in in_force for key, result in run.results.items() if result.observed != "none"}
+    if not cases or any(case.id not in ran for case in cases):
+        return [written]
+    by_release = {
+        release: {case.id for case in cases if stale.get((release, case.id)) == {True}}
+        for release in sorted(set(map(release_of, in_force)))
+    }
+    return narrowed(written, cases, by_release)

@@ -1,0 +1,1 @@
+"""Writing and narrowing table entries from the results of runs."""

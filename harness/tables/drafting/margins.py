@@ -1,0 +1,106 @@
+"""Drafts the bounds of an entry from how far its failures went, with room for other random inputs."""
+
+import glob
+import json
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from jax_conformance.harness.model.results import Result
+from jax_conformance.harness.tables.drafting.clauses import one_or_list
+from jax_conformance.harness.tables.schema import family_of
+
+# The worst of many elements changes little with the seed, unless it stands far above their median, as it
+# does near a root or a pole. One ratio for a whole input changes more.
+LEAST_MARGIN = 4
+SCALAR_MARGIN = 8
+MOST_MARGIN = 64
+# Past this relative error, margin included, a limit in ULP would admit zeros and other garbage.
+GROSS = 0.2
+# An input family whose limit is this many times the median one does not set the limit of the others.
+OUTLYING = 32
+
+Limits = dict[str, Any]
+
+
+def draft_bounds(examples: Iterable[tuple[Result, Mapping[str, Any]]]) -> list[dict[str, Any]]:
+    """Empty if some failure does not say how far it went, as in results of the first release."""
+    # By check, dtype and the kind of limit, and then by input family.
+    found: dict[tuple[Any, ...], dict[str, list[Limits]]] = defaultdict(lambda: defaultdict(list))
+    for result, failure in examples:
+        if "extent" not in failure and failure.get("error") is None:
+            return []
+        family = family_of(failure["inputs"][0]) if failure["inputs"] else ""
+        for group in failure.get("extent") or [{"count": 1, "of": 1, "error": [failure["error"]] * 2}]:
+            limits = _limits(group)
+            kind = tuple((key, value if isinstance(value, str) else None) for key, value in limits.items())
+            found[failure["check"], result.dtype, kind][family].append(limits)
+    bounds = [
+        {"check": [glob.escape(check)], "dtype": [dtype], **bound}
+        for (check, dtype, _), by_family in found.items()
+        for bound in _scoped({family: _widest(each) for family, each in by_family.items()})
+    ]
+    for key in ("input", "dtype", "check"):
+        bounds = _merged(bounds, key)
+    return [{key: one_or_list(v) if isinstance(v, list) else v for key, v in b.items()} for b in bounds]
+
+
+def _limits(group: Mapping[str, Any]) -> Limits:
+    limits: Limits = {key: group[key] for key in ("observed", "expected") if key in group}
+    if "expected" in limits:
+        # How many NaNs an input has is random, and each may be lost.
+        return limits
+    slight = "relative" in group and _with_margin(group["relative"], group["count"]) <= GROSS
+    gross = "error" not in group or ("absolute" in group and not slight)
+    if "error" in group and "observed" not in group:
+        limits["error"] = _with_margin(group["error"], group["count"])
+    if "absolute" in group and (gross or "observed" in group):
+        limits["absolute"] = _with_margin(group["absolute"], group["count"])
+    share = (LEAST_MARGIN * group["count"] + 8) / group["of"]
+    if (gross or "observed" in group) and share <= 0.5:
+        limits["share"] = _rounded_up(share)
+    # Values that are too far apart for a float can be admitted in no other way.
+    return limits or ({"share": 1.0} if group.get("compared") else {})
+
+
+def _with_margin(sizes: Sequence[float], count: int) -> float:
+    median, worst = sizes
+    spread = worst / median if median else MOST_MARGIN
+    least = LEAST_MARGIN if count >= SCALAR_MARGIN else SCALAR_MARGIN
+    return _rounded_up(worst * min(max(spread, least), MOST_MARGIN))
+
+
+def _rounded_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten, so that like limits are equal and can share a line."""
+    if not 1e-300 < value < 1e308:
+        return value and min(max(value, 1e-300), 1.79e308)
+    power = math.floor(math.log10(value))
+    return next(limit for digit in (1, 2, 5, 10) if (limit := float(f"{digit}e{power}")) >= value)
+
+
+def _widest(alike: Sequence[Limits]) -> Limits:
+    return {key: max(limits[key] for limits in alike) for key in alike[0]}
+
+
+def _scoped(by_family: Mapping[str, Limits]) -> Iterator[Limits]:
+    """A plain loss of accuracy has one limit for all inputs, as another seed may make others fail."""
+    plain = {family: each["error"] for family, each in by_family.items() if each.keys() == {"error"}}
+    if plain:
+        usual = OUTLYING * statistics.median_low(plain.values())
+        plain = {family: error for family, error in plain.items() if error <= usual}
+        yield {"error": max(plain.values())}
+    for family, limits in by_family.items():
+        if family not in plain:
+            yield {"input": [glob.escape(family)], **limits} if family else limits
+
+
+def _merged(bounds: Iterable[dict[str, Any]], key: str) -> list[dict[str, Any]]:
+    """Joins the bounds that differ only in `key`."""
+    merged: dict[str, dict[str, Any]] = {}
+    for bound in bounds:
+        first = merged.setdefault(json.dumps(bound | {key: key in bound}, sort_keys=True), dict(bound))
+        if key in bound:
+            first[key] = sorted({*first[key], *bound[key]})
+    return list(merged.values())

@@ -1,0 +1,64 @@
+"""Finds entries, and single values in them, that can match no case."""
+
+from collections.abc import Iterable, Sequence
+
+from jax_conformance.harness.model.declarations import Case, label
+from jax_conformance.harness.model.errors import UsageError, one_line, suggestion
+from jax_conformance.harness.tables.parsing import EntryError
+from jax_conformance.harness.tables.schema import Limitation, Match, Range, admits, any_glob, family_of
+
+
+def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
+    """One line for each clause at fault. `cases` are those of every tier and suite."""
+    problems = []
+    for entry in entries:
+        clauses = [("match", clause, cases) for clause in entry.match]
+        if scopes := [bound.scope for bound in entry.bounds or () if bound.scope != Match()]:
+            # Building a case to learn its inputs is slow, and the entry's own are likely to have them.
+            own_first = sorted(
+                cases, key=lambda case: not any(each.covers_case(case) for each in entry.match)
+            )
+            clauses += [("bound", scope, own_first) for scope in scopes]
+        for parent, clause, candidates in clauses:
+            try:
+                _check_clause(parent, clause, candidates)
+            except EntryError as error:
+                problems.append(f"{entry.file}: entry [{entry.name}], {error}")
+    return problems
+
+
+def _require_each(key: str, globs: Iterable[str], known: set[str]) -> None:
+    for glob in globs:
+        if not any(any_glob((glob,), name) for name in known):
+            hint = suggestion(glob, known) if not key.endswith(".id") else ""
+            raise EntryError(key, f"{glob!r} matches no case that the other keys leave{hint}")
+
+
+def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> None:
+    for key, globs in clause.fields.items():
+        known = {getattr(case, key) for case in cases}
+        _require_each(f"{parent}.{key}", globs, known)
+        admitted = {value for value in known if any_glob(globs, value)}
+        cases = [case for case in cases if getattr(case, key) in admitted]
+    for name, wanted in clause.params.items():
+        _require_each(f"{parent}.params", [name], {param for case in cases for param in case.params})
+        cases = [case for case in cases if name in case.params]
+        if not isinstance(wanted, Range):
+            _require_each(f"{parent}.params.{name}", wanted, {label(case.params[name]) for case in cases})
+        cases = [case for case in cases if admits(wanted, case.params[name])]
+    cases = [case for case in cases if clause.covers_case(case)]
+    if not cases:
+        raise EntryError(parent, "no case has all of these values at once")
+    _check_inputs(parent, clause, cases)
+
+
+def _check_inputs(parent: str, clause: Match, cases: Iterable[Case]) -> None:
+    seen: set[str] = set()
+    for case in cases:
+        if all(any(any_glob((glob,), name) for name in seen) for glob in clause.input):
+            return
+        try:
+            seen.update(map(family_of, case.harness().inputs))
+        except Exception as error:
+            raise UsageError(f"cannot build {case.id}: {one_line(error)}") from error
+    _require_each(f"{parent}.input", clause.input, seen)

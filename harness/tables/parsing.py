@@ -1,0 +1,277 @@
+"""Reads limitations tables. A mistake is reported with its file, entry and key."""
+
+import json
+import math
+import tomllib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from jax_conformance.harness.model.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
+from jax_conformance.harness.model.declarations import label
+from jax_conformance.harness.model.deviations import KINDS
+from jax_conformance.harness.model.errors import UsageError, suggestion
+from jax_conformance.harness.model.loading import load_name
+from jax_conformance.harness.model.measures import Measure
+from jax_conformance.harness.model.observations import BACKEND_STAGES
+from jax_conformance.harness.tables.bounds import RELATIONS, Interval, Limits, ValueSet
+from jax_conformance.harness.tables.schema import (
+    CASE_KEYS,
+    EXPECTATIONS,
+    Bound,
+    ExpectedError,
+    Globs,
+    Limitation,
+    Match,
+    Range,
+)
+
+FORMAT = 1
+MAX_TABLE_BYTES = 5_000_000
+COMPARATORS = {"exact": Exact, "ulp": Ulp, "accumulated": Accumulated, "residual": Residual, "close": Close}
+# The layers of the CPU's software that other devices run too. Every device runs JAX's own Python.
+SHARED_LAYERS = ("jax", "xla", "xla-cpu", "cpu-lowering")
+_ENTRY_KEYS = (
+    "match",
+    "expect",
+    "reason",
+    "error",
+    "assert",
+    "bound",
+    "unbounded",
+    "intermittent",
+    "link",
+    "measured",
+    "documented",
+    "shared",
+)
+_MATCH_KEYS = (*CASE_KEYS, "params", "x64", "input", "check", "device_kind", "jax")
+_SIZE_KEYS = ("error", "absolute", "relative", "share")
+_LIMIT_KEYS = (*_SIZE_KEYS, "observed", "expected", "args")
+_NOUNS = {str: "text in quotes", bool: "true or false", dict: "a table", float: "a number"}
+
+
+class EntryError(Exception):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"key {key!r}: {problem}" if key else problem)
+
+
+def load_table(path: Path) -> list[Limitation]:
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise UsageError(f"{path}: a table may have at most {MAX_TABLE_BYTES:,} bytes")
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from error
+    if (version := document.pop("format", FORMAT)) != FORMAT:
+        raise UsageError(f"{path}: format {version!r} is unknown; this release reads format {FORMAT}")
+    entries = []
+    for name, body in document.items():
+        try:
+            entries.append(_entry(name, str(path), body))
+        except (EntryError, UsageError) as error:
+            raise UsageError(f"{path}: entry [{name}], {error}") from error
+    return entries
+
+
+def _typed(key: str, value: Any, wanted: type) -> Any:
+    if type(value) is not wanted and not (wanted is float and type(value) is int):
+        raise EntryError(key, f"must be {_NOUNS[wanted]}, not {value!r}")
+    return value
+
+
+def _table(key: str, value: Any, allowed: Sequence[str], required: Sequence[str] = ()) -> dict[str, Any]:
+    prefix = f"{key}." if key else ""
+    table = {name.lower(): item for name, item in _typed(key, value, dict).items()}
+    if len(table) < len(value):
+        raise EntryError(key, "has two keys that differ only in letter case")
+    for name in table:
+        if name not in allowed:
+            raise EntryError(prefix + name, f"unknown key{suggestion(name, allowed)}")
+    for name in required:
+        if name not in table:
+            raise EntryError(prefix + name, "is missing")
+    return table
+
+
+def _choice(key: str, value: Any, choices: Iterable[str]) -> str:
+    word: str = _typed(key, value, str).strip().lower()
+    if word not in choices:
+        raise EntryError(key, f"unknown value {value!r}{suggestion(word, choices)}")
+    return word
+
+
+def _one_or_more(key: str, value: Any) -> list[Any]:
+    if value == []:
+        raise EntryError(key, "an empty list matches nothing")
+    return value if isinstance(value, list) else [value]
+
+
+def _texts(key: str, value: Any) -> tuple[str, ...]:
+    return tuple(" ".join(_typed(key, item, str).split()) for item in _one_or_more(key, value))
+
+
+def _globs(key: str, value: Any) -> Globs:
+    return tuple(text.lower() for text in _texts(key, value))
+
+
+def _entry(name: str, file: str, body: Any) -> Limitation:
+    table = _table("", body, _ENTRY_KEYS, required=("match", "expect", "reason"))
+    expect = _choice("expect", table["expect"], EXPECTATIONS)
+    for key in ("error", "assert"):
+        if (key in table) != (expect == key):
+            raise EntryError(key, f'goes with expect = "{key}", and that needs it')
+    for key in ("bound", "unbounded"):
+        if key in table and expect != "wrong":
+            raise EntryError(key, 'goes only with expect = "wrong"')
+    words = {
+        key: " ".join(_typed(key, table.get(key, ""), str).split())
+        for key in ("reason", "link", "measured", "unbounded")
+    }
+    if not words["reason"]:
+        raise EntryError("reason", "is empty; say what causes the limitation")
+    scope = _one_or_more("match", table["match"])
+    clauses = [parse_clause(clause) for clause in scope]
+    if expect not in ("wrong", "assert") and any(clause.check for clause in clauses):
+        raise EntryError("match.check", 'goes only with expect = "wrong" or "assert"')
+    written = {"match": scope} | {key: table[key] for key in ("error", "assert") if key in table}
+    if "bound" in table:
+        written["bound"] = _one_or_more("bound", table["bound"])
+    return Limitation(
+        name,
+        file,
+        clauses,
+        expect,
+        words["reason"],
+        error=_expected_error(table["error"]) if expect == "error" else None,
+        custom_assert=_custom_assert(table["assert"]) if expect == "assert" else None,
+        bounds=list(map(_bound, written["bound"])) if "bound" in table else None,
+        unbounded=words["unbounded"],
+        intermittent=_typed("intermittent", table.get("intermittent", False), bool),
+        link=words["link"],
+        measured=words["measured"],
+        documented=_typed("documented", table.get("documented", False), bool),
+        shared=_choice("shared", table["shared"], SHARED_LAYERS) if "shared" in table else "",
+        # Results are JSON, which has no infinity and no dates.
+        written=json.loads(json.dumps(written, default=str), parse_constant=str),
+    )
+
+
+def parse_clause(clause: Any) -> Match:
+    if not (table := _table("match", clause, _MATCH_KEYS)):
+        raise EntryError("match", 'is empty; to match every case, say id = "*"')
+    return _match("match", table)
+
+
+def _match(parent: str, table: Mapping[str, Any]) -> Match:
+    try:
+        versions = SpecifierSet(_typed(f"{parent}.jax", table.get("jax", ""), str))
+    except InvalidSpecifier as error:
+        raise EntryError(
+            f"{parent}.jax", f'{table["jax"]!r} is not a version range such as ">=0.10,<0.11"'
+        ) from error
+    globs = {
+        key: _globs(f"{parent}.{key}", v) for key, v in table.items() if key not in ("params", "x64", "jax")
+    }
+    params = _typed(f"{parent}.params", table.get("params", {}), dict)
+    return Match(
+        fields={key: globs[key] for key in CASE_KEYS if key in globs},
+        params={name.lower(): _parameter(f"{parent}.params.{name}", v) for name, v in params.items()},
+        x64=_typed(f"{parent}.x64", table["x64"], bool) if "x64" in table else None,
+        input=globs.get("input", ()),
+        check=globs.get("check", ()),
+        device_kind=globs.get("device_kind", ()),
+        jax=versions,
+    )
+
+
+def _bound(value: Any) -> Bound:
+    table = _table("bound", value, (*_LIMIT_KEYS, *_MATCH_KEYS))
+    if table.keys().isdisjoint((*_LIMIT_KEYS, "check")):
+        raise EntryError("bound", f"limits nothing; give one of {', '.join(_LIMIT_KEYS)}")
+    sizes = {key: _typed(f"bound.{key}", table[key], float) for key in _SIZE_KEYS if key in table}
+    for key, size in sizes.items():
+        if not 0 <= size < math.inf or (key == "share" and size > 1):
+            wanted = "a fraction from 0 to 1" if key == "share" else "a finite number of 0 or more"
+            raise EntryError(f"bound.{key}", f"must be {wanted}, not {size!r}")
+    args = _typed("bound.args", table.get("args", {}), dict)
+    if not all(position.isdecimal() for position in args):
+        raise EntryError("bound.args", 'takes positions from 0, as in args = { 0 = "subnormal" }')
+    limits = Limits(
+        **sizes,
+        observed=_value_set("bound.observed", table.get("observed"), (*KINDS, *RELATIONS)),
+        expected=_value_set("bound.expected", table.get("expected"), KINDS),
+        args={int(place): _value_set(f"bound.args.{place}", item, KINDS) for place, item in args.items()},
+    )
+    return Bound(_match("bound", {key: item for key, item in table.items() if key in _MATCH_KEYS}), limits)
+
+
+def _value_set(key: str, value: Any, words: Sequence[str]) -> ValueSet:
+    def member(item: Any) -> str | Interval:
+        if isinstance(item, str):
+            return _choice(key, item, words)
+        ends = _ends(key, item) if isinstance(item, dict) else dict.fromkeys(("min", "max"), item)
+        interval = Interval(**{name: _typed(key, end, float) for name, end in ends.items()})
+        if not ends or not interval.min <= interval.max:
+            raise EntryError(key, f'{item!r} is no interval; give `min`, `max` or both, or say "nan"')
+        return interval
+
+    return () if value is None else tuple(map(member, _one_or_more(key, value)))
+
+
+def _ends(key: str, value: Any) -> dict[str, float]:
+    ends = _table(key, value, ("min", "max"))
+    return {name: _typed(f"{key}.{name}", end, float) for name, end in ends.items()}
+
+
+def _parameter(key: str, value: Any) -> Globs | Range:
+    if isinstance(value, dict):
+        return Range(**_ends(key, value))
+    values = _one_or_more(key, value)
+    if not all(isinstance(item, str | int | float) for item in values):
+        raise EntryError(key, 'write each value as case ids do, such as "8x9" for a shape')
+    return tuple(label(item).lower() for item in values)
+
+
+def _expected_error(value: Any) -> ExpectedError:
+    table = _table("error", value, ("type", "message", "stage"), required=("type", "message"))
+    messages = _texts("error.message", table["message"])
+    if not all(messages):
+        raise EntryError("error.message", "is empty; quote a part of the message")
+    stage = _choice("error.stage", table["stage"], BACKEND_STAGES) if "stage" in table else None
+    return ExpectedError(_texts("error.type", table["type"]), messages, stage)
+
+
+def _custom_assert(value: Any) -> Callable[[Measure], bool]:
+    arguments: Mapping[str, Any] = {key.lower(): item for key, item in _typed("assert", value, dict).items()}
+    name = arguments.get("comparator")
+    if name is None:
+        raise EntryError("assert.comparator", "is missing")
+    if factory := load_name(_typed("assert.comparator", name, str), "comparators"):
+        if not (isinstance(factory, type) and issubclass(factory, Comparator)):
+            raise EntryError("assert.comparator", f"{name} is not a subclass of jax_conformance.Comparator")
+    elif (name := _choice("assert.comparator", name, [*COMPARATORS, "limit"])) == "limit":
+        table = _table("assert", value, ("comparator", "error"), required=("error",))
+        limit = _typed("assert.error", table["error"], float)
+        return lambda measure: measure.error <= limit
+    else:
+        factory = COMPARATORS[name]
+    kinds: dict[str, Any] = {f.name: f.type for f in fields(factory) if f.name != "scale"}
+    given = {
+        key: item for key, item in _table("assert", value, ["comparator", *kinds]).items() if key in kinds
+    }
+    for key, item in given.items():
+        if kinds[key] in _NOUNS:
+            _typed(f"assert.{key}", item, kinds[key])
+    try:
+        comparator = factory(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+    except (TypeError, ValueError) as error:
+        raise EntryError("assert", str(error)) from error
+    return lambda measure: measure.rejudge is not None and measure.rejudge(comparator).ok

@@ -1,0 +1,171 @@
+"""A limitation, and which cases and failures it covers."""
+
+import fnmatch
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from jax_conformance.harness.model.declarations import Case, label
+from jax_conformance.harness.model.deviations import Deviation
+from jax_conformance.harness.model.measures import PROTOCOL_CHECKS, Measure
+from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.records import REDRAWN
+from jax_conformance.harness.tables.bounds import Limits, within
+
+EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass")
+FATAL = ("crash", "timeout")
+# Keys of `match` that are compared with the case's field of the same name.
+CASE_KEYS = ("suite", "primitive", "aspect", "dtype", "variant", "id")
+
+Globs = tuple[str, ...]
+
+
+def any_glob(globs: Globs, text: str) -> bool:
+    """Globs are held in lower case."""
+    return any(fnmatch.fnmatchcase(text.lower(), glob) for glob in globs)
+
+
+def family_of(input_name: str) -> str:
+    """`normal#2` and `normal@1` are further draws of `normal`, the suite's and the engine's."""
+    return input_name.partition(REDRAWN)[0].partition("#")[0]
+
+
+@dataclass(frozen=True)
+class Range:
+    """Inclusive bounds on a number, or on the number of elements of a shape."""
+
+    min: float = -math.inf
+    max: float = math.inf
+
+    def __contains__(self, value: Any) -> bool:
+        parts = value if isinstance(value, tuple) else (value,)
+        numeric = all(isinstance(part, int | float) for part in parts)
+        return numeric and self.min <= math.prod(parts) <= self.max
+
+
+def admits(wanted: Globs | Range, value: Any) -> bool:
+    return value in wanted if isinstance(wanted, Range) else any_glob(wanted, label(value))
+
+
+@dataclass(frozen=True)
+class Match:
+    """One clause. All of its keys must hold, and any one of a key's values."""
+
+    fields: Mapping[str, Globs] = field(default_factory=dict)
+    params: Mapping[str, Globs | Range] = field(default_factory=dict)
+    x64: bool | None = None
+    input: Globs = ()
+    check: Globs = ()
+    device_kind: Globs = ()
+    jax: SpecifierSet = field(default_factory=SpecifierSet)
+
+    def covers_case(self, case: Case) -> bool:
+        return (
+            all(any_glob(globs, getattr(case, key)) for key, globs in self.fields.items())
+            and all(name in case.params and admits(p, case.params[name]) for name, p in self.params.items())
+            and self.x64 in (None, case.x64)
+        )
+
+    def covers_device(self, kind: str, jax_version: str) -> bool:
+        # A nightly counts as the release that it leads to.
+        release = Version(jax_version).base_version
+        return self.jax.contains(release) and (not self.device_kind or any_glob(self.device_kind, kind))
+
+    def covers_input(self, names: Sequence[str]) -> bool:
+        return not self.input or any(any_glob(self.input, family_of(name)) for name in names)
+
+    def covers_check(self, check: str) -> bool:
+        if check in PROTOCOL_CHECKS:
+            return check in self.check
+        return not self.check or any_glob(self.check, check)
+
+    def covers_failure(self, inputs: Sequence[str], check: str) -> bool:
+        return self.covers_input(inputs) and (not check or self.covers_check(check))
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Limits on the failures that `scope` covers."""
+
+    scope: Match
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class ExpectedError:
+    types: tuple[str, ...]
+    messages: tuple[str, ...]
+    stage: str | None = None
+
+    def covers(self, failure: Failure) -> bool:
+        return (
+            not set(self.types).isdisjoint(failure.types)
+            and any(message in failure.message for message in self.messages)
+            and self.stage in (None, failure.stage)
+        )
+
+
+@dataclass(frozen=True)
+class Limitation:
+    name: str
+    file: str
+    match: Sequence[Match]
+    expect: str
+    reason: str
+    error: ExpectedError | None = None
+    custom_assert: Callable[[Measure], bool] | None = None
+    # None excuses any wrong value, and an empty list none.
+    bounds: Sequence[Bound] | None = None
+    # Why garbage can pass for this fault.
+    unbounded: str = ""
+    intermittent: bool = False
+    link: str = ""
+    # What it was measured on, and whether JAX or the vendor documents it.
+    measured: str = ""
+    documented: bool = False
+    # The code that has the fault, where other devices run that code too.
+    shared: str = ""
+    # Taken from another device's table, whose own runs keep it true.
+    borrowed: bool = False
+    # The only suites that it is about, if not all.
+    suites: Sequence[str] = ()
+    # `match`, `error`, `assert` and `bound` as they were written, for results.
+    written: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def only_documented(self) -> bool:
+        return self.documented and not self.measured
+
+    @property
+    def must_show(self) -> bool:
+        """Whether a case that does not fail as the entry says makes it stale."""
+        return not (self.intermittent or self.borrowed or self.expect == "pass")
+
+    def covers_input(self, names: Sequence[str]) -> bool:
+        return any(clause.covers_input(names) for clause in self.match)
+
+    def names(self, kind: str, inputs: Sequence[str], check: str) -> bool:
+        """Whether the entry is about such a failure, of whatever size or message."""
+        expected_kind = "wrong" if self.expect == "assert" else self.expect
+        return kind == expected_kind and any(clause.covers_failure(inputs, check) for clause in self.match)
+
+    def excuses(self, failure: Failure) -> bool:
+        """Whether this is the very failure that the entry expects, and no worse."""
+        if not self.names(failure.kind, failure.inputs, failure.check):
+            return False
+        if not failure.measure:
+            return not self.error or self.error.covers(failure)
+        if self.custom_assert:
+            return self.custom_assert(failure.measure)
+        if self.bounds is None:
+            return True
+        limits = [b.limits for b in self.bounds if b.scope.covers_failure(failure.inputs, failure.check)]
+        return within(limits, Deviation.of(failure.measure))
+
+    def summary(self) -> dict[str, Any]:
+        keys = ("expect", "reason", "link", "measured", "documented", "intermittent", "shared", "unbounded")
+        return {key: getattr(self, key) for key in keys} | dict(self.written)

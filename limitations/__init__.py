@@ -1,1 +1,0 @@
-"""What each device is known not to do: the schema, and one TOML table a device."""
