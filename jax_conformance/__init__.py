@@ -9,6 +9,8 @@ from jax_conformance.harness.model.declarations import grid, harnesses
 from jax_conformance.harness.model.inputs import families
 from jax_conformance.harness.model.measures import Measure, at_most, holds
 from jax_conformance.harness.model.records import Budget, Derivative, Harness, Raises, Requires, Spec
+from jax_conformance.harness.semantics.registry import oracle_for, register_rule
+from jax_conformance.harness.semantics.rule import Rule
 
 if TYPE_CHECKING:
     from jax_conformance.harness.backends.backend import Backend
@@ -26,6 +28,7 @@ __all__ = [
     "Raises",
     "Requires",
     "Residual",
+    "Rule",
     "Spec",
     "Ulp",
     "at_most",
@@ -35,6 +38,8 @@ __all__ = [
     "harnesses",
     "holds",
     "inputs",
+    "oracle_for",
+    "register_rule",
 ]
 
 

@@ -62,12 +62,15 @@ def test_a_clone_without_symlinks_says_so_and_builds_no_wheel(tmp_path):
     assert not list(tmp_path.rglob("*.whl"))
 
 
-@pytest.mark.parametrize("folder", ["suites", "examples"])
-def test_suites_use_only_the_public_api(folder):
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    # The error models behind the rules also bound functions that are no primitives, such as `det`.
+    [
+        ("suites", ("suites.", "harness.semantics.", "harness.model.comparators.Within")),
+        ("examples", "suites."),
+    ],
+)
+def test_suites_use_only_the_public_api_and_the_rules(folder, allowed):
     for path in (ROOT / folder).rglob("*.py"):
-        if path.name == "test_conformance.py":
-            continue
-        private = [
-            n for n in imports_of(path) if n not in jax_conformance.__all__ and not n.startswith("suites.")
-        ]
-        assert private == [], path
+        names = [name for name in imports_of(path) if name not in jax_conformance.__all__]
+        assert path.name == "test_conformance.py" or all(name.startswith(allowed) for name in names), path

@@ -25,6 +25,10 @@ class Comparator(ABC):
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
         """The error of each element. Both arrays are widened; `dtype` is what the device computed in."""
 
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
+        """The distance that counts as an error of 1."""
+        return dtypes.spacing(expected, dtype)
+
     def scales(self, reference: Callable[..., Any], args: Sequence[Any]) -> Any:
         """Magnitudes that `errors` needs from the arguments: one array, one for each output, or None."""
         scale = getattr(self, "scale", None)
@@ -151,11 +155,12 @@ class Ulp(Comparator):
     def tolerance(self) -> float:
         return self.ulps
 
-    def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
         size = np.maximum(np.abs(expected.real), np.abs(expected.imag)) if dtype.kind == "c" else expected
-        if scale is not None:
-            size = np.fmax(np.abs(size), np.abs(scale))
-        errors = _in_units(observed, expected, dtype, dtypes.spacing(size, dtype))
+        return dtypes.spacing(size if scale is None else np.fmax(np.abs(size), np.abs(scale)), dtype)
+
+    def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
+        errors = _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
         if self.signed_zero and dtype.kind != "c":
             return np.where(_wrong_zero(observed, expected), np.inf, errors)
         return errors
@@ -183,8 +188,10 @@ class Accumulated(Comparator):
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
         if self.terms * dtypes.eps(dtype) >= 0.5:
             raise HarnessError(f"{self.terms} terms in {dtype} allow any answer; sum whole numbers, exactly")
-        unit = dtypes.eps(dtype) * _finite_size(expected if scale is None else scale) + dtypes.tiny(dtype)
-        return _in_units(observed, expected, dtype, unit)
+        return _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
+
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
+        return dtypes.eps(dtype) * _finite_size(expected if scale is None else scale) + dtypes.tiny(dtype)
 
 
 @dataclass(frozen=True)
@@ -205,10 +212,12 @@ class Residual(Comparator):
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
         if self.threshold * dtypes.eps(dtype) >= 0.5:
             raise HarnessError(f"a residual of {self.threshold} eps in {dtype} allows any answer")
+        return _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
+
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
         if scale is None:
             scale = _finite_size(expected).max(axis=self.axes, keepdims=True, initial=0.0)
-        unit = dtypes.eps(dtype) * np.maximum(_finite_size(scale), dtypes.tiny(dtype))
-        return _in_units(observed, expected, dtype, unit)
+        return dtypes.eps(dtype) * np.maximum(_finite_size(scale), dtypes.tiny(dtype))
 
 
 @dataclass(frozen=True)
@@ -223,4 +232,24 @@ class Close(Comparator):
         return 1.0
 
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
-        return _in_units(observed, expected, dtype, self.atol + self.rtol * _finite_size(expected))
+        return _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
+
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
+        return self.atol + self.rtol * _finite_size(expected)
+
+
+@dataclass(frozen=True)
+class Within(Comparator):
+    """|observed - expected| is at most `scale(*args)`, element by element."""
+
+    scale: Callable[..., Any]
+
+    @property
+    def tolerance(self) -> float:
+        return 1.0
+
+    def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
+        return _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
+
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
+        return scale

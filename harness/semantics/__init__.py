@@ -1,0 +1,1 @@
+"""What each jaxpr primitive means, and an interpreter that runs programs on those rules."""

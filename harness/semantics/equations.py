@@ -1,0 +1,91 @@
+"""Applies a primitive's rule to one equation."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from jax.extend import core
+
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.semantics.graph import Equation, Graph, Value, graph_of
+from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
+from jax_conformance.harness.semantics.registry import oracle_for
+from jax_conformance.harness.semantics.rule import Combiner, Oracle, Unjudged
+
+# Params that hold a jaxpr, and those that hold its constants where it is not closed.
+_CONSTANTS_OF = {
+    "update_jaxpr": "update_consts",
+    "select_jaxpr": "select_consts",
+    "scatter_jaxpr": "scatter_consts",
+    "jaxpr": "consts",
+}
+_oracles: WeakKeyDictionary[Equation, Oracle] = WeakKeyDictionary()
+
+
+def oracle_of(equation: Equation) -> Oracle:
+    """Raises Unjudged if there is no rule."""
+    if equation not in _oracles:
+        params = dict(equation.params)
+        for name, constants in _CONSTANTS_OF.items():
+            if isinstance(params.get(name), core.Jaxpr | core.ClosedJaxpr):
+                params[name] = _combiner(graph_of(params[name], consts=params.get(constants, ())))
+        _oracles[equation] = oracle_for(equation.name, *(v.dtype_name for v in equation.inputs), **params)
+    return _oracles[equation]
+
+
+def _combiner(graph: Graph) -> Combiner:
+    def elementwise(equation: Equation, operands: Arrays) -> Arrays:
+        if equation.outputs[0].shape or any(each.bodies for each in graph.equations):
+            raise Unjudged("its operator is not elementwise")
+        return list(map(np.ma.getdata, _results(equation, np.broadcast_arrays(*operands))))
+
+    def apply(*args: np.ndarray) -> Arrays:
+        shape = np.broadcast_shapes(*map(np.shape, args))
+        return [np.broadcast_to(each, shape) for each in Interpreter(elementwise).run(graph, args)]
+
+    return Combiner(apply, tuple(equation.name for equation in graph.equations))
+
+
+def widened(array: np.ndarray, value: Value) -> np.ndarray:
+    """In more precision than the value has on the device."""
+    is_double = value.dtype_name in ("float64", "complex128")
+    return dtypes.extend(array) if is_double else dtypes.widen(array)
+
+
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _results(equation: Equation, operands: Arrays) -> Arrays:
+    if not (reference := oracle_of(equation).reference):
+        raise Unjudged(f"JAX leaves the values of {equation.name} to the device")
+    results = listed(reference(*map(widened, map(np.asarray, operands), equation.inputs)))
+    if len(results) != len(equation.outputs):
+        raise HarnessError(f"the rule of {equation} gave {len(results)} results")
+    return list(map(_typed, results, equation.outputs))
+
+
+def _typed(result: Any, value: Value) -> np.ndarray:
+    array = np.asanyarray(result)
+    is_wide = dtypes.is_inexact(value.dtype) and dtypes.kind(array.dtype) == dtypes.kind(value.dtype)
+    return array if is_wide else array.astype(value.dtype, copy=False)
+
+
+def right_results(equation: Equation, operands: Arrays) -> Arrays:
+    """Unrounded, and masked where JAX leaves an element open."""
+    results = _results(equation, operands)
+    if [each.shape for each in results] != [value.shape for value in equation.outputs]:
+        raise HarnessError(f"the rule of {equation} gave shapes {[each.shape for each in results]}")
+    return results
+
+
+def _exact_step(equation: Equation, operands: Arrays) -> Arrays:
+    return list(map(np.ma.getdata, right_results(equation, operands)))
+
+
+def evaluate(graph: Graph, args: Sequence[np.ndarray]) -> Arrays:
+    """Runs a program on the rules alone, on the host and in wider precision."""
+    with np.errstate(all="ignore"):
+        return Interpreter(_exact_step).run(graph, args)

@@ -1,0 +1,179 @@
+"""A jaxpr as one flat list of equations: calls are inlined, and what no output needs is dropped."""
+
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+import jax_conformance
+from jax_conformance.harness.semantics import keys
+from jax_conformance.harness.semantics.registry import KEY
+
+# Primitives that compute what their jaxpr does, and the param that holds it.
+CALLS = {
+    **dict.fromkeys(("jit", "remat2", "checkpoint"), "jaxpr"),
+    **dict.fromkeys(
+        ("closed_call", "call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+    ),
+}
+# Primitives whose jaxprs the interpreter runs itself.
+CONTROL_FLOW = ("cond", "while", "scan", "shard_map")
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    *(str(Path(package.__file__ or "").parent) + "/" for package in (jax, jax_conformance)),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    # Of a constant, which the compiler sees.
+    constant: np.ndarray | None = None
+
+    @property
+    def dtype_name(self) -> str:
+        return KEY if keys.impl_of(self.dtype) else self.dtype.name
+
+    def __str__(self) -> str:
+        return f"{self.dtype_name}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    primitive: core.Primitive
+    params: Mapping[str, Any]
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    # The user's `file:line`.
+    source: str
+    # Of control flow: the branches, the condition and the body, or the body alone.
+    bodies: Sequence["Graph"] = ()
+    # JAX's settings at the time of tracing, as a context manager's holder.
+    context: Any = None
+
+    @property
+    def name(self) -> str:
+        return self.primitive.name
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.inputs))}) -> {', '.join(map(str, self.outputs))}"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: Sequence[Value]
+    equations: Sequence[Equation]
+    outputs: Sequence[Value]
+
+    def walk(self) -> Iterator[Equation]:
+        """Every equation, each followed by those in its bodies."""
+        for equation in self.equations:
+            yield equation
+            for body in equation.bodies:
+                yield from body.walk()
+
+    @cached_property
+    def last_uses(self) -> Mapping[Equation, list[Value]]:
+        """The values that may be freed after each equation."""
+        last = {value: each for each in self.equations for value in (*each.inputs, *each.outputs)}
+        kept, freed = set(self.outputs), {each: list[Value]() for each in self.equations}
+        for value, equation in last.items():
+            if value.constant is None and value not in kept:
+                freed[equation].append(value)
+        return freed
+
+
+def on_host(array: Any) -> np.ndarray:
+    if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return keys.wrap(np.asarray(jax.random.key_data(array)), str(jax.random.key_impl(array)))
+    return np.asarray(array)
+
+
+def host_dtype(dtype: Any) -> np.dtype:
+    if not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return np.dtype(dtype)
+    found = []
+
+    def describe(key: Any) -> None:
+        found.append(keys.key_dtype(str(jax.random.key_impl(key)), jax.random.key_data(key).size))
+
+    jax.eval_shape(describe, jax.ShapeDtypeStruct((), dtype))
+    return found[0]
+
+
+def graph_of(jaxpr: Any, source: str = "", consts: Sequence[Any] = ()) -> Graph:
+    """`source` stands in where an equation has no line of the user's, as inside JAX's own functions."""
+    inputs = [_value(var.aval) for var in getattr(jaxpr, "jaxpr", jaxpr).invars]
+    flattener = _Flattener()
+    outputs = flattener.inline(jaxpr, inputs, source, consts)
+    needed, live = set(outputs), []
+    for equation in reversed(flattener.equations):
+        if not needed.isdisjoint(equation.outputs):
+            needed.update(equation.inputs)
+            live.append(equation)
+    return Graph(inputs, live[::-1], outputs)
+
+
+def _value(aval: Any, constant: Any = None) -> Value:
+    if isinstance(aval, core.AbstractToken):
+        return Value((0,), np.dtype(bool))
+    dtype = host_dtype(aval.dtype)
+    return Value(aval.shape, dtype, None if constant is None else np.asarray(on_host(constant), dtype))
+
+
+@dataclass
+class _Flattener:
+    equations: list[Equation] = field(default_factory=list)
+
+    def inline(
+        self, closed: Any, args: Sequence[Value], source: str, consts: Sequence[Any] = ()
+    ) -> list[Value]:
+        jaxpr, consts = getattr(closed, "jaxpr", closed), consts or getattr(closed, "consts", ())
+        values = dict(zip(jaxpr.invars, args, strict=True))
+        values |= {var: _value(var.aval, const) for var, const in zip(jaxpr.constvars, consts, strict=True)}
+
+        def read(atom: Any) -> Value:
+            return _value(atom.aval, atom.val) if isinstance(atom, core.Literal) else values[atom]
+
+        for eqn in jaxpr.eqns:
+            results = self._add(eqn, list(map(read, eqn.invars)), _source_of(eqn) or source)
+            values.update(zip(eqn.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def _add(self, eqn: Any, inputs: list[Value], source: str) -> list[Value]:
+        name, params = eqn.primitive.name, eqn.params
+        if name in CALLS:
+            return self.inline(params[CALLS[name]], inputs, source)
+        if name == "custom_linear_solve":
+            counts = params["const_lengths"]
+            start = counts.matvec + counts.vecmat
+            operands = inputs[start : start + counts.solve] + inputs[sum(counts) :]
+            return self.inline(params["jaxprs"].solve, operands, source)
+        outputs = [_value(var.aval) for var in eqn.outvars]
+        bodies = [graph_of(each, source) for each in _bodies(name, params)]
+        self.equations.append(Equation(eqn.primitive, params, inputs, outputs, source, bodies, eqn.ctx))
+        return outputs
+
+
+def _bodies(name: str, params: Mapping[str, Any]) -> Sequence[Any]:
+    if name == "cond":
+        return list(params["branches"])
+    if name == "while":
+        return params["cond_jaxpr"], params["body_jaxpr"]
+    return [params["jaxpr"]] if name in CONTROL_FLOW else []
+
+
+def _source_of(eqn: Any) -> str:
+    """The innermost frame outside libraries. A traceback ends where its own jaxpr began."""
+    traceback = eqn.source_info.traceback
+    for frame in traceback.frames if traceback else ():
+        if not frame.file_name.startswith((*_LIBRARIES, "<frozen", "<string")):
+            return f"{frame.file_name}:{frame.line_num}"
+    return ""

@@ -1,0 +1,1 @@
+"""One rule a primitive. Each module lists its own in `RULES`."""
