@@ -17,8 +17,17 @@ Place = dict[str, int]
 
 # The rules of these take and give arrays with one more leading axis, over the members of the group.
 COLLECTIVES = (
-    *("psum", "psum_invariant", "pmax", "pmin", "ppermute", "reduce_scatter", "axis_index"),
-    *("all_gather", "all_gather_invariant", "all_to_all", "ragged_all_to_all"),
+    *(
+        "psum",
+        "psum_invariant",
+        "unreduced_psum",
+        "pmax",
+        "pmin",
+        "reduce_scatter",
+        "unreduced_reduce_scatter",
+    ),
+    *("all_gather", "all_gather_invariant", "all_gather_reduced", "all_to_all", "ragged_all_to_all"),
+    *("ppermute", "pbroadcast", "axis_index"),
 )
 
 
@@ -29,7 +38,9 @@ def _places(shard_map: Equation) -> list[Place]:
 
 
 def _names(axes: Any) -> tuple[str, ...]:
-    return () if axes is None else axes if isinstance(axes, tuple) else (axes,)
+    """A number among them is an axis of the array, which `vmap` leaves in a reduction."""
+    listed = axes if isinstance(axes, tuple) else (axes,)
+    return tuple(name for name in listed if not isinstance(name, int | None))
 
 
 def _rank(shard_map: Equation, place: Place, names: Sequence[str]) -> tuple[int, int]:
@@ -40,7 +51,9 @@ def _rank(shard_map: Equation, place: Place, names: Sequence[str]) -> tuple[int,
 
 
 def _block(shard_map: Equation, place: Place, spec: Any, shape: Sequence[int]) -> tuple[Any, ...]:
-    ranks = (_rank(shard_map, place, _names(axes)) for axes in spec)
+    if spec.unreduced:
+        raise Unjudged(f"a value enters or leaves the shard_map at {shard_map.source} as partial sums")
+    ranks = (_rank(shard_map, place, _names(axes)) for axes in spec.update(reduced=frozenset()))
     return *(
         slice(n * i // count, n * (i + 1) // count) for (i, count), n in zip(ranks, shape, strict=False)
     ), ...

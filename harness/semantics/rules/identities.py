@@ -13,10 +13,12 @@ def _unchanged(*operands: np.ndarray) -> np.ndarray | tuple[np.ndarray, ...]:
 ANNOTATIONS = (
     *("sharding_constraint", "layout_constraint", "reshard", "mesh_cast", "device_put"),
     *("pvary", "name", "stop_gradient"),
+    # What `pcast` becomes. JAX 0.10 has a suffix on two of the names.
+    *("preduced", "vary_unreduced_cast", "vary_unreduced_cast_p", "reduced_vary_cast", "reduced_vary_cast_p"),
 )
 
 RULES: Rules = {
     **dict.fromkeys((*ANNOTATIONS, "copy", "optimization_barrier"), Rule(_unchanged)),
-    # It chooses a branch of `platform_dependent`, which the interpreter does without it.
-    "platform_index": Rule(lambda: np.ma.masked_all((), np.int32)),
+    # The device chooses the branch of `platform_dependent`. The last one is the default.
+    "platform_index": Rule(lambda platforms: np.ma.array(len(platforms) - 1, mask=True)),
 }
