@@ -1,0 +1,1 @@
+"""The elementwise primitives. docs/elementwise.md has the reasons for each bound."""

@@ -1,0 +1,116 @@
+"""Elementary functions of one real argument. Each keeps its argument's precision."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Ulp
+from jax_conformance.harness.semantics.rule import Rule
+from jax_conformance.harness.semantics.rules.elementwise.bounds import (
+    approximate,
+    correctly_rounded,
+    extended,
+    for_kinds,
+    free,
+    in_range,
+    ulp_bound,
+    unrounded,
+)
+
+DIVISION_ULPS = 2.5
+
+
+def pi(like: np.ndarray) -> Any:
+    return np.arccos(like.real.dtype.type(-1))
+
+
+def ln2(like: np.ndarray) -> Any:
+    return np.log(like.real.dtype.type(2))
+
+
+def sinpi(x: np.ndarray) -> np.ndarray:
+    """The argument is reduced exactly. As in IEEE 754, a zero has the sign of x."""
+    turn = np.fmod(x, 2)
+    whole = np.rint(turn)
+    value = np.sin(pi(x) * (turn - whole)) * np.where(whole % 2 == 0, 1, -1)
+    return np.where(value == 0, np.copysign(0, x), value)
+
+
+def cospi(x: np.ndarray) -> np.ndarray:
+    turn = np.fmod(np.abs(x), 2)
+    return np.sin(pi(x) * (0.5 - np.minimum(turn, 2 - turn)))
+
+
+def _round(x: np.ndarray, *, rounding_method: Any) -> np.ndarray:
+    if rounding_method.name == "TO_NEAREST_EVEN":
+        return np.rint(x)
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _integer_pow(x: np.ndarray, *, y: int, operand_dtypes: Sequence[str]) -> Any:
+    dtype = operand_dtypes[0]
+    x = extended(x, dtype)
+    values = in_range(x**y, dtype)
+    if y >= -1:
+        return values
+    # Where x^-y is subnormal, a backend may have flushed it before taking the reciprocal.
+    power = in_range(abs(x) ** -y, dtype)
+    return free(values, np.ma.filled((x != 0) & (power < dtypes.tiny(dtype)), True))
+
+
+def _integer_pow_bound(y: int, operand_dtypes: Sequence[str]) -> Ulp:
+    """Documented as repeated multiplication: in any order, |y| - 1 roundings; then perhaps a division."""
+    ulps = max(abs(y) - 1, 0) + DIVISION_ULPS * (y < 0)
+    return ulp_bound(operand_dtypes[0], ulps, half_ulps=ulps)
+
+
+RULES = for_kinds(
+    "f",
+    {
+        "abs": unrounded(np.abs),
+        "neg": unrounded(np.negative),
+        "sign": unrounded(lambda x: np.copysign(np.sign(x), x)),
+        "floor": unrounded(np.floor),
+        "ceil": unrounded(np.ceil),
+        "round": unrounded(_round),
+        "is_finite": Rule(np.isfinite),
+        "square": correctly_rounded(np.square),
+        "one_minus_square": approximate(lambda x: (1 - x) * (1 + x), 3, half_ulps=3, signed_zero=False),
+        "integer_pow": Rule(_integer_pow, _integer_pow_bound),
+        "sqrt": approximate(np.sqrt, DIVISION_ULPS),
+        "rsqrt": approximate(lambda x: 1 / np.sqrt(x), 4),
+        "cbrt": approximate(np.cbrt, 4),
+        "exp": approximate(np.exp, 4),
+        "expm1": approximate(np.expm1, 4),
+        "exp2": approximate(np.exp2, 4),
+        "exp2m1": approximate(lambda x: np.where(x < 1, np.expm1(x * ln2(x)), np.exp2(x) - 1), 4),
+        "log": approximate(np.log, 4),
+        "log1p": approximate(np.log1p, 4),
+        "log2": approximate(np.log2, 4),
+        "log2p1": approximate(lambda x: np.log1p(x) / ln2(x), 4),
+        # Documented as an exponential, a sum and a quotient, each of them rounded.
+        "logistic": approximate(special.expit, 6, half_ulps=3),
+        "sin": approximate(np.sin, 4),
+        "cos": approximate(np.cos, 4),
+        "tan": approximate(np.tan, 5),
+        "sinpi": approximate(sinpi, 4),
+        "cospi": approximate(cospi, 4),
+        "tanpi": approximate(lambda x: sinpi(x) / cospi(x), 5),
+        "asin": approximate(np.arcsin, 4),
+        "acos": approximate(np.arccos, 4),
+        "atan": approximate(np.arctan, 4),
+        "asinpi": approximate(lambda x: np.arcsin(x) / pi(x), 4),
+        "acospi": approximate(lambda x: np.arccos(x) / pi(x), 4),
+        "atanpi": approximate(lambda x: np.arctan(x) / pi(x), 4),
+        "sinh": approximate(np.sinh, 4),
+        "cosh": approximate(np.cosh, 4),
+        "tanh": approximate(np.tanh, 4),
+        "asinh": approximate(np.arcsinh, 4),
+        "acosh": approximate(np.arccosh, 5),
+        "atanh": approximate(np.arctanh, 4),
+    },
+)
