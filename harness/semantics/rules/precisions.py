@@ -1,0 +1,95 @@
+"""What the dtypes, `precision` and `preferred_element_type` of a product promise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.semantics.rule import Unjudged
+from jax_conformance.harness.semantics.rules.elements import extremes
+from jax_conformance.harness.semantics.rules.sums import BFLOAT16_BITS, Sum, precision_of
+
+# The bits of a float32 operand that a precision promises: bfloat16, TF32, or all of them.
+OPERAND_BITS = {"DEFAULT": BFLOAT16_BITS, "HIGH": 11, "HIGHEST": 24}
+# The type whose range an algorithm's operands get, the bits of them that it keeps, and its accumulator.
+# Three passes keep two pieces of each operand, but drop the product of the two lesser ones.
+ALGORITHMS = {
+    "F16_F16_F16": ("float16", 11, "float16"),
+    "F16_F16_F32": ("float16", 11, "float32"),
+    "BF16_BF16_BF16": ("bfloat16", 8, "bfloat16"),
+    "BF16_BF16_F32": ("bfloat16", 8, "float32"),
+    "BF16_BF16_F32_X3": ("bfloat16", 14, "float32"),
+    "BF16_BF16_F32_X6": ("bfloat16", 22, "float32"),
+    "BF16_BF16_F32_X9": ("bfloat16", 24, "float32"),
+    "TF32_TF32_F32": ("float32", 11, "float32"),
+    "TF32_TF32_F32_X3": ("float32", 20, "float32"),
+    "F32_F32_F32": ("float32", 24, "float32"),
+    "F64_F64_F64": ("float64", 53, "float64"),
+}
+# An accumulator that may be imprecise is held to the least that any device has.
+IMPRECISE = "bfloat16"
+
+
+def result_type(types: Sequence[str], preferred: Any) -> str:
+    """Of mixed operands, the one with more range wins, and then the one with more bits."""
+
+    def rank(dtype: str) -> tuple[Any, ...]:
+        if dtypes.is_inexact(dtype):
+            return 1 + (dtypes.kind(dtype) == "c"), dtypes.finfo(dtype).maxexp, precision_of(dtype)
+        low, high = map(int, extremes(dtype))
+        return 0, high - low, low < 0
+
+    return max(types, key=rank) if preferred is None else np.dtype(preferred).name
+
+
+def _bits(dtype: str) -> int:
+    return precision_of(dtype) if dtypes.is_inexact(dtype) else int(extremes(dtype)[1]).bit_length()
+
+
+def _algorithm(precision: Any, types: Sequence[str], result: str) -> tuple[str, int, str]:
+    if not hasattr(precision, "name"):
+        # A `DotAlgorithm`. It does not say which products of pieces it takes, so one piece must do.
+        pieces = [
+            np.dtype(each).name for each in (precision.lhs_precision_type, precision.rhs_precision_type)
+        ]
+        accumulator = IMPRECISE if precision.allow_imprecise_accumulation else precision.accumulation_type
+        return min(pieces, key=dtypes.huge), min(map(_bits, pieces)), np.dtype(accumulator).name
+    if precision.name in ALGORITHMS:
+        return ALGORITHMS[precision.name]
+    if precision.name.startswith("ANY_F8") and all(each.startswith("float8") for each in types):
+        accumulator = "float32" if "_F32" in precision.name else result
+        return "float32", 24, IMPRECISE if precision.name.endswith("FAST_ACCUM") else accumulator
+    raise Unjudged(f"the accuracy of the algorithm {precision.name} is not known")
+
+
+def product_model(operand_dtypes: Sequence[str], precision: Any, preferred_element_type: Any) -> Sum:
+    """For a sum of products of the first two operands."""
+    types = operand_dtypes[:2]
+    result = result_type(types, preferred_element_type)
+    model = Sum(result, factors=2, operands=(0, 1))
+    if not dtypes.is_inexact(result):
+        return model
+    if precision is None or getattr(precision, "name", "") in OPERAND_BITS:
+        precision = (precision, precision)
+    if isinstance(precision, tuple) and not hasattr(precision, "accumulation_type"):
+        kept = min(OPERAND_BITS[each.name if each else "DEFAULT"] for each in precision)
+        # Integers become floats first.
+        floats = [each if dtypes.is_inexact(each) else result for each in types if _bits(each) > kept]
+        if kept < OPERAND_BITS["HIGHEST"] and "float32" in map(dtypes.real_of, floats):
+            model = replace(model, operand_bits=kept)
+        # A backend may convert the operands to the result's type before it multiplies.
+        shrinks = any(dtypes.is_inexact(each) and dtypes.huge(each) > dtypes.huge(result) for each in types)
+        if shrinks:
+            bits = min(model.operand_bits or _bits(result), _bits(result))
+            model = replace(model, operand_bits=bits, converted_to=result)
+        return model
+    converted_to, kept, accumulator = _algorithm(precision, types, result)
+    return replace(
+        model,
+        accumulator=dtypes.complex_of(accumulator) if dtypes.kind(result) == "c" else accumulator,
+        operand_bits=kept if kept < max(map(_bits, types)) else None,
+        converted_to=converted_to,
+        rounded_to=result if _bits(result) < _bits(accumulator) else None,
+    )
