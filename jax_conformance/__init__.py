@@ -1,5 +1,6 @@
 """The public API: all that a suite, a comparator or a backend needs. See docs/writing-suites.md."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from jax_conformance import _links  # noqa: F401
@@ -14,6 +15,7 @@ from jax_conformance.harness.semantics.rule import Rule
 
 if TYPE_CHECKING:
     from jax_conformance.harness.backends.backend import Backend
+    from jax_conformance.harness.runner.checking import check
 
 __all__ = [
     "Accumulated",
@@ -32,6 +34,7 @@ __all__ = [
     "Spec",
     "Ulp",
     "at_most",
+    "check",
     "dtypes",
     "families",
     "grid",
@@ -43,10 +46,11 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name != "Backend":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # It imports JAX, which `--help` and `report` do without.
-    from jax_conformance.harness.backends.backend import Backend
+# These import JAX, which `--help` and `report` do without.
+_IMPORTED_ON_USE = {"Backend": "backends.backend", "check": "runner.checking"}
 
-    return Backend
+
+def __getattr__(name: str) -> Any:
+    if name not in _IMPORTED_ON_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.harness.{_IMPORTED_ON_USE[name]}"), name)

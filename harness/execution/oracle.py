@@ -1,6 +1,6 @@
 """Judges the outputs of one call on the host: shapes, dtypes, the reference, the property."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,9 @@ def _measures(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs:
         observed = [dtypes.cast(got, spec.dtype) for got, spec in zip(observed, specs, strict=True)]
         outputs = jax.tree.unflatten(jax.tree.structure(outputs), observed)
     if harness.reference:
-        yield from _against_reference(harness, args, wide_args, observed, expected)
+        yield from against_reference(
+            harness.reference, harness.tolerance, args, wide_args, observed, expected
+        )
     if harness.check:
         measures = list(harness.check(wide_args, jax.tree.map(dtypes.widen, outputs)))
         if not measures and not harness.reference:
@@ -84,15 +86,14 @@ def _flushed(wide: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.where(subnormal, np.copysign(0.0, parts), parts).view(wide.dtype).reshape(wide.shape)
 
 
-def _against_reference(
-    harness: Harness,
+def against_reference(
+    reference: Callable[..., Any],
+    tolerance: Comparator | Sequence[Comparator],
     args: Sequence[np.ndarray],
     wide_args: Sequence[np.ndarray],
     observed: Sequence[np.ndarray],
     expected: Sequence[Any],
 ) -> Iterator[Measure]:
-    reference, tolerance = harness.reference, harness.tolerance
-    assert reference is not None
     comparators = [tolerance] * len(observed) if isinstance(tolerance, Comparator) else tolerance
     scales = {each: jax.tree.leaves(each.scales(reference, wide_args)) or [None] for each in set(comparators)}
     flushed = [_flushed(wide, arg.dtype) for wide, arg in zip(wide_args, args, strict=True)]

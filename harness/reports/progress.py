@@ -13,6 +13,7 @@ from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.reports.summary import counts_line
 
 SECONDS_BETWEEN_LINES = 20
+SECONDS_BETWEEN_STATUSES = 10
 MAX_ANNOUNCED = 20
 
 
@@ -43,3 +44,22 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
         return
     with bar:
         yield advance
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """For work with no count of its own. It goes to stderr."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    last_line = time.monotonic()
+
+    def now_and_then(text: str) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= SECONDS_BETWEEN_STATUSES:
+            console.print(text)
+            last_line = time.monotonic()
+
+    if not console.is_terminal:
+        yield now_and_then
+        return
+    with console.status("starting") as status:
+        yield status.update

@@ -66,18 +66,24 @@ class IsolatedWorker:
             answer = self.connection.recv()
         except (EOFError, ConnectionResetError):
             self._process.join()
-            wreck = Wreck.read(Path(self._folder.name))
+            wreck = self.state()
             if wreck.stage != OPENING:
                 raise Died(wreck.observation(self._process.exitcode, self.settings.timeout)) from None
             death = wreck.observation(
                 self._process.exitcode, opening_timeout(self.settings.timeout)
             ).failures[0]
             answer = UsageError(f"cannot open {self.settings.device}: {death.message}")
+        if isinstance(answer, UsageError) and self.state().stage != OPENING:
+            raise answer
         if isinstance(answer, UsageError):
             # A plugin that fails to load says why only on stderr.
-            last_words = Wreck.read(Path(self._folder.name)).stderr().splitlines()[-1:]
+            last_words = self.state().stderr().splitlines()[-1:]
             raise UsageError("; stderr ends: ".join([str(answer), *last_words]))
         return answer
+
+    def state(self) -> Wreck:
+        """What the process last wrote to its black box."""
+        return Wreck.read(Path(self._folder.name))
 
     def call(self, task: Callable[..., Any], *args: Any) -> Any:
         self.submit(task, *args)

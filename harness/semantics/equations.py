@@ -1,6 +1,7 @@
 """Applies a primitive's rule to one equation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -8,7 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.errors import HarnessError, one_line
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value, graph_of
 from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 from jax_conformance.harness.semantics.registry import oracle_for
@@ -24,6 +25,17 @@ _CONSTANTS_OF = {
 _oracles: WeakKeyDictionary[Equation, Oracle] = WeakKeyDictionary()
 
 
+@contextmanager
+def rule_errors(equation: Equation) -> Iterator[None]:
+    """A rule that fails, as a user's may, says nothing about the device."""
+    try:
+        yield
+    except (Unjudged, MemoryError):
+        raise
+    except Exception as error:
+        raise Unjudged(f"the rule of {equation.name} failed: {one_line(error)}") from error
+
+
 def oracle_of(equation: Equation) -> Oracle:
     """Raises Unjudged if there is no rule."""
     if equation not in _oracles:
@@ -31,7 +43,8 @@ def oracle_of(equation: Equation) -> Oracle:
         for name, constants in _CONSTANTS_OF.items():
             if isinstance(params.get(name), core.Jaxpr | core.ClosedJaxpr):
                 params[name] = _combiner(graph_of(params[name], consts=params.get(constants, ())))
-        _oracles[equation] = oracle_for(equation.name, *(v.dtype_name for v in equation.inputs), **params)
+        with rule_errors(equation):
+            _oracles[equation] = oracle_for(equation.name, *(v.dtype_name for v in equation.inputs), **params)
     return _oracles[equation]
 
 
@@ -61,10 +74,18 @@ def listed(results: Any) -> list[Any]:
 def _results(equation: Equation, operands: Arrays) -> Arrays:
     if not (reference := oracle_of(equation).reference):
         raise Unjudged(f"JAX leaves the values of {equation.name} to the device")
-    results = listed(reference(*map(widened, map(np.asarray, operands), equation.inputs)))
-    if len(results) != len(equation.outputs):
-        raise HarnessError(f"the rule of {equation} gave {len(results)} results")
-    return list(map(_typed, results, equation.outputs))
+    return typed_results(equation, reference(*map(widened, map(np.asarray, operands), equation.inputs)))
+
+
+def typed_results(equation: Equation, results: Any) -> Arrays:
+    """What a reference returned, as one array for each output."""
+    return [_typed(result, value) for result, value in zip(listed(results), equation.outputs, strict=True)]
+
+
+def require_shapes(equation: Equation, results: Arrays) -> Arrays:
+    if (shapes := [each.shape for each in results]) != [value.shape for value in equation.outputs]:
+        raise HarnessError(f"it gave shapes {shapes} for {equation}")
+    return results
 
 
 def _typed(result: Any, value: Value) -> np.ndarray:
@@ -75,10 +96,8 @@ def _typed(result: Any, value: Value) -> np.ndarray:
 
 def right_results(equation: Equation, operands: Arrays) -> Arrays:
     """Unrounded, and masked where JAX leaves an element open."""
-    results = _results(equation, operands)
-    if [each.shape for each in results] != [value.shape for value in equation.outputs]:
-        raise HarnessError(f"the rule of {equation} gave shapes {[each.shape for each in results]}")
-    return results
+    with rule_errors(equation):
+        return require_shapes(equation, _results(equation, operands))
 
 
 def _exact_step(equation: Equation, operands: Arrays) -> Arrays:

@@ -55,8 +55,6 @@ class Equation:
     source: str
     # Of control flow: the branches, the condition and the body, or the body alone.
     bodies: Sequence["Graph"] = ()
-    # JAX's settings at the time of tracing, as a context manager's holder.
-    context: Any = None
 
     @property
     def name(self) -> str:
@@ -158,7 +156,7 @@ class _Flattener:
             return self.inline(params["jaxprs"].solve, operands, source)
         outputs = [_value(var.aval) for var in eqn.outvars]
         bodies = [graph_of(each, source) for each in _bodies(name, params)]
-        self.equations.append(Equation(eqn.primitive, params, inputs, outputs, source, bodies, eqn.ctx))
+        self.equations.append(Equation(eqn.primitive, params, inputs, outputs, source, bodies))
         return outputs
 
 

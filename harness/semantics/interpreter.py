@@ -108,9 +108,6 @@ def scan_counts(equation: Equation) -> tuple[int, int]:
 
 
 def _branch(equation: Equation, index: np.ndarray) -> Graph:
-    if equation.params.get("branches_platforms"):
-        # The branches of `platform_dependent` are meant to agree, and the last is the most general.
-        return equation.bodies[-1]
     return equation.bodies[int(np.clip(index, 0, len(equation.bodies) - 1))]
 
 

@@ -1,0 +1,191 @@
+"""Measures `check`: its false alarms, and how well it names a fault.
+
+Usage: python benchmarks/check/measure.py [PART ...], where a part is functions, clean, legal, faults,
+miscompilations or quick. It exits 1 if a part misses its target. docs/benchmarks.md has the method.
+"""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+# Read when NumPy loads. The processes already fill the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+sys.path.append(str(Path(__file__).parent.parent / "planted"))
+
+import jax
+import numpy as np
+from catalogue import LEGAL
+from functions import CALLS
+from miscompilations import MISCOMPILATIONS
+from planting import Change, Rule, lose_bits
+from programs import PROGRAMS
+
+from jax_conformance import Backend
+from jax_conformance.harness.programs.device import Device
+from jax_conformance.harness.programs.findings import Findings
+from jax_conformance.harness.programs.judge import judge
+from jax_conformance.harness.programs.tracing import Traced, trace
+from jax_conformance.harness.tables.lookup import in_force, load_tables
+
+SEEDS = range(5)
+QUICK_SHARE = 8
+# Each is kept to 13 bits in turn, in float32.
+NARROWED = (
+    *("add", "sub", "mul", "div", "integer_pow", "sqrt", "rsqrt", "exp", "log", "log1p", "tanh", "logistic"),
+    *("sin", "cos", "erf_inv", "reduce_sum", "cumsum", "dot_general", "conv_general_dilated", "scatter-add"),
+    *("fft", "cholesky", "triangular_solve", "lu", "qr", "eigh", "svd"),
+)
+
+
+class Checker:
+    """The judge of `check`, in this process. Programs share their compiled equations."""
+
+    def __init__(self, change: Change | None = None) -> None:
+        self.backend = Backend("cpu")
+        self.entries = in_force(load_tables("cpu", []), self.backend.kind, jax.__version__)
+        self.executables: dict[Any, Any] = {}
+        if change:
+            change.plant()
+
+    def __call__(self, traced: Traced) -> Findings:
+        return judge(Device(self.backend, traced, executables=self.executables), self.entries)
+
+
+def in_fresh_processes(task: Callable[[Any], list[Any]], items: Sequence[Any]) -> Iterator[Any]:
+    """A planted change lasts as long as its process."""
+    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
+        for outcomes in pool.imap_unordered(task, items):
+            yield from outcomes
+
+
+def uses(traced: Traced, primitives: Sequence[str], dtypes: Sequence[str] = ()) -> bool:
+    return any(
+        equation.name in primitives and (not dtypes or equation.outputs[0].dtype_name in dtypes)
+        for equation in traced.graph.walk()
+    )
+
+
+def tally(title: str, outcomes: Iterator[tuple[str, Findings]]) -> list[Findings]:
+    found = []
+    for name, findings in outcomes:
+        found.append(findings)
+        if not findings:
+            print(f"{name}: {findings}", flush=True)
+    counts = Counter(findings.verdict for findings in found)
+    print(f"{title}: {len(found)} checks: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()))
+    return found
+
+
+def _functions(names: Sequence[str]) -> list[tuple[str, Findings]]:
+    check = Checker()
+    return [(name, check(trace(*CALLS[name](np.random.default_rng(0))))) for name in names]
+
+
+def functions(share: int = 1) -> bool:
+    """A disagreement is allowed only where the CPU's table has confirmed it."""
+    names = list(CALLS)[::share]
+    found = tally("functions", in_fresh_processes(_functions, [names[::2], names[1::2]]))
+    confirmed = all(culprit.limitations for findings in found for culprit in findings.culprits)
+    return confirmed and sum(map(bool, found)) >= 300 // share
+
+
+def _on_backend(seeds: Sequence[int], job: tuple[str, Sequence[str]]) -> list[tuple[str, Findings]]:
+    backend, names = job
+    check, outcomes = Checker(LEGAL.get(backend)), []
+    for name in names:
+        for seed in seeds:
+            traced = trace(*PROGRAMS[name](seed))
+            if backend in LEGAL and not uses(traced, LEGAL[backend].primitives):
+                break
+            outcomes.append((f"{name}, seed {seed}, on {backend}", check(traced)))
+    return outcomes
+
+
+def no_false_alarm(title: str, backends: Sequence[str], seeds: Sequence[int] = SEEDS, share: int = 1) -> bool:
+    names = list(PROGRAMS)[::share]
+    jobs = [(backend, half) for backend in backends for half in (names[::2], names[1::2])]
+    verdicts = [each.verdict for each in tally(title, in_fresh_processes(partial(_on_backend, seeds), jobs))]
+    return "wrong" not in verdicts and verdicts.count("undecided") <= len(verdicts) / 10
+
+
+def _kept_to_13_bits(sound: Rule, *operands: Any, **params: Any) -> Any:
+    return jax.tree.map(lambda x: lose_bits(x, 11), sound(*operands))
+
+
+def _narrowed(share: int, primitive: str) -> list[tuple[str, str, set[str]]]:
+    check, outcomes = Checker(Change(primitive, (primitive,), (), _kept_to_13_bits)), []
+    # At the default precision a product may keep 8 bits, so 13 would be no fault.
+    jax.config.update("jax_default_matmul_precision", "highest")
+    for name in list(PROGRAMS)[::share]:
+        if uses(traced := trace(*PROGRAMS[name](0)), [primitive], ["float32", "complex64"]):
+            outcomes.append((primitive, name, {culprit.primitive for culprit in check(traced).culprits}))
+    return outcomes
+
+
+def faults(primitives: Sequence[str] = NARROWED, share: int = 1) -> bool:
+    counts: Counter[str] = Counter()
+    for primitive, program, named in in_fresh_processes(partial(_narrowed, share), primitives):
+        outcome = "alone" if named == {primitive} else "with others" if primitive in named else "missed"
+        counts[outcome] += 1
+        if outcome != "alone":
+            print(f"{primitive} in {program}: named {', '.join(sorted(named)) or 'nothing'}", flush=True)
+    print(f"faults: {counts.total()} planted: " + ", ".join(f"{n} {how}" for how, n in counts.items()))
+    return counts["alone"] >= 0.95 * counts.total() > 0
+
+
+def _miscompilation(name: str) -> list[bool]:
+    check, fault = Checker(), MISCOMPILATIONS[name]
+    is_present = not np.allclose(jax.jit(fault.fn)(*fault.args), fault.right, equal_nan=True)
+    findings = check(trace(fault.fn, fault.args))
+    named = [culprit.primitive for culprit in findings.culprits]
+    print(
+        f"{name}: {'present' if is_present else 'absent'}; {findings.verdict} {' '.join(named)}", flush=True
+    )
+    return [fault.primitives <= set(named) if is_present else findings.verdict == "right"]
+
+
+def miscompilations() -> bool:
+    return all(list(in_fresh_processes(_miscompilation, list(MISCOMPILATIONS))))
+
+
+PARTS: dict[str, Callable[[], bool]] = {
+    "functions": functions,
+    "clean": partial(no_false_alarm, "clean", ["a clean CPU"]),
+    "legal": partial(no_false_alarm, "legal", list(LEGAL)),
+    "faults": faults,
+    "miscompilations": miscompilations,
+}
+
+
+def quick() -> bool:
+    met = [
+        functions(QUICK_SHARE),
+        no_false_alarm("clean", ["a clean CPU"], seeds=[0], share=QUICK_SHARE),
+        faults(["tanh", "reduce_sum"], QUICK_SHARE),
+        miscompilations(),
+    ]
+    return all(met)
+
+
+def main(words: Sequence[str]) -> int:
+    parts = PARTS | {"quick": quick}
+    if unknown := [word for word in words if word not in parts]:
+        print(f"error: no part is named {unknown[0]}; choose from {', '.join(parts)}", file=sys.stderr)
+        return 2
+    with tempfile.TemporaryDirectory() as cache:
+        # The backends differ in one primitive, so most equations need compiling only once.
+        jax.config.update("jax_compilation_cache_dir", os.environ.get("JAX_COMPILATION_CACHE_DIR", cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        missed = [word for word in words or PARTS if not parts[word]()]
+    print(f"missed its target: {', '.join(missed)}" if missed else "every target is met")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,50 @@
+"""`check`: one program of the user's own, on one device."""
+
+import signal
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from jax_conformance.harness.commands.arguments import Parser, device_settings
+from jax_conformance.harness.model.errors import printable
+from jax_conformance.harness.model.ownership import exclusive
+from jax_conformance.harness.model.settings import DEFAULT_OUT
+from jax_conformance.harness.reports.program import PAGE, clear_findings, save_findings
+from jax_conformance.harness.reports.progress import status_line
+from jax_conformance.harness.runner import options
+from jax_conformance.harness.tables.lookup import load_tables
+
+EXIT_CODES = {"right": 0, "wrong": 1, "undecided": 2}
+
+
+def command(parser: Parser, argv: Sequence[str]) -> int:
+    """Judges a program of your own. Exit 0: right; 1: wrong; 2: undecided, or it could not be checked."""
+    parser.add_argument(
+        "program", metavar="FILE.py:NAME", help="a function of no arguments that returns (fn, args)"
+    )
+    parser.add(options.pick("--device", "--limitations"))
+    parser.add_argument(
+        "--timeout",
+        type=options.seconds,
+        metavar="SECONDS",
+        help="for one compilation or call (default: 120)",
+    )
+    parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
+    parsed = parser.parse_args(argv)
+    settings = device_settings(parser, parsed)
+    if not all(parsed.program.rpartition(":")):
+        parser.error(f"name the function too, as in {parsed.program.rstrip(':')}:NAME")
+    # A bad table is refused before the device is opened.
+    load_tables(None, settings.limitations)
+    from jax_conformance.harness.runner.checking import check_isolated, from_file
+
+    # So that a cancelled job ends its worker too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    parsed.out.mkdir(parents=True, exist_ok=True)
+    with exclusive(parsed.out):
+        clear_findings(parsed.out)
+        with status_line() as show:
+            findings = check_isolated(partial(from_file, parsed.program), settings, show)
+        save_findings(findings, parsed.program, parsed.out)
+    print(printable(f"{findings}\nreport: {parsed.out / PAGE}"))
+    return EXIT_CODES[findings.verdict]

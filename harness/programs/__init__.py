@@ -1,0 +1,1 @@
+"""Judges whole programs: each equation alone, and then all of them compiled together."""

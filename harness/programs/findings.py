@@ -1,0 +1,113 @@
+"""What `check` found. docs/check.md describes the fields, which `check.json` holds too."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Culprit:
+    primitive: str
+    source: str
+    # Its place among the program's equations, from 1.
+    number: int
+    dtype: str
+    shapes: list[list[int]]
+    # The primitive with the types of its operands and results.
+    equation: str
+    # "wrong", "error", "crash" or "timeout".
+    kind: str
+    # Whether it is right alone, and wrong when compiled with the other culprits.
+    miscompiled: bool
+    message: str
+    # The error over what is allowed. None where that is not finite.
+    excess: float | None
+    limitations: list[str]
+
+
+@dataclass(frozen=True)
+class Row:
+    """How one equation fared alone, at its worst."""
+
+    number: int
+    equation: str
+    source: str
+    # "right", "limited", "wrong" or "unjudged".
+    status: str
+    excess: float | None
+    limitations: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Errors are root mean squares over that of the exact output; for integers, shares of the elements."""
+
+    name: str
+    type: str
+    error: float | None
+    rounding: float | None
+    largest_error: float | None
+    is_float: bool
+
+    def __str__(self) -> str:
+        if self.error == 0:
+            return f"{self.name} {self.type}: exact"
+        if not self.is_float:
+            return (
+                f"{self.name} {self.type}: {self.error:.2%} of its elements differ from the exact ones; "
+                f"rounding can change {self.rounding:.2%}"
+            )
+        return (
+            f"{self.name} {self.type}: off by {_size(self.error)} of its size (at most "
+            f"{_size(self.largest_error)} in one element); rounding explains about {_size(self.rounding)}"
+        )
+
+
+def _size(value: float | None) -> str:
+    return "inf" if value is None else f"{value:.2g}"
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """True only if the verdict is `right`, so that a test can assert it."""
+
+    # "right", "wrong" or "undecided".
+    verdict: str
+    headline: str
+    culprits: list[Culprit] = field(default_factory=list)
+    # What could not be judged, and why.
+    doubts: list[str] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    equations: list[Row] = field(default_factory=list)
+    # The device, its kind and the version of JAX.
+    device: dict[str, Any] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return self.verdict == "right"
+
+    def __repr__(self) -> str:
+        limited = sorted(
+            {name for row in self.equations if row.status == "limited" for name in row.limitations}
+        )
+        worst_first = sorted(self.outputs, key=lambda each: -1e308 if each.error is None else -each.error)
+        lines = [
+            *_listed([_culprit_text(culprit) for culprit in self.culprits], "equations"),
+            *_listed([f"not judged: {doubt}" for doubt in self.doubts], "doubts"),
+            *(f"past its bound, and within the accuracy that [{name}] records" for name in limited),
+            *_listed(list(map(str, worst_first)), "outputs"),
+        ]
+        return "\n  ".join([f"{self.verdict}: {self.headline}", *lines])
+
+
+def _culprit_text(culprit: Culprit) -> str:
+    known = "".join(f"; it fits the limitation [{name}]" for name in culprit.limitations)
+    where = f"{culprit.source or 'no source line'}: {culprit.equation}"
+    return where + known if culprit.miscompiled else f"{where}\n    {culprit.message}{known}"
+
+
+def _listed(lines: Sequence[str], noun: str) -> Sequence[str]:
+    left = len(lines) - MOST_LISTED
+    return [*lines[:MOST_LISTED], f"and {left} more {noun}"] if left > 0 else lines

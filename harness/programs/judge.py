@@ -1,0 +1,261 @@
+"""Gives a program its verdict, from both views."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import jax
+import numpy as np
+
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.results import finite_or_none
+from jax_conformance.harness.programs.device import Device, DeviceFailure
+from jax_conformance.harness.programs.findings import Culprit, Findings, Output, Row
+from jax_conformance.harness.programs.known import fitting, main_value
+from jax_conformance.harness.programs.rounding import TYPICAL_RUNS, Rounding
+from jax_conformance.harness.programs.shrinking import Part, smallest
+from jax_conformance.harness.programs.spread import Spread, rms, spreads
+from jax_conformance.harness.programs.stepwise import Record, Stepwise
+from jax_conformance.harness.programs.tracing import steps_of
+from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
+from jax_conformance.harness.semantics.rule import Unjudged
+from jax_conformance.harness.tables.schema import FATAL, Limitation
+
+
+def judge(
+    device: Device,
+    entries: Sequence[Limitation] = (),
+    *,
+    on_progress: Callable[[str], None] = lambda text: None,
+    may_die: bool = True,
+) -> Findings:
+    """With `may_die` false it stops at the deaths that `device` knows of, and risks no other."""
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        return _Judgement(device, entries, on_progress, may_die).findings()
+
+
+@dataclass
+class _Judgement:
+    device: Device
+    entries: Sequence[Limitation]
+    on_progress: Callable[[str], None]
+    may_die: bool
+    culprits: list[Culprit] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    # Of a failure of the whole that no equation has alone.
+    headline: str = ""
+
+    def __post_init__(self) -> None:
+        self.graph, self.args = self.device.traced.graph, self.device.traced.args
+        self.stepwise = Stepwise(self.device, self.entries)
+        self.interpreter = Interpreter(self._counted_step, enters_shards=False)
+        self.rounding = Rounding(self.device, self.interpreter.trips)
+        self.steps, self.total_steps = 0, steps_of(self.graph)
+        # A shard_map is run whole, so the values of the first view are then not known to be legal.
+        self.is_sharded = any(equation.name == "shard_map" for equation in self.graph.walk())
+
+    def findings(self) -> Findings:
+        whole_fails = False
+        try:
+            stepwise = self.interpreter.run(self.graph, self.args)
+            self.on_progress("compiling the whole program")
+            try:
+                observed = self.device.whole()
+            except DeviceFailure as error:
+                whole_fails = True
+                if not self._failed_alone():
+                    self._cut_down_failure(error.failure)
+            else:
+                self._judge_whole(observed, stepwise)
+        except Unjudged as doubt:
+            self.doubts.append(str(doubt))
+            whole_fails = self._whole_fails()
+        self._collect(whole_fails)
+        verdict = "wrong" if self.culprits or self.headline else "undecided" if self.doubts else "right"
+        backend = self.device.backend
+        return Findings(
+            verdict,
+            self.headline or self._headline(verdict),
+            self.culprits,
+            list(dict.fromkeys(self.doubts)),
+            self.outputs,
+            [self._row(equation, record) for equation, record in self.stepwise.records.items()],
+            {"name": backend.name, "kind": backend.kind, "jax": jax.__version__},
+        )
+
+    def _counted_step(self, equation: Equation, operands: Arrays) -> Arrays:
+        self.steps += 1
+        self.on_progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
+        results = self.stepwise.step(equation, operands)
+        failure = self.stepwise.records[equation].failure
+        if failure and failure.kind in FATAL and not self.may_die:
+            raise Unjudged("the rest of the program, since the device died too often")
+        return results
+
+    def _failed_alone(self, kinds: Sequence[str] = ("error", *FATAL)) -> bool:
+        return any(each.failure and each.failure.kind in kinds for each in self.stepwise.records.values())
+
+    def _whole_fails(self) -> bool:
+        """After the first view had to stop: whether an error there is the whole program's too."""
+        if not self._failed_alone(["error"]) or not self.may_die:
+            return False
+        try:
+            self.device.whole()
+        except DeviceFailure:
+            return True
+        return False
+
+    def _collect(self, whole_fails: bool) -> None:
+        for equation, record in self.stepwise.records.items():
+            where = f" at {equation.source}" if equation.source else ""
+            if record.failure and record.failure.kind == "error" and not whole_fails:
+                self.doubts.append(
+                    f"{equation.name}{where} runs only within the program: {record.failure.message}"
+                )
+            elif record.failure:
+                self.culprits.append(
+                    self._culprit(equation, record.failure, record.limitations, record.excess)
+                )
+            elif record.doubt:
+                self.doubts.append(f"{record.doubt}{where}")
+
+    def _headline(self, verdict: str) -> str:
+        if verdict == "wrong":
+            counts = Counter(culprit.primitive for culprit in self.culprits)
+            names = ", ".join(
+                name if count == 1 else f"{name} ({count} equations)" for name, count in counts.items()
+            )
+            return f"the device is at fault in {names}"
+        if verdict == "undecided":
+            return "no fault was found, but not all of the program could be judged"
+        return "each equation is within its bound, and the whole within rounding"
+
+    def _announced(self, runs: Iterable[Arrays]) -> Iterator[Arrays]:
+        self.on_progress(f"rounding on the host: run 1 of {TYPICAL_RUNS}")
+        for number, run in enumerate(runs, 2):
+            yield run
+            self.on_progress(f"rounding on the host: run {min(number, TYPICAL_RUNS)} of {TYPICAL_RUNS}")
+
+    def _judge_whole(self, observed: Arrays, stepwise: Arrays) -> None:
+        graph, args, names = self.graph, self.args, self.device.traced.output_names
+        has_culprit = self._failed_alone(["wrong", *FATAL])
+        self.on_progress("the exact outputs")
+        legal = None if has_culprit or self.is_sharded else stepwise
+        against = partial(spreads, graph.outputs, observed, self.rounding.exact(graph, args), legal)
+        collected = against(self._announced(self.rounding.typical(graph, args)))
+        self.outputs = list(map(Spread.summary, collected, names))
+        if has_culprit:
+            return
+        suspects = [position for position, spread in enumerate(collected) if spread.is_suspect()]
+        if suspects:
+            self.on_progress("an output is further off than usual: trying the worst that rounding can do")
+            worst = against(self.rounding.worst(graph, args))
+            off = [
+                f"{name} {text}"
+                for name, each in zip(names, worst, strict=True)
+                if (text := each.wrong_elements())
+            ]
+            if self._cut_down_wrong(next(iter(off), "")):
+                return
+            for position in suspects:
+                collected[position] = worst[position]
+        floats = [dtypes.widen(x) for x in observed if dtypes.is_inexact(x.dtype)]
+        size = max([*map(rms, floats), *(rms(x) for x in args if x.dtype.kind in "fc")], default=0.0)
+        self.doubts += [
+            f"{name}, since rounding alone can change it by a quarter or more, as in a chaotic program"
+            for name, spread in zip(names, collected, strict=True)
+            if spread.is_lost(size)
+        ]
+
+    def _spreads(self, part: Part, runs: Callable[..., Iterable[Arrays]]) -> list[Spread]:
+        graph = part.graph
+        args, stepwise = part.values(graph.inputs), part.values(graph.outputs)
+        self.on_progress(f"cutting the program down: {len(graph.equations):,} equations")
+        try:
+            observed = self.device.part(graph, args)
+        except DeviceFailure:
+            return []
+        if not self.is_sharded and all(
+            a.tobytes() == b.tobytes() for a, b in zip(observed, stepwise, strict=True)
+        ):
+            return []
+        legal = None if self.is_sharded else stepwise
+        return spreads(graph.outputs, observed, self.rounding.exact(graph, args), legal, runs(graph, args))
+
+    def _is_suspect(self, part: Part) -> bool:
+        return any(spread.is_suspect() for spread in self._spreads(part, self.rounding.typical))
+
+    def _wrong_elements(self, part: Part) -> str:
+        return next(filter(None, map(Spread.wrong_elements, self._spreads(part, self.rounding.worst))), "")
+
+    def _cut_down_wrong(self, whole_is_off: str) -> bool:
+        """The worst that rounding can do to a long program may hide a fault that a short part shows."""
+        step = self.stepwise.unjudged_step
+        part = whole = Part.of(self.graph, self.args, step)
+        message = self._is_suspect(whole) and self._wrong_elements(
+            part := smallest(whole, self._is_suspect, step)
+        )
+        if not message and whole_is_off:
+            part = smallest(whole, lambda part: bool(self._wrong_elements(part)), step)
+            message = self._wrong_elements(part) or whole_is_off
+        if message:
+            self._blame(part, Failure("wrong", "judge", message))
+        return bool(message)
+
+    def _cut_down_failure(self, failure: Failure) -> None:
+        def fails(part: Part) -> bool:
+            self.on_progress(f"cutting the program down: {len(part.graph.equations):,} equations")
+            if not self.may_die and self.device.label_of(part.graph) not in self.device.deaths:
+                return False
+            try:
+                self.device.part(part.graph, part.values(part.graph.inputs))
+            except DeviceFailure as error:
+                return (error.failure.kind, error.failure.types) == (failure.kind, failure.types)
+            return False
+
+        step = self.stepwise.unjudged_step
+        self._blame(smallest(Part.of(self.graph, self.args, step), fails, step), failure)
+
+    def _blame(self, part: Part, failure: Failure) -> None:
+        equations = part.graph.equations
+        which = "this one is" if len(equations) == 1 else f"these {len(equations)} are"
+        how = "wrong" if failure.kind == "wrong" else f"at fault ({failure.kind})"
+        self.headline = f"each equation is right alone, but {which} {how} as compiled: {failure.message}"
+        for equation in equations:
+            # An entry for wrong values is about one primitive alone, which is right here.
+            known = [] if failure.kind == "wrong" else fitting(self.entries, equation, failure)
+            self.culprits.append(self._culprit(equation, failure, [entry.name for entry in known], None))
+
+    def _culprit(
+        self, equation: Equation, failure: Failure, known: list[str], excess: float | None
+    ) -> Culprit:
+        return Culprit(
+            primitive=equation.name,
+            source=equation.source,
+            number=self.device.numbers[equation],
+            dtype=main_value(equation).dtype_name,
+            shapes=[list(value.shape) for value in equation.inputs],
+            equation=str(equation),
+            kind=failure.kind,
+            miscompiled=excess is None,
+            message=failure.message,
+            excess=None if excess is None else finite_or_none(excess),
+            limitations=known,
+        )
+
+    def _row(self, equation: Equation, record: Record) -> Row:
+        number = self.device.numbers[equation]
+        if any(culprit.number == number for culprit in self.culprits):
+            status = "wrong"
+        elif record.doubt or record.failure or equation.name == "shard_map":
+            status = "unjudged"
+        else:
+            status = "limited" if record.limitations else "right"
+        return Row(
+            number, str(equation), equation.source, status, finite_or_none(record.excess), record.limitations
+        )

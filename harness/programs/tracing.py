@@ -1,0 +1,115 @@
+"""Turns a user's function and arguments into a graph, and refuses what cannot be judged here."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from jax_conformance.harness.model.errors import UsageError, one_line
+from jax_conformance.harness.semantics.graph import Graph, Value, graph_of, on_host
+
+# Each costs about a millisecond, over all the runs.
+MOST_STEPS = 1_000_000
+# A rule and its comparator hold about this many wide copies of an equation's arrays.
+WORKING_COPIES = 6
+LONGEST_MESSAGE = 400
+
+
+@dataclass(frozen=True)
+class Traced:
+    jaxpr: Any
+    graph: Graph
+    args: Sequence[np.ndarray]
+    # For each output, its path in the function's result.
+    output_names: Sequence[str]
+    # If the program is sharded: its mesh, and the sharding of each argument that has one.
+    mesh: Mesh | None
+    shardings: Sequence[NamedSharding | None]
+
+
+def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
+    if not callable(fn) or not isinstance(args, tuple | list):
+        given = f"{type(fn).__name__} and {type(args).__name__}"
+        raise UsageError(f"expected a function and a tuple of its arguments, not {given}")
+    leaves = jax.tree.leaves(args)
+    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
+        raise UsageError("an argument is a ShapeDtypeStruct; check needs its values")
+    try:
+        jaxpr, result = jax.make_jaxpr(fn, return_shape=True)(*args)
+    except Exception as error:
+        raise UsageError(f"the function cannot be traced on these arguments: {brief(error)}") from error
+    if not jaxpr.out_avals:
+        raise UsageError("the function returns no array, so there is nothing to judge")
+    graph = graph_of(jaxpr)
+    _refuse_if_too_large(graph)
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(result)]
+    shardings = [_named(getattr(leaf, "sharding", None)) for leaf in leaves]
+    return Traced(
+        jaxpr,
+        graph,
+        [
+            on_host(leaf).astype(value.dtype, copy=False)
+            for leaf, value in zip(leaves, graph.inputs, strict=True)
+        ],
+        [f"output{path}" for path in paths],
+        next((mesh for mesh in _meshes(graph, shardings) if isinstance(mesh, Mesh) and not mesh.empty), None),
+        shardings,
+    )
+
+
+def brief(error: BaseException) -> str:
+    return one_line(error)[:LONGEST_MESSAGE]
+
+
+def _named(sharding: Any) -> NamedSharding | None:
+    return sharding if isinstance(sharding, NamedSharding) else None
+
+
+def _meshes(graph: Graph, shardings: Sequence[NamedSharding | None]) -> Iterator[Any]:
+    yield from (sharding.mesh for sharding in shardings if sharding)
+    yield jax.sharding.get_mesh()
+    for equation in graph.walk():
+        for param in jax.tree.leaves([each for each in equation.params.values() if isinstance(each, tuple)]):
+            yield getattr(param, "mesh", None)
+        yield from (getattr(param, "mesh", param) for param in equation.params.values())
+
+
+def steps_of(graph: Graph) -> int:
+    """How many equations a run executes, if each `while` makes one trip and each `cond` its longest."""
+    return sum(
+        max(map(steps_of, each.bodies)) * each.params.get("length", 1) if each.bodies else 1
+        for each in graph.equations
+    )
+
+
+def _wide_bytes(values: Sequence[Value]) -> int:
+    return sum(math.prod(value.shape) * max(2 * value.dtype.itemsize, 8) for value in values)
+
+
+def _peak_bytes(graph: Graph) -> int:
+    inputs, held, peak = set(graph.inputs), 0, 0
+    for equation in graph.equations:
+        inner = max(map(_peak_bytes, equation.bodies), default=0)
+        peak = max(peak, held + inner + WORKING_COPIES * _wide_bytes([*equation.inputs, *equation.outputs]))
+        freed = [value for value in graph.last_uses[equation] if value not in inputs]
+        held += _wide_bytes(equation.outputs) - _wide_bytes(freed)
+    return max(peak, WORKING_COPIES * _wide_bytes(graph.outputs))
+
+
+def _refuse_if_too_large(graph: Graph) -> None:
+    needed = _wide_bytes(graph.inputs) + _peak_bytes(graph)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise UsageError(
+            f"the program needs about {needed / 1e9:,.0f} GB of memory on the host, which has "
+            f"{memory / 1e9:,.0f} GB; check it on smaller arguments"
+        )
+    if (steps := steps_of(graph)) > MOST_STEPS:
+        raise UsageError(
+            f"the program executes {steps:,} equations, and the limit is {MOST_STEPS:,}; shorten its loops"
+        )

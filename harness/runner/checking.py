@@ -1,0 +1,167 @@
+"""Checks a program in a process of its own. After a crash or a hang it starts again, and spares that step."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from os import PathLike, fspath
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import jax
+
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.loading import load_name
+from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure
+from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
+from jax_conformance.harness.programs.device import Device
+from jax_conformance.harness.programs.findings import Findings
+from jax_conformance.harness.programs.judge import judge
+from jax_conformance.harness.programs.tracing import brief, trace
+from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
+from jax_conformance.harness.runner.options import device_name
+from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.semantics.registry import USER_RULES
+
+# Gives `(fn, args)`. It is called in the worker.
+Loader = Callable[[], Any]
+
+# Each death costs a new start, and a hang the whole time-out too.
+MOST_DEATHS = {"crash": 16, "timeout": 4}
+# The settings that change what a function traces to.
+_CARRIED_CONFIG = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+)
+# The parent times each step on the device, so this only ends a worker that has lost its parent.
+_LONGEST_LIFE = 1e6
+
+
+def check(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    *,
+    device: str = "cpu",
+    limitations: Sequence[str | PathLike[str]] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Findings:
+    """Judges `fn(*args)` on a device. `assert check(fn, args)` passes only if the verdict is `right`."""
+    config = {name: getattr(jax.config, name) for name in _CARRIED_CONFIG}
+    try:
+        # In two steps, since arrays must be rebuilt under the caller's settings.
+        loader = partial(_unpickled, config, cloudpickle.dumps((fn, args, USER_RULES)))
+    except Exception as error:
+        raise UsageError(
+            f"the function or an argument cannot be sent to another process: {brief(error)}"
+        ) from error
+    settings = Settings(
+        device_name(device), limitations=[fspath(each) for each in limitations], timeout=timeout
+    )
+    # Otherwise multiprocessing would run the caller's script again in the worker.
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        return check_isolated(loader, settings, on_progress=lambda text: None)
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _unpickled(config: Mapping[str, Any], pickled: bytes) -> Any:
+    for name, value in config.items():
+        jax.config.update(name, value)
+    fn, args, rules = cloudpickle.loads(pickled)
+    USER_RULES.update(rules)
+    return fn, args
+
+
+def from_file(reference: str) -> Any:
+    build = load_name(reference, "programs")
+    if not callable(build):
+        raise UsageError(f"{reference} is not a function; it must take no arguments and return (fn, args)")
+    return build()
+
+
+def check_isolated(load: Loader, settings: Settings, on_progress: Callable[[str], None]) -> Findings:
+    deaths: dict[str, Failure] = {}
+    while True:
+        kinds = [death.kind for death in deaths.values()]
+        may_die = all(kinds.count(kind) < most for kind, most in MOST_DEATHS.items())
+        with closing(IsolatedWorker(settings)) as process:
+            process.submit(_check, load, deaths, may_die)
+            outcome = _outcome(process, settings.timeout, on_progress)
+        if isinstance(outcome, Findings):
+            return outcome
+        if outcome.stage not in BACKEND_STAGES:
+            doing = "loading the program" if outcome.stage == "inputs" else "computing on the host"
+            hint = "; it may have run out of memory" if "SIGKILL" in outcome.message else ""
+            raise UsageError(f"while {doing}, {outcome.message}{hint}")
+        if not may_die:
+            return Findings(
+                "wrong", f"the device keeps dying, last in {outcome.inputs[0]}: {outcome.message}"
+            )
+        deaths[outcome.inputs[0]] = outcome
+
+
+def _outcome(
+    process: IsolatedWorker, timeout: float, on_progress: Callable[[str], None]
+) -> Findings | Failure:
+    last, since = None, time.monotonic()
+    while not process.connection.poll(0.2):
+        if (state := process.state()) != last:
+            last, since = state, time.monotonic()
+            on_progress(state.inputs[1] if state.inputs else "loading the program")
+        elif state.stage in BACKEND_STAGES and time.monotonic() - since > timeout:
+            return Failure("timeout", state.stage, f"no answer within {timeout:g} s", tuple(state.inputs))
+    try:
+        findings: Findings = process.answer()
+    except Died as death:
+        return death.observation.failures[0]
+    return findings
+
+
+class _Journal:
+    """Keeps in the black box what the parent needs: the stage, the step's label and the progress."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.box, self.progress, self.marks = worker.box, "", 0
+
+    def on_stage(self, stage: str, label: str) -> None:
+        self.marks += 1
+        self.box.mark(stage, [label, self.progress], self.marks)
+
+    def on_progress(self, text: str) -> None:
+        self.progress = text
+        self.on_stage("judge", "")
+
+
+def _check(
+    worker: Worker, load: Loader, deaths: Mapping[str, Failure], may_die: bool
+) -> Findings | UsageError:
+    journal = _Journal(worker)
+    with worker.box.recording(_LONGEST_LIFE):
+        try:
+            device = Device(worker.backend, trace(*_loaded(load)), journal.on_stage, deaths)
+            return judge(device, worker.entries, on_progress=journal.on_progress, may_die=may_die)
+        except UsageError as error:
+            return error
+        except MemoryError:
+            return UsageError("the program is too large for the host's memory; check it on smaller arguments")
+        except Exception as error:
+            return UsageError(f"check cannot judge this program: {brief(error)}")
+
+
+def _loaded(load: Loader) -> tuple[Any, Any]:
+    try:
+        program = load()
+    except (UsageError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot build the program: {brief(error)}") from error
+    if not isinstance(program, tuple | list) or len(program) != 2:
+        raise UsageError(
+            f"the program's builder must return (fn, args), and it returned {type(program).__name__}"
+        )
+    return program[0], program[1]

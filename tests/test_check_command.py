@@ -1,0 +1,128 @@
+"""`check` as users call it: from the command line and from a test."""
+
+import json
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import pytest
+from support import ROOT
+
+from jax_conformance import check
+
+FILE = "tests/fixtures/programs.py"
+MARKED = next(
+    f"programs.py:{n}"
+    for n, line in enumerate((ROOT / FILE).read_text().splitlines(), 1)
+    if "marked line" in line
+)
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    def run(name, backend=None, *words):
+        device = f"{FILE}:{backend}" if backend else "cpu"
+        done = cli("check", f"{FILE}:{name}", f"--device={device}", f"--out={tmp_path}", *words)
+        data = tmp_path / "check.json"
+        return done, json.loads(data.read_text()) if data.exists() else None
+
+    return run
+
+
+def named(data):
+    return [(culprit["primitive"], culprit["kind"]) for culprit in data["culprits"]]
+
+
+def test_a_right_program_says_how_far_rounding_goes(run, tmp_path):
+    done, data = run("small")
+    assert (done.returncode, data["format"], data["verdict"], data["culprits"]) == (0, 1, "right", [])
+    assert "rounding explains about" in done.stdout
+    assert (tmp_path / "check.html").read_text().count("<circle") == len(data["equations"])
+    # A check with no verdict leaves none behind.
+    assert run("raises")[1] is None
+
+
+def test_a_known_fault_is_still_wrong_and_names_its_line_and_entry(run, tmp_path):
+    table = tmp_path / "mine.toml"
+    table.write_text(
+        'format = 1\n[coarse-exp]\nmatch = { primitive = "exp", input = "typical" }\nexpect = "wrong"\n'
+        'bound = { relative = 0.01 }\nreason = "A short polynomial."\n'
+    )
+    done, data = run("small", "Triggered", f"--limitations={table}")
+    (culprit,) = data["culprits"]
+    assert (done.returncode, culprit["primitive"], culprit["limitations"]) == (1, "exp", ["coarse-exp"])
+    assert (culprit["dtype"], culprit["shapes"]) == ("float32", [[8, 8]])
+    assert culprit["source"].endswith(MARKED) and MARKED in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("backend", "culprits"),
+    [
+        ("Crashes", [("exp", "crash")]),
+        ("Hangs", [("exp", "timeout")]),
+        ("Refuses", [("exp", "error")]),
+        ("CrashesInFusion", [("sin", "crash"), ("exp", "crash")]),
+    ],
+)
+def test_a_death_or_a_refusal_is_a_finding(run, tmp_path, backend, culprits):
+    done, data = run("small", backend, "--timeout=6")
+    assert (done.returncode, named(data)) == (1, culprits)
+    assert "<script>" not in (tmp_path / "check.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("smal", "did you mean 'small'"),
+        ("X", "is not a function"),
+        ("misfit", "cannot be traced on these arguments"),
+        ("huge", "GB of memory"),
+        ("endless", "shorten its loops"),
+        ("not_a_pair", "must return (fn, args)"),
+        ("raises", "no such checkpoint"),
+    ],
+)
+def test_a_bad_program_gets_one_line(run, name, words):
+    done, _ = run(name)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert words in done.stderr
+
+
+def test_a_file_that_does_not_import_gets_one_line(cli, tmp_path):
+    (tmp_path / "model.py").write_text("import nonesuch\n")
+    for program, words in (
+        (f"{tmp_path}/model.py:f", "nonesuch"),
+        (f"{tmp_path}/model.py", "name the function"),
+    ):
+        done = cli("check", program, "--device=cpu", f"--out={tmp_path}")
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+        assert words in done.stderr
+
+
+def test_a_users_file_is_not_replaced(run, tmp_path):
+    (tmp_path / "check.json").write_text('{"mine": 1}')
+    done, data = run("small")
+    assert (done.returncode, data) == (2, {"mine": 1})
+
+
+def test_it_works_on_iree(cli, tmp_path):
+    pytest.importorskip("iree.compiler")
+    done = cli("check", f"{FILE}:small", "--device=iree", f"--out={tmp_path}")
+    data = json.loads((tmp_path / "check.json").read_text())
+    assert data["device"]["name"] == "iree" and data["verdict"] != "undecided", done.stdout
+    assert all(culprit["limitations"] for culprit in data["culprits"]), done.stdout
+
+
+def test_the_function_takes_a_closure_and_can_be_asserted():
+    scale = jnp.arange(4.0)
+    assert check(lambda x: jnp.exp(x) * scale, (jnp.ones(4),))
+    findings = check(lambda x: jnp.exp(x) * scale, (jnp.ones(4),), device=f"{ROOT / FILE}:Triggered")
+    assert not findings
+    assert "exp(float32[4])" in repr(findings)
+
+
+def test_the_example_of_a_rule_runs_as_a_script_with_no_guard():
+    done = subprocess.run(
+        [sys.executable, "examples/own_primitive.py"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.stdout.startswith("right"), done.stderr

@@ -1,0 +1,203 @@
+"""What `check` calls right, wrong and undecided, judged in this process."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from fixtures.programs import BadFusion, Triggered, X, small
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from support import table
+
+from jax_conformance import Backend, Rule, Ulp, register_rule
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.programs.device import Device
+from jax_conformance.harness.programs.judge import judge
+from jax_conformance.harness.programs.tracing import trace
+from jax_conformance.harness.semantics.registry import USER_RULES
+
+
+def judged(fn, args, backend=Backend, entries=()):
+    return judge(Device(backend(), trace(fn, args)), entries)
+
+
+def named(findings):
+    return [culprit.primitive for culprit in findings.culprits]
+
+
+def spoiling(*trigger, spoil=Triggered.spoil):
+    return type("Spoiled", (Triggered,), {"trigger": frozenset(trigger), "spoil": spoil})
+
+
+def test_a_bad_fusion_is_cut_down_to_its_equations():
+    findings = judged(*small(), BadFusion)
+    assert named(findings) == ["sin", "exp"]
+    assert all(culprit.miscompiled for culprit in findings.culprits)
+
+
+def test_a_bad_fusion_is_found_inside_a_loop():
+    def fn(x):
+        return lax.scan(lambda c, row: (jnp.exp(jnp.sin(c + row)) / 3, c), x[0], x)[0]
+
+    assert named(judged(fn, (X,), BadFusion)) == ["sin", "exp"]
+
+
+def test_one_wrong_element_among_many_is_seen():
+    backend = spoiling("sin", "exp", spoil=lambda self, outputs: [outputs[0].at[7].mul(1.0001)])
+    assert named(judged(lambda x: jnp.exp(jnp.sin(x)), (np.tile(X.ravel(), 500),), backend)) == ["sin", "exp"]
+
+
+def test_a_wrong_integer_or_a_lost_nan_is_seen():
+    off_by_one = spoiling("add", "mul", spoil=lambda self, outputs: [outputs[0] + 1])
+    assert named(judged(lambda i: (i + 1) * i, (np.int32([2**20, 5]),), off_by_one)) == ["add", "mul"]
+    no_nan = spoiling("log", "neg", spoil=lambda self, outputs: [jnp.nan_to_num(outputs[0])])
+    assert named(judged(lambda x: -jnp.log(x), (X,), no_nan)) == ["log", "neg"]
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("bfloat16", 1.2), ("float32", 1 + 2**-13)])
+def test_a_fault_that_the_bound_of_a_long_sum_hides_is_seen(dtype, factor):
+    a = np.random.default_rng(0).standard_normal((32, 2048)).astype(dtype)
+    backend = spoiling("dot_general", spoil=lambda self, outputs: [outputs[0] * factor])
+
+    def fn(a, b):
+        return jnp.dot(a, b, precision="highest")
+
+    assert judged(fn, (a, a.T[::-1]))
+    assert named(judged(fn, (a, a.T[::-1]), backend)) == ["dot_general"]
+
+
+@pytest.mark.parametrize(("precision", "verdict"), [("default", "right"), ("highest", "wrong")])
+def test_the_precision_that_the_program_asked_for_is_no_fault(precision, verdict):
+    backend = spoiling("dot_general", spoil=lambda self, outputs: [lax.reduce_precision(outputs[0], 8, 8)])
+    assert judged(lambda x: jnp.dot(x, x.T, precision=precision) + 1, (X,), backend).verdict == verdict
+
+
+def test_a_recorded_accuracy_widens_the_bound_and_no_further(tmp_path):
+    text = 'format = 1\n[exp]\nmatch = {{ primitive = "exp" }}\nexpect = "assert"\nreason = "Coarse."\n'
+    text += 'assert = {{ comparator = "limit", error = {} }}\n'
+    findings = judged(*small(), Triggered, table(tmp_path, text.format(20000)))
+    assert findings and "[exp]" in repr(findings)
+    assert named(judged(*small(), Triggered, table(tmp_path, text.format(100)))) == ["exp"]
+
+
+def logistic_map(steps):
+    return lambda x: lax.fori_loop(0, steps, lambda i, x: 3.9 * x * (1 - x), x)
+
+
+def test_chaos_is_undecided():
+    x = np.float32([0.2, 0.3, 0.4])
+    assert judged(logistic_map(8), (x,)).verdict == "right"
+    findings = judged(logistic_map(120), (x,))
+    assert findings.verdict == "undecided" and "chaotic" in findings.doubts[0]
+
+
+def test_an_output_that_cancels_to_zero_is_right():
+    assert judged(lambda x: (x - x.mean(0)).sum(0), (X,))
+
+
+def tied(x):
+    """Equal in exact arithmetic, and not after rounding."""
+    return jnp.stack([x * 3 * 7 + x, x * 22, x * 11 + x * 11, (x / 3 + x * 7) * 3])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: tied(x).argmax(0),
+        lambda x: jnp.argsort(tied(x), axis=0),
+        lambda x: lax.top_k(tied(x).T, 2),
+        lambda x: jnp.where(tied(x)[0] > tied(x)[3], x, -x),
+        lambda x: jnp.floor(jnp.round(x * 50) / 7 * 7),
+        lambda x: lax.while_loop(
+            lambda c: c[0] * 0.1 + x[0] < 1 + x[0], lambda c: (c[0] + 1, c[1] * 2), (0.0, x)
+        ),
+        lambda x: lax.while_loop(lambda c: 1 + c != 1, lambda c: c / 2, abs(x[0])),
+        lambda x: x * x - (x * x).max(),
+        lambda x: (x * 1e9).astype(jnp.int8),
+        lambda x: x + lax.rng_uniform(0.0, 1.0, x.shape),
+    ],
+)
+def test_what_rounding_or_the_device_decides_is_no_fault(fn):
+    findings = judged(fn, (X.ravel(),))
+    assert findings.verdict != "wrong", findings
+
+
+def test_the_signs_of_eigenvectors_are_no_fault():
+    flipped = spoiling("eigh", spoil=lambda self, outputs: [-x if x.ndim == 2 else x for x in outputs])
+    for backend in (Backend, flipped):
+        assert judged(lambda x: lax.linalg.eigh(x @ x.T), (X,), backend)
+
+
+def own_primitive(name):
+    primitive = Primitive(name)
+    primitive.def_abstract_eval(lambda x, power: x)
+    mlir.register_lowering(primitive, mlir.lower_fun(lambda x, power: x**power, multiple_results=False))
+    return lambda x: jnp.exp(primitive.bind(x / 4, power=3))
+
+
+def test_a_primitive_with_no_rule_is_named_and_the_rest_is_judged():
+    findings = judged(own_primitive("mystery"), (X,))
+    assert findings.verdict == "undecided" and "mystery has no rule" in findings.doubts[0]
+    assert named(judged(own_primitive("mystery"), (X,), Triggered)) == ["exp"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "verdict"),
+    [(lambda x, power: x**power, "right"), (lambda x: x**2, "wrong"), (lambda x: x[0], "undecided")],
+)
+def test_a_users_rule_judges_their_primitive(reference, verdict):
+    register_rule("cube", Rule(reference, Ulp(2)))
+    try:
+        assert judged(own_primitive("cube"), (X,)).verdict == verdict
+    finally:
+        del USER_RULES["cube"]
+
+
+def test_a_rule_cannot_replace_a_built_in_one_or_judge_nothing():
+    with pytest.raises(HarnessError, match="has a rule already"):
+        register_rule("exp", Rule(np.exp))
+    with pytest.raises(HarnessError, match="judges nothing"):
+        register_rule("vague", Rule(np.exp, None))
+
+
+def test_calls_keys_and_control_flow_are_followed():
+    @jax.custom_vjp
+    def clipped(x):
+        return x
+
+    clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
+
+    def loss(w, key):
+        def body(h, key):
+            return lax.cond(h.sum() > 0, jnp.sin, jax.nn.relu, h + jax.random.uniform(key, h.shape)), None
+
+        h = lax.scan(jax.checkpoint(body), clipped(w), jax.random.split(key, 3), reverse=True)[0]
+        return jnp.linalg.solve(h @ h.T + jnp.eye(8), h).sum()
+
+    def counted(w):
+        return jax.vmap(lambda x: lax.while_loop(lambda v: v < 9, lambda v: v + 2, x))(w[0])
+
+    findings = judged(lambda w, key: (jax.grad(loss)(w, key), counted(w), key), (X, jax.random.key(1)))
+    assert findings, findings
+
+
+def test_float64_is_judged_to_its_own_precision():
+    backend = spoiling("sin", "exp", spoil=lambda self, outputs: [outputs[0] * (1 + 1e-13)])
+    with jax.enable_x64():
+        args = (X.astype(np.float64),)
+        assert judged(lambda x: jnp.exp(jnp.sin(x)), args)
+        assert named(judged(lambda x: jnp.exp(jnp.sin(x)), args, backend)) == ["sin", "exp"]
+
+
+def test_a_sharded_program_is_judged_as_a_whole():
+    mesh = jax.make_mesh((2, 4), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
+
+    def fn(x):
+        x = lax.with_sharding_constraint(x * 2, NamedSharding(mesh, P("x", "y")))
+        return jax.shard_map(lambda v: lax.psum(v, "y"), mesh=mesh, in_specs=P("x", "y"), out_specs=P("x"))(x)
+
+    assert judged(fn, (X,))
+    assert named(judged(fn, (X,), spoiling("shard_map"))) == ["shard_map"]
