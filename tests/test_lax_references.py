@@ -9,18 +9,27 @@ import pytest
 import scipy.linalg
 import scipy.ndimage
 import scipy.signal
+from jax import lax
 
-from jax_conformance.suites.lax import _windows, dot_general, fft, gather_scatter, grouped_dot, sorting
+from jax_conformance import oracle_for
+from jax_conformance.harness.semantics.rules import sorting
+from jax_conformance.harness.semantics.rules.convolution import convolve
+from jax_conformance.harness.semantics.rules.windows import Window
+from jax_conformance.suites.lax import dot_general, fft, gather_scatter
 from jax_conformance.suites.lax._families import special
 from jax_conformance.suites.lax._indexing import PATTERNS, far_outside, index_draws, outside
-from jax_conformance.suites.lax._windows import Window
-from jax_conformance.suites.lax.cumulative import accumulate
-from jax_conformance.suites.lax.shapes import PADS, window_at
+from jax_conformance.suites.lax._judging import with_precision
+from jax_conformance.suites.lax._windows import course_over, window_params
+from jax_conformance.suites.lax.shapes import PADS, from_the_start
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def right(primitive, *operands, **params):
+    return oracle_for(primitive, *(x.dtype.name for x in operands), **params).reference(*operands)
 
 
 def whole(rng, *shape):
@@ -32,7 +41,9 @@ def test_pad_is_spreading_then_adding_then_cutting(low, high, interior):
     cells = [cell for value in range(1, 9) for cell in [value] + [0] * interior][: 8 + 7 * interior]
     cells = [0] * low + cells + [0] * high
     cells = cells[max(-low, 0) : len(cells) - max(-high, 0)]
-    assert _windows.pad(np.arange(1, 9), 0, [(low, high, interior)]).tolist() == cells
+    assert (
+        right("pad", np.arange(1, 9), np.array(0), padding_config=[(low, high, interior)]).tolist() == cells
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,7 +51,7 @@ def test_pad_is_spreading_then_adding_then_cutting(low, high, interior):
     [("VALID", ((0, 0), (0, 0))), ("SAME", ((1, 1), (0, 1))), ("SAME_LOWER", ((1, 1), (1, 0)))],
 )
 def test_named_padding(padding, pads):
-    assert Window.of((3, 2), (2, 3), padding, None, None).pads((9, 10)) == pads
+    assert course_over((9, 10), (3, 2), (2, 3), padding).padding == pads
 
 
 def cell_seen(window, lengths, position, offset):
@@ -65,7 +76,7 @@ WINDOWS = [
 @pytest.mark.parametrize(("feature_groups", "batch_groups"), [(1, 1), (2, 1), (1, 2)])
 def test_convolution_against_loops(rng, window, feature_groups, batch_groups):
     lhs, rhs = whole(rng, 4, 4, 5, 6), whole(rng, 6, 4 // feature_groups, 3, 2)
-    result = _windows.convolve(window, lhs, rhs, feature_groups, batch_groups)
+    result = convolve(window, lhs, rhs, feature_groups, batch_groups)
     assert result.shape[:2] == (4 // batch_groups, 6)
     for n, o, *position in np.ndindex(result.shape):
         member, first = n + 2 * (o // 3) * (batch_groups - 1), 2 * (o // 3) * (feature_groups - 1)
@@ -79,15 +90,15 @@ def test_convolution_against_loops(rng, window, feature_groups, batch_groups):
 @pytest.mark.parametrize(("mode", "padding"), [("valid", "VALID"), ("full", ((1, 1), (2, 2), (1, 1)))])
 def test_convolution_against_scipy(rng, mode, padding):
     image, kernel = whole(rng, 5, 6, 7), whole(rng, 2, 3, 2)
-    result = _windows.convolve(
-        Window.of(kernel.shape, None, padding, None, None), image[None, None], kernel[None, None]
+    result = convolve(
+        course_over(image.shape, kernel.shape, None, padding), image[None, None], kernel[None, None]
     )
     np.testing.assert_array_equal(result[0, 0], scipy.signal.correlate(image, kernel, mode, "direct"))
 
 
 def test_pooling_against_scipy(rng):
     x = whole(rng, 9, 10)
-    pooled = _windows.reduce_window(Window.of((3, 5), None, "SAME", None, None), "max", x)
+    pooled = right("reduce_window_max", x, **window_params(course_over(x.shape, (3, 5), None, "SAME")))
     np.testing.assert_array_equal(
         pooled, scipy.ndimage.maximum_filter(x, (3, 5), mode="constant", cval=-np.inf)
     )
@@ -96,14 +107,15 @@ def test_pooling_against_scipy(rng):
 @pytest.mark.parametrize("window", WINDOWS)
 def test_pooling_and_its_transpose_against_loops(rng, window):
     x = rng.integers(0, 3, (5, 6)).astype(float)
-    sums = _windows.reduce_window(window, "sum", x)
+    sums = right("reduce_window_sum", x, **window_params(window))
     source, scattered = whole(rng, *sums.shape), np.zeros_like(x)
     for position in np.ndindex(sums.shape):
         cells = [at for k in np.ndindex(3, 2) if (at := cell_seen(window, x.shape, position, k))]
         assert sums[position] == sum(x[at] for at in cells)
         if cells:
             scattered[min(cells, key=x.__getitem__)] += source[position]
-    np.testing.assert_array_equal(_windows.select_and_scatter_add(window, "min", source, x), scattered)
+    result = right("select_and_scatter_add", source, x, select_prim=lax.le_p, **window_params(window))
+    np.testing.assert_array_equal(result, scattered)
 
 
 def elements_named(at, indices):
@@ -127,14 +139,25 @@ def elements_named(at, indices):
 def test_gather_and_scatter_against_loops(rng, pattern, draw, index):
     at = PATTERNS[pattern](11, 7)
     x, indices, updates = whole(rng, *at.operand), draw(rng, at, index), whole(rng, *at.result)
-    clipped, filled = at.gather(x, indices), at.gather(x, indices, 77)
+    clipped, filled = (
+        right(
+            "gather",
+            x,
+            indices,
+            slice_sizes=at.window,
+            fill_value=77,
+            **gather_scatter.gather_options(at, mode, ""),
+        )
+        for mode in ("clip", "fill")
+    )
     added = {"clip": x.copy(), "fill": x.copy()}
     for place, source, clamped in elements_named(at, indices):
         assert (clipped[place], filled[place]) == (x[source], 77 if clamped else x[source])
         added["clip"][source] += updates[place]
         added["fill"][source] += 0 if clamped else updates[place]
     for mode, expected in added.items():
-        np.testing.assert_array_equal(at.scatter(mode, "sum", x, indices, updates), expected)
+        result = right("scatter-add", x, indices, updates, **gather_scatter.scatter_options(at, mode, ""))
+        np.testing.assert_array_equal(result, expected)
 
 
 @pytest.mark.parametrize("index", ["int8", "uint16", "uint64"])
@@ -157,9 +180,12 @@ def test_default_fill_values():
 
 
 def test_dynamic_windows_wrap_once_and_then_clamp():
-    firsts = [window_at(np.array([start], np.int8), (3,), (300,))[0].start for start in (5, -1, -128)]
-    assert firsts == [5, 297, 172]
-    assert window_at(np.array([-11, 9]), (3, 3), (10, 10)) == (slice(0, 3), slice(7, 10))
+    def window(start):
+        (first,) = from_the_start(np.array([start], np.int16), (300,))
+        return right("dynamic_slice", np.arange(300), np.array(first), slice_sizes=(3,)).tolist()
+
+    assert [window(start)[0] for start in (5, -1, -128, -301)] == [5, 297, 172, 0]
+    assert window(299) == [297, 298, 299]
 
 
 @pytest.mark.parametrize("form", ["mk_kn", "k_k", "_mn", "kbm_knb", "mjk_kjn", "bamk_abkn", "mkp_nqk"])
@@ -167,7 +193,9 @@ def test_contraction_against_loops_over_its_dimension_numbers(rng, form):
     sizes = {**dot_general.MINOR_SIZES, "b": 3, "m": 2, "k": 3, "n": 4}
     lhs, rhs = (whole(rng, *(sizes[axis] for axis in side)) for side in form.split("_"))
     contracted, batch = dot_general.dimension_numbers(form)
-    result = dot_general.contract(form, lhs, rhs)
+    result = right(
+        "dot_general", lhs, rhs, dimension_numbers=(contracted, batch), **with_precision("highest")
+    )
     expected = np.zeros_like(result)
     for pair in itertools.product(np.ndindex(lhs.shape), np.ndindex(rhs.shape)):
         shared = [[pair[side][axis] for axis in batch[side] + contracted[side]] for side in (0, 1)]
@@ -189,8 +217,13 @@ def test_ragged_products_against_masks(rng):
         np.einsum("mg,mk,gkn->mn", member, lhs, rhs),
         np.einsum("kg,mk,kn->gmn", member, lhs, rhs[0]),
     )
-    np.testing.assert_array_equal(grouped_dot.ragged_product("m", lhs, rhs, sizes), by_rows)
-    np.testing.assert_array_equal(grouped_dot.ragged_product("k", lhs, rhs[0], sizes), by_terms)
+    for expected, matrices, summed, ragged, group in [
+        (by_rows, rhs, 1, 0, [0]),
+        (by_terms, rhs[0], 0, 1, []),
+    ]:
+        numbers = lax.RaggedDotDimensionNumbers((([1], [summed]), ([], [])), [ragged], group)
+        params = {"ragged_dot_dimension_numbers": numbers, **with_precision("highest")}
+        np.testing.assert_array_equal(right("ragged_dot_general", lhs, matrices, sizes, **params), expected)
 
 
 def compare(a, b):
@@ -212,7 +245,7 @@ def test_orders_against_pythons_stable_sort(rng):
 
 def test_a_reversed_scan_sums_suffixes(rng):
     x = whole(rng, 5, 3)
-    np.testing.assert_array_equal(accumulate(np.add, x, 0, True), np.triu(np.ones((5, 5))) @ x)
+    np.testing.assert_array_equal(right("cumsum", x, axis=0, reverse=True), np.triu(np.ones((5, 5))) @ x)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import scipy.signal
 
 from jax_conformance import dtypes
 from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.semantics.rules.indexing import Writes
 from jax_conformance.suites.lax import (
     convolution,
     cumulative,
@@ -19,7 +20,7 @@ from jax_conformance.suites.lax import (
     sorting,
 )
 from jax_conformance.suites.lax._indexing import PATTERNS
-from jax_conformance.suites.lax._windows import Window
+from jax_conformance.suites.lax._windows import course_over
 
 
 def failures(declaration, backend, dtype="float32", **axes):
@@ -181,23 +182,25 @@ def test_approximate_top_k_may_miss_only_a_few():
 
 
 def test_any_one_duplicate_may_win_a_scatter_but_not_their_sum():
-    at = PATTERNS["rows"](11, 7)
+    options = gather_scatter.scatter_options(PATTERNS["rows"](11, 7), "fill", "")
 
     def first_wins(x, indices, updates):
-        places, values = at.writes("fill", indices, updates)
+        writes = Writes.of(x, indices, updates, **options)
         result = x.flatten()
-        result[places[::-1]] = values[::-1]
+        result[writes.places[::-1]] = writes.values[::-1]
         return result.reshape(x.shape)
 
     def blended(x, indices, updates):
-        return np.ma.filled(gather_scatter.overwrite(at, "fill", x, indices, updates), 0.5)
+        return np.ma.filled(
+            gather_scatter.scatter.build("float32", "jit").reference(x, indices, updates), 0.5
+        )
 
     assert not failures(gather_scatter.scatter, first_wins)
     assert {"crowded", "duplicates"} <= failures(gather_scatter.scatter, blended)
 
 
 def test_any_tied_tangent_may_be_gathered_but_not_their_sum():
-    window = Window.of((3, 2), None, "VALID", None, None)
+    window = course_over((9, 10), (3, 2), None, "VALID")
 
     def tied(tangents, x):
         seen = window.listed(x, 0)

@@ -7,14 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import dtypes, inputs
+from jax_conformance.harness.semantics.rules.elements import extremes
 from jax_conformance.suites.lax._grids import GRADS, Shape
-
-
-def extremes(dtype: Any) -> tuple[Any, Any]:
-    """The lowest and the highest value of a real dtype."""
-    if dtypes.kind(dtype) in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (False, True) if dtypes.kind(dtype) == "b" else (-np.inf, np.inf)
 
 
 def planted(values: np.ndarray, place: int, value: Any) -> np.ndarray:

@@ -1,39 +1,25 @@
-"""Inputs and tolerances for anything that folds values with one operator: reductions, scans, scatters."""
+"""Inputs for anything that folds values with one operator: reductions, scans, scatters."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Comparator, Exact, Harness, Ulp, dtypes, families, inputs
-from jax_conformance.suites.lax._families import compared, extremes, planted
+from jax_conformance import Harness, dtypes, families, inputs, oracle_for
+from jax_conformance.harness.semantics.rule import Combiner, Oracle
+from jax_conformance.harness.semantics.rules.folds import UFUNCS, identity
+from jax_conformance.harness.semantics.rules.sums import Sum
+from jax_conformance.suites.lax._families import compared, planted
 from jax_conformance.suites.lax._grids import GRADS, Shape
-from jax_conformance.suites.lax._sums import LOOSEST, Sum
+from jax_conformance.suites.lax._judging import judged_by, reference_of
+from jax_conformance.suites.lax._sums import LOOSEST, sum_families
 
-UFUNCS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
-# The names of the same operators in `jax.lax`.
+# The names of the operators in `jax.lax`.
 OPERATORS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"} | {
     op: f"bitwise_{op}" for op in ("and", "or", "xor")
 }
-
-# `fold(op, *args)` is the operation on the host, with the operator that `op` names.
-Fold = Callable[..., Any]
-
-
-def identity(op: str, dtype: Any) -> np.ndarray:
-    if op in ("max", "min"):
-        return np.asarray(extremes(dtype)[op == "min"], dtype)
-    return np.asarray(~np.zeros((), dtype) if op == "and" else op == "prod").astype(dtype)
 
 
 def _rarely(rng: Generator, shape: Shape, terms: int, count: float) -> np.ndarray:
@@ -95,7 +81,7 @@ def _nearly_identity(op: str, terms: int) -> list[inputs.Family]:
 
 def fold_families(op: str, dtype: str, terms: int, variant: str) -> list[inputs.Family]:
     if op == "sum":
-        return Sum(dtype, terms).families(variant)
+        return sum_families(Sum(dtype), terms, variant)
     if op == "prod":
         return _factors(dtype, terms, variant)
     if op in ("max", "min"):
@@ -103,27 +89,24 @@ def fold_families(op: str, dtype: str, terms: int, variant: str) -> list[inputs.
     return [inputs.normal, inputs.large, *_nearly_identity(op, terms)]
 
 
-def fold_tolerance(op: str, fold: Fold, dtype: str, terms: int, operands: Sequence[int] = (0,)) -> Comparator:
-    if op == "sum":
-        return Sum(dtype, terms).tolerance(partial(fold, "sum"), operands)
-    if op != "prod" or not dtypes.is_inexact(dtype):
-        return Exact(signed_zero=False)
+def combiner_of(*ops: str) -> Combiner:
+    """Stands for a jaxpr that combines each pair of operands with an operator of its own."""
 
-    def scale(*args: np.ndarray) -> Any:
-        """|product| times the number of factors other than ±1, each of which rounds it once."""
-        rounds = (1.0 * ((a != 1) & (a != -1)) if i in operands else a for i, a in enumerate(args))
-        return np.nan_to_num(np.abs(fold("prod", *args)), posinf=0) * fold("sum", *rounds)
+    def apply(*args: np.ndarray) -> list[np.ndarray]:
+        return [UFUNCS[op](args[i], args[len(ops) + i]) for i, op in enumerate(ops)]
 
-    return Ulp(4 if dtypes.kind(dtype) == "c" else 2, scale=scale)
+    return Combiner(apply, tuple(OPERATORS[op].removeprefix("bitwise_") for op in ops))
+
+
+def from_identities(primitive: str, ops: Sequence[str], dtype: str, **params: Any) -> Oracle:
+    """The oracle of `reduce` or `reduce_window`, with the initial values filled in."""
+    oracle = oracle_for(primitive, *[dtype] * 2 * len(ops), jaxpr=combiner_of(*ops), **params)
+    reference, starts = reference_of(oracle), [dtypes.widen(identity(op, dtype)) for op in ops]
+    return replace(oracle, reference=lambda *args: reference(*args, *starts))
 
 
 def fold_harness(
-    op: str, fn: Callable[..., Any], fold: Fold, shape: Shape, dtype: str, terms: int, variant: str
+    op: str, fn: Callable[..., Any], oracle: Oracle, shape: Shape, dtype: str, terms: int, variant: str
 ) -> Harness:
     """For one operand, of which at most `terms` elements meet in any result."""
-    return Harness(
-        fn=fn,
-        inputs=families(shape, dtype, fold_families(op, dtype, terms, variant)),
-        reference=partial(fold, op),
-        tolerance=fold_tolerance(op, fold, dtype, terms),
-    )
+    return judged_by(oracle, fn, families(shape, dtype, fold_families(op, dtype, terms, variant)))

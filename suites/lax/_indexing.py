@@ -1,8 +1,7 @@
-"""Gather and scatter on the host, the dimension numbers that the cases use, and their indices."""
+"""The dimension numbers that the cases of gather and scatter use, and their indices."""
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,76 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import inputs
-from jax_conformance.suites.lax._folds import UFUNCS
-from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.harness.semantics.rules.indexing import Pattern
 
 INDEX_TYPES = ("int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64")
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """The windows of an operand that are read or written. A scatter's updates are like a gather's result."""
-
-    operand: Shape
-    # The shape of the indices, without the last axis, which holds one start for each of `indexed`.
-    starts: Shape
-    window: Shape
-    indexed: Shape
-    # The operand's axes that the result drops, and the result's axes that the others become.
-    collapsed: Shape
-    offset_axes: Shape
-    # Axes of the operand and of the indices that run in step.
-    operand_batch: Shape = ()
-    index_batch: Shape = ()
-
-    @property
-    def last_starts(self) -> np.ndarray:
-        return np.array([self.operand[axis] - self.window[axis] for axis in self.indexed])
-
-    @property
-    def _kept(self) -> list[int]:
-        return [axis for axis in range(len(self.operand)) if axis not in self.collapsed + self.operand_batch]
-
-    @property
-    def result(self) -> Shape:
-        sizes, starts = (self.window[axis] for axis in self._kept), iter(self.starts)
-        rank = len(self.starts) + len(self.offset_axes)
-        return tuple(next(sizes if axis in self.offset_axes else starts) for axis in range(rank))
-
-    def addresses(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each element of the result: its flat place in the operand once its window is clamped, and
-        whether the window was inside to begin with."""
-        # Rounding a huge index to a float leaves it huge, whereas a cast to int64 could wrap it.
-        wanted = indices.astype(np.float64)
-        clamped = np.clip(wanted, 0, self.last_starts).astype(np.int64)
-        place = np.indices(self.result, sparse=True)
-        start = tuple(place[axis] for axis in range(len(place)) if axis not in self.offset_axes)
-        steps = [math.prod(self.operand[axis + 1 :]) for axis in range(len(self.operand))]
-        flat = np.zeros(self.result, np.int64) + (clamped @ [steps[axis] for axis in self.indexed])[start]
-        for axis, offset_axis in zip(self._kept, self.offset_axes, strict=True):
-            flat += steps[axis] * place[offset_axis]
-        for axis, index_axis in zip(self.operand_batch, self.index_batch, strict=True):
-            flat += steps[axis] * start[index_axis]
-        return flat, np.broadcast_to((wanted == clamped).all(axis=-1)[start], self.result)
-
-    def gather(self, x: np.ndarray, indices: np.ndarray, fill: Any = None) -> np.ndarray:
-        """Without a `fill`, windows are clamped."""
-        flat, inside = self.addresses(indices)
-        return (
-            x.ravel()[flat] if fill is None else np.where(inside, x.ravel()[flat], np.asarray(fill, x.dtype))
-        )
-
-    def writes(self, mode: str, indices: np.ndarray, updates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The flat places that a scatter writes, and the update for each."""
-        flat, inside = self.addresses(indices)
-        return (flat.ravel(), updates.ravel()) if mode == "clip" else (flat[inside], updates[inside])
-
-    def scatter(
-        self, mode: str, op: str, x: np.ndarray, indices: np.ndarray, updates: np.ndarray
-    ) -> np.ndarray:
-        result = x.flatten()
-        UFUNCS[op].at(result, *self.writes(mode, indices, updates))
-        return result.reshape(x.shape)
 
 
 # Each is a function of the indexed axis's length, and of the number of windows.

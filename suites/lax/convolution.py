@@ -1,17 +1,20 @@
 """conv_general_dilated: one to three spatial axes, layouts, strides, dilations, padding and groups."""
 
 import math
-from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, Spec, dtypes, harnesses, inputs
+from jax_conformance import Harness, Spec, dtypes, harnesses, inputs, oracle_for
+from jax_conformance.harness.semantics.rules.precisions import product_model
+from jax_conformance.harness.semantics.rules.windows import Pairs
 from jax_conformance.suites.lax._grids import GRADS, Shape, crossed, every_variant, full, smoke, standard
-from jax_conformance.suites.lax._sums import Sum
-from jax_conformance.suites.lax._windows import Pairs, Window, convolve
+from jax_conformance.suites.lax._judging import judged_by, with_precision
+from jax_conformance.suites.lax._sums import sum_families
+from jax_conformance.suites.lax._windows import course_over
 
 # A form is the order of axes in the input, the kernel and the result.
 FIRST, LAST = "NCHW_OIHW_NCHW", "NHWC_HWIO_NHWC"
@@ -21,8 +24,6 @@ VOLUMES = ("NCDHW_OIDHW_NCDHW", "NDHWC_DHWIO_NDHWC")
 UNEVEN, CROPPING = ((2, 0), (1, 3)), ((-1, 2), (1, -2))
 # Cropping one side and padding the other can leave the shape as it was, or leave little but padding.
 SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (-1, -1)), ((4, 5), (6, 3)))
-# A dense convolution may be done by FFT or by Winograd's method, whose errors are normwise.
-TRANSFORM_SPILL = 32
 GROUPINGS: tuple[dict[str, int], ...] = (
     {},
     {"feature_groups": 2},
@@ -177,53 +178,52 @@ def conv_general_dilated(
     precision: str = "highest",
     preferred: str | None = None,
 ) -> Harness:
-    course = Window.of(window, strides, padding, lhs_dilation, rhs_dilation)
+    course = course_over(shape, window, strides, padding, lhs_dilation, rhs_dilation)
     lhs_form, rhs_form, out_form = form.split("_")
     spatial = "DHW"[-len(shape) :]
     image_axes, kernel_axes = f"NC{spatial}", f"OI{spatial}"
     depth, result = features[0] // feature_groups, preferred or dtype
-    model = Sum.of_products(dtype, result, depth * math.prod(window), precision)
-    is_dense = math.prod(window) > 1 and not (strides or lhs_dilation or rhs_dilation)
-    if is_dense and dtype not in dtypes.HALF:
-        model = replace(model, spill=TRANSFORM_SPILL)
+    model = product_model((dtype, dtype), **with_precision(precision, preferred))
     # A dilated kernel may be filled out with zeros, which a non-finite input would turn into NaN.
-    chosen = model.families(variant, finite=bool(rhs_dilation))
+    chosen = sum_families(model, depth * math.prod(window), variant, finite=bool(rhs_dilation))
 
     def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
         image = family(rng, (batch, features[0], *shape), dtype)
         kernel = family(rng, (features[1], depth, *window), dtype)
         # Whether padding is multiplied or skipped is open, and only a finite kernel hides that.
         kernel = np.where(np.isfinite(kernel), kernel, np.ones_like(kernel))
-        return _reordered(image, image_axes, lhs_form), _reordered(kernel, kernel_axes, rhs_form)
+        return image.transpose(_places(lhs_form, image_axes)), kernel.transpose(
+            _places(rhs_form, kernel_axes)
+        )
 
-    def reference(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-        if not dtypes.is_inexact(result):
-            lhs, rhs = lhs.astype(result), rhs.astype(result)
-        image, kernel = _reordered(lhs, lhs_form, image_axes), _reordered(rhs, rhs_form, kernel_axes)
-        return _reordered(convolve(course, image, kernel, feature_groups, batch_groups), image_axes, out_form)
-
-    return Harness(
-        fn=partial(
-            lax.conv_general_dilated,
-            window_strides=course.strides,
-            # JAX takes no name for the padding of a dilated input.
-            padding=course.pads(shape) if lhs_dilation else padding,
-            lhs_dilation=lhs_dilation,
-            rhs_dilation=rhs_dilation,
-            dimension_numbers=(lhs_form, rhs_form, out_form),
-            feature_group_count=feature_groups,
-            batch_group_count=batch_groups,
-            precision=precision,
-            preferred_element_type=preferred,
+    options: dict[str, Any] = {
+        "window_strides": course.strides,
+        "lhs_dilation": lhs_dilation,
+        "rhs_dilation": rhs_dilation,
+        "feature_group_count": feature_groups,
+        "batch_group_count": batch_groups,
+        **with_precision(precision, preferred),
+    }
+    numbers = lax.ConvDimensionNumbers(
+        _places(image_axes, lhs_form), _places(kernel_axes, rhs_form), _places(image_axes, out_form)
+    )
+    return judged_by(
+        oracle_for(
+            "conv_general_dilated", dtype, dtype, padding=course.padding, dimension_numbers=numbers, **options
         ),
-        inputs={f.name: partial(operands, f) for f in chosen if f.fits(dtype)},
-        reference=reference,
-        tolerance=model.tolerance(reference),
+        partial(
+            lax.conv_general_dilated,
+            # JAX takes no name for the padding of a dilated input.
+            padding=course.padding if lhs_dilation else padding,
+            dimension_numbers=(lhs_form, rhs_form, out_form),
+            **options,
+        ),
+        {f.name: partial(operands, f) for f in chosen if f.fits(dtype)},
         returns=Spec(result),
         # A kernel's gradient may be added up in any order.
         deterministic=variant not in GRADS,
     )
 
 
-def _reordered(x: np.ndarray, axes: str, wanted: str) -> np.ndarray:
-    return x.transpose([axes.index(axis) for axis in wanted])
+def _places(axes: str, among: str) -> Shape:
+    return tuple(among.index(axis) for axis in axes)

@@ -7,9 +7,9 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, dtypes, families, harnesses, inputs
+from jax_conformance import Harness, dtypes, families, harnesses, inputs, oracle_for
 from jax_conformance.suites.lax._families import all_lowest, ascending, descending, nan_once, offset
-from jax_conformance.suites.lax._folds import UFUNCS, fold_harness
+from jax_conformance.suites.lax._folds import fold_harness
 from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
     GRADS,
@@ -23,19 +23,13 @@ from jax_conformance.suites.lax._grids import (
     smoke,
     standard,
 )
-from jax_conformance.suites.lax._sums import Within
+from jax_conformance.suites.lax._judging import judged_by
 
 SCANS = ("cumsum", "cumprod", "cummax", "cummin")
 BOTH_WAYS = (False, True)
 # Shorter than the usual ladder: a scan compiles to a program that grows with its length.
 LENGTHS = (0, 1, 2, 32, 129, 1025)
 LONG_AXES = ({"shape": (3, 1031), "axis": 1}, {"shape": (1031, 3), "axis": 0})
-
-
-def accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
-    if reverse:
-        return np.flip(accumulate(ufunc, np.flip(x, axis), axis, False), axis)
-    return np.asarray(ufunc.accumulate(x, axis, dtype=x.dtype))
 
 
 @harnesses(
@@ -73,7 +67,7 @@ def cumulative(
     return fold_harness(
         primitive.removeprefix("cum"),
         partial(getattr(lax, primitive), axis=axis, reverse=reverse),
-        lambda op, x: accumulate(UFUNCS[op], x, axis, reverse),
+        oracle_for(primitive, dtype, axis=axis, reverse=reverse),
         shape,
         dtype,
         shape[axis],
@@ -102,20 +96,11 @@ def sparse(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     *every_variant(["y", "_y"], shape=[MATRIX]),
 )
 def cumlogsumexp(dtype: str, shape: Shape, variant: str, axis: int = 1, reverse: bool = False) -> Harness:
-    def reference(x: np.ndarray) -> np.ndarray:
-        return accumulate(np.logaddexp, x, axis, reverse)
-
-    def allowance(x: np.ndarray) -> np.ndarray:
-        """A step, max + log1p(exp(-|difference|)), is off by 2 eps and a rounding; none is magnified."""
-        steps = accumulate(np.add, 1.0 * np.isfinite(x), axis, reverse)
-        return steps * dtypes.eps(dtype) * (2 + np.abs(np.nan_to_num(reference(x), posinf=0, neginf=0)))
-
     others = [sparse, offset, spread, ascending, descending, all_lowest, inputs.with_infinities, nan_once]
-    return Harness(
+    return judged_by(
+        oracle_for("cumlogsumexp", dtype, axis=axis, reverse=reverse),
         fn=partial(lax.cumlogsumexp, axis=axis, reverse=reverse),
         inputs=families(shape, dtype, [inputs.normal, *([] if variant in GRADS else others)]),
-        reference=reference,
-        tolerance=Within(allowance),
     )
 
 

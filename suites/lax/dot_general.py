@@ -11,9 +11,11 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, Spec, dtypes, families, harnesses, inputs
+from jax_conformance import Harness, Spec, dtypes, families, harnesses, inputs, oracle_for
+from jax_conformance.harness.semantics.rules.precisions import product_model
 from jax_conformance.suites.lax._grids import every_variant, full, smoke, standard
-from jax_conformance.suites.lax._sums import Sum
+from jax_conformance.suites.lax._judging import judged_by, with_precision
+from jax_conformance.suites.lax._sums import sum_families
 
 # A form names the axes of both operands. a and b are batch axes, j, k and l are contracted, and the rest
 # are free. The dimension numbers list the shared axes alphabetically, wherever they stand.
@@ -31,27 +33,11 @@ SIZES = (
     *((3, 5003, 5), (4099, 3, 5), (5, 3, 4099), (260, 1030, 130)),
 )
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
-# The bits of each float32 operand that an algorithm keeps, and its accumulator. Three passes keep two
-# pieces of each operand, but drop the product of the two lesser ones.
-ALGORITHMS = {
-    "F16_F16_F16": (11, "float16"),
-    "F16_F16_F32": (11, "float32"),
-    "BF16_BF16_BF16": (8, "bfloat16"),
-    "BF16_BF16_F32": (8, "float32"),
-    "BF16_BF16_F32_X3": (14, "float32"),
-    "BF16_BF16_F32_X6": (22, "float32"),
-    "BF16_BF16_F32_X9": (None, "float32"),
-    "TF32_TF32_F32": (11, "float32"),
-    "TF32_TF32_F32_X3": (20, "float32"),
-    "F32_F32_F32": (None, "float32"),
-}
-
-
-def contract(form: str, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-    left, right = form.split("_")
-    free = [axis for axis in left + right if axis not in BATCH + CONTRACTED]
-    result = "".join([*(axis for axis in BATCH if axis in left), *free])
-    return np.asarray(np.einsum(f"{left},{right}->{result}", lhs, rhs, optimize=lhs.dtype.kind in "fc"))
+ALGORITHMS = (
+    *("F16_F16_F16", "F16_F16_F32", "BF16_BF16_BF16", "BF16_BF16_F32"),
+    *("BF16_BF16_F32_X3", "BF16_BF16_F32_X6", "BF16_BF16_F32_X9"),
+    *("TF32_TF32_F32", "TF32_TF32_F32_X3", "F32_F32_F32"),
+)
 
 
 def dimension_numbers(form: str) -> Any:
@@ -118,57 +104,46 @@ def dot_general(
     left, right = (tuple(sizes[axis] for axis in side) for side in form.split("_"))
     terms = math.prod(sizes[axis] for axis in CONTRACTED if axis in form)
     result, types = preferred or dtype, (dtype, rhs or dtype)
-    model = Sum.of_products(types[1], result, terms, precision)
+    model = product_model(types, **with_precision(precision, preferred))
+    params = {"dimension_numbers": dimension_numbers(form), **with_precision(precision, preferred)}
 
     def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
         return family(rng, left, types[0]), family(rng, right, types[1])
 
-    def reference(*args: np.ndarray) -> np.ndarray:
-        return contract(form, *(arg if dtypes.is_inexact(arg.dtype) else arg.astype(wide) for arg in args))
-
-    wide = "float64" if dtypes.is_inexact(result) else result
-    fitting = [f for f in model.families(variant) if all(f.fits(each) for each in types)]
-    return Harness(
-        fn=partial(
-            lax.dot_general,
-            dimension_numbers=dimension_numbers(form),
-            precision=precision,
-            preferred_element_type=preferred,
-        ),
-        inputs={family.name: partial(operands, family) for family in fitting},
-        reference=reference,
-        tolerance=model.tolerance(reference),
+    fitting = [f for f in sum_families(model, terms, variant) if all(f.fits(each) for each in types)]
+    return judged_by(
+        oracle_for("dot_general", *types, **params),
+        partial(lax.dot_general, **params),
+        {family.name: partial(operands, family) for family in fitting},
         returns=Spec(result),
     )
 
 
-def _matmul(fn: Callable[..., Any], model: Sum, size: tuple[int, int, int], variant: str) -> Harness:
+def _matmul(fn: Callable[..., Any], precision: str, variant: str) -> Harness:
     """A float32 product of operands that every 16-bit type has the range for."""
-    m, k, n = size
-    moderate = [f for f in model.families(variant) if f.name in ("whole", "whole_positive", "sparse")]
-    return Harness(
-        fn=fn,
-        inputs=families((m, k), "float32", moderate or [inputs.normal], others=[(k, n)]),
-        reference=np.matmul,
-        tolerance=model.tolerance(np.matmul),
+    (m, k, n), types, params = (32, 64, 48), ("float32", "float32"), with_precision(precision)
+    fitting = sum_families(product_model(types, **params), k, variant)
+    moderate = [f for f in fitting if f.name in ("whole", "whole_positive", "sparse")]
+    return judged_by(
+        oracle_for("dot_general", *types, dimension_numbers=dimension_numbers("mk_kn"), **params),
+        fn,
+        families((m, k), "float32", moderate or [inputs.normal], others=[(k, n)]),
     )
 
 
 @harnesses(
     "dot_general",
     smoke(algorithm=["F32_F32_F32"]),
-    standard(algorithm=list(ALGORITHMS)),
+    standard(algorithm=ALGORITHMS),
     standard(algorithm=["F32_F32_F32"], variant=["vmap", "grad"]),
     aspect="algorithm",
 )
 def with_algorithm(algorithm: str, variant: str) -> Harness:
-    operand_bits, accumulator = ALGORITHMS[algorithm]
-    model = Sum(accumulator, 64, 2, operand_bits)
-    return _matmul(partial(lax.dot, precision=algorithm), model, (32, 64, 48), variant)
+    return _matmul(partial(lax.dot, precision=algorithm), algorithm, variant)
 
 
 @harnesses("dot_general", standard(variant=["jit", "eager", "grad"]), aspect="configured")
 def with_configured_precision(variant: str) -> Harness:
     """`jax.default_matmul_precision` binds a product that names no precision of its own."""
-    harness = _matmul(lax.dot, Sum("float32", 64, 2), (32, 64, 48), variant)
+    harness = _matmul(lax.dot, "highest", variant)
     return replace(harness, context=lambda backend: jax.default_matmul_precision("highest"))

@@ -1,6 +1,5 @@
-"""fft: the four kinds, over one to three axes, against transforms in long double."""
+"""fft: the four kinds, over one to three axes."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,16 +8,11 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, Residual, dtypes, harnesses, holds, inputs
+from jax_conformance import Harness, dtypes, harnesses, inputs, oracle_for
 from jax_conformance.suites.lax._families import planted
 from jax_conformance.suites.lax._grids import FINE_LADDER, GRADS, Shape, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._judging import judged_by
 
-TRANSFORMS: dict[str, Callable[..., np.ndarray]] = {
-    "fft": np.fft.fftn,
-    "ifft": np.fft.ifftn,
-    "rfft": np.fft.rfftn,
-    "irfft": np.fft.irfftn,
-}
 FROM_COMPLEX = ("fft", "ifft", "irfft")
 # The batch, and each of the two axes that are transformed.
 LAYOUTS = ("y", "_y", "__y")
@@ -82,18 +76,6 @@ def fft(kind: str, dtype: str, lengths: Shape, variant: str, batch: Shape = (2,)
     signal = (*batch, *lengths)
     shape = (*signal[:-1], lengths[-1] // 2 + 1) if kind == "irfft" else signal
 
-    def reference(x: np.ndarray) -> Any:
-        precise = dtypes.extend(x) if dtypes.real_of(dtype) == "float64" else x
-        result = TRANSFORMS[kind](precise, s=lengths, axes=axes)
-        spoilt = np.isnan(x).any(axis=axes, keepdims=True)
-        return np.ma.masked_array(result, np.broadcast_to(spoilt, result.shape)) if spoilt.any() else result
-
-    def keeps_nan(args: Any, result: np.ndarray) -> Any:
-        """Which bins a NaN reaches depends on the algorithm, but it cannot vanish."""
-        yield holds(
-            "nan", np.isnan(result).any(axis=axes) == np.isnan(args[0]).any(axis=axes), "NaN lost or made"
-        )
-
     def operand(family: inputs.Family, rng: Generator) -> np.ndarray:
         if kind != "irfft":
             return family(rng, shape, dtype)
@@ -111,11 +93,5 @@ def fft(kind: str, dtype: str, lengths: Shape, variant: str, batch: Shape = (2,)
     if kind == "irfft":
         # As in NumPy, the parts of a spectrum that no real signal could have are ignored.
         named["not_hermitian"] = lambda rng: (inputs.normal(rng, shape, dtype),)
-    return Harness(
-        fn=partial(lax.fft, fft_type=getattr(lax.FftType, kind.upper()), fft_lengths=lengths),
-        inputs=named,
-        reference=reference,
-        # Each of the log2(n) stages rounds once. A prime length takes three transforms of twice the size.
-        tolerance=Residual(4 + 2 * math.log2(math.prod(lengths)), axes=axes),
-        check=keeps_nan,
-    )
+    params: dict[str, Any] = {"fft_type": getattr(lax.FftType, kind.upper()), "fft_lengths": lengths}
+    return judged_by(oracle_for("fft", dtype, **params), partial(lax.fft, **params), named)

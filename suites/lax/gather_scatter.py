@@ -1,7 +1,6 @@
 """gather and the scatters: dimension numbers, modes, promises, duplicates and index types."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,18 +8,21 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, Measure, dtypes, harnesses, holds, inputs
-from jax_conformance.suites.lax._families import arbitrary, extremes, moved
-from jax_conformance.suites.lax._folds import fold_families, fold_tolerance
+from jax_conformance import Harness, dtypes, harnesses, inputs, oracle_for
+from jax_conformance.harness.semantics.rule import Combiner
+from jax_conformance.harness.semantics.rules.elements import extremes
+from jax_conformance.harness.semantics.rules.indexing import Pattern
+from jax_conformance.suites.lax._families import arbitrary, moved
+from jax_conformance.suites.lax._folds import fold_families
 from jax_conformance.suites.lax._grids import GRADS, crossed, every_variant, full, smoke, standard
 from jax_conformance.suites.lax._indexing import (
     INDEX_TYPES,
     PATTERNS,
     IndexDraw,
-    Pattern,
     index_draws,
     indexed_inputs,
 )
+from jax_conformance.suites.lax._judging import judged_by, reference_of
 
 MODES = ("clip", "fill", "promise_in_bounds")
 PROMISES = ("sorted", "unique", "sorted_unique")
@@ -45,8 +47,20 @@ def _many_windows(*primitive: str) -> list[Any]:
     )
 
 
-def _promised(promise: str) -> dict[str, Any]:
-    return {"indices_are_sorted": "sorted" in promise, "unique_indices": "unique" in promise}
+def _options(numbers: Any, at: Pattern, mode: str, promise: str) -> dict[str, Any]:
+    """For the function in `jax.lax` and for the rule alike."""
+    return {
+        "dimension_numbers": numbers(
+            at.offset_axes, at.collapsed, at.indexed, at.operand_batch, at.index_batch
+        ),
+        "mode": lax.GatherScatterMode.from_any(mode),
+        "indices_are_sorted": "sorted" in promise,
+        "unique_indices": "unique" in promise,
+    }
+
+
+gather_options = partial(_options, lax.GatherDimensionNumbers)
+scatter_options = partial(_options, lax.ScatterDimensionNumbers)
 
 
 def default_fill(dtype: str) -> Any:
@@ -84,38 +98,22 @@ def gather(
     fill: int | None = None,
 ) -> Harness:
     at = PATTERNS[pattern](*size)
-    numbers = lax.GatherDimensionNumbers(
-        at.offset_axes, at.collapsed, at.indexed, at.operand_batch, at.index_batch
-    )
+    options: dict[str, Any] = gather_options(at, mode, promise) | {"slice_sizes": at.window}
     # Differences cannot be taken of NaN.
     fill = 0 if variant in GRADS else fill
 
     def operands(family: inputs.Family, draw: IndexDraw, rng: Generator) -> tuple[np.ndarray, ...]:
         return family(rng, at.operand, dtype), draw(rng, at, index)
 
-    return Harness(
-        fn=partial(
-            lax.gather,
-            dimension_numbers=numbers,
-            slice_sizes=at.window,
-            mode=mode,
-            fill_value=fill,
-            **_promised(promise),
+    return judged_by(
+        oracle_for(
+            "gather", dtype, index, fill_value=default_fill(dtype) if fill is None else fill, **options
         ),
-        inputs=indexed_inputs(operands, moved(variant), index_draws(mode, promise), dtype),
-        reference=partial(
-            at.gather, fill=None if mode != "fill" else default_fill(dtype) if fill is None else fill
-        ),
+        partial(lax.gather, fill_value=fill, **options),
+        indexed_inputs(operands, moved(variant), index_draws(mode, promise), dtype),
         # The gradient adds up duplicates, in any order.
         deterministic=variant not in GRADS,
     )
-
-
-def _scatter_options(at: Pattern, mode: str, promise: str) -> dict[str, Any]:
-    numbers = lax.ScatterDimensionNumbers(
-        at.offset_axes, at.collapsed, at.indexed, at.operand_batch, at.index_batch
-    )
-    return {"dimension_numbers": numbers, "mode": mode, **_promised(promise)}
 
 
 def _scatter_operands(
@@ -125,24 +123,6 @@ def _scatter_operands(
     count = math.prod(at.operand)
     values = family(rng, (count + math.prod(at.result),), dtype)
     return values[:count].reshape(at.operand), draw(rng, at, index), values[count:].reshape(at.result)
-
-
-def overwrite(at: Pattern, mode: str, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> Any:
-    """An element that is written more than once is masked."""
-    places, values = at.writes(mode, indices, updates)
-    result = x.flatten()
-    result[places] = values
-    return np.ma.masked_array(result, np.bincount(places, minlength=x.size) > 1).reshape(x.shape)
-
-
-def one_update_wins(at: Pattern, mode: str, args: Any, result: np.ndarray) -> Iterator[Measure]:
-    places, values = at.writes(mode, *args[1:])
-    landed = result.ravel()[places]
-    matches = np.bincount(places, (landed == values) | (np.isnan(landed) & np.isnan(values)), result.size)
-    contested = np.bincount(places, minlength=result.size) > 1
-    yield holds(
-        "duplicates", ((matches > 0) | ~contested).reshape(result.shape), "none of the updates is here"
-    )
 
 
 @harnesses(
@@ -171,13 +151,13 @@ def scatter(
     promise: str = "",
 ) -> Harness:
     at = PATTERNS[pattern](*size)
-    return Harness(
-        fn=partial(lax.scatter, **_scatter_options(at, mode, promise)),
-        inputs=indexed_inputs(
+    options = scatter_options(at, mode, promise)
+    return judged_by(
+        oracle_for("scatter", dtype, index, dtype, **options),
+        partial(lax.scatter, **options),
+        indexed_inputs(
             partial(_scatter_operands, at, dtype, index), moved(variant), index_draws(mode, promise), dtype
         ),
-        reference=partial(overwrite, at, mode),
-        check=partial(one_update_wins, at, mode),
         deterministic="unique" in promise,
     )
 
@@ -223,21 +203,16 @@ def combining_scatter(
     promise: str = "",
 ) -> Harness:
     at, op = PATTERNS[pattern](*size), OPERATORS[primitive]
-    fold, terms = partial(at.scatter, mode), math.prod(at.starts) + 1
-
-    def reference(x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
-        return fold(op, x, indices, -updates if primitive == "scatter_sub" else updates)
-
-    return Harness(
-        fn=partial(getattr(lax, primitive), **_scatter_options(at, mode, promise)),
-        inputs=indexed_inputs(
+    options, terms = scatter_options(at, mode, promise), math.prod(at.starts) + 1
+    return judged_by(
+        oracle_for(primitive.replace("_", "-"), dtype, index, dtype, **options),
+        partial(getattr(lax, primitive), **options),
+        indexed_inputs(
             partial(_scatter_operands, at, dtype, index),
             fold_families(op, dtype, terms, variant),
             index_draws(mode, promise),
             dtype,
         ),
-        reference=reference,
-        tolerance=fold_tolerance(op, fold, dtype, terms, operands=(0, 2)),
         # Duplicates may be combined in any order.
         deterministic=not dtypes.is_inexact(dtype),
     )
@@ -258,12 +233,12 @@ def scatter_apply(
     def operands(family: inputs.Family, draw: IndexDraw, rng: Generator) -> tuple[np.ndarray, ...]:
         return family(rng, at.operand, dtype), draw(rng, at, "int32")
 
+    options, tripling = scatter_options(at, mode, ""), Combiner(lambda x, _: [3 * x], ("mul",))
+    reference = reference_of(oracle_for("scatter", dtype, "int32", dtype, update_jaxpr=tripling, **options))
     return Harness(
-        fn=partial(
-            lax.scatter_apply, func=lambda x: 3 * x, update_shape=at.result, **_scatter_options(at, mode, "")
-        ),
+        fn=partial(lax.scatter_apply, func=lambda x: 3 * x, update_shape=at.result, **options),
         inputs=indexed_inputs(operands, [arbitrary], index_draws(mode, ""), dtype),
-        reference=lambda x, indices: at.scatter(mode, "prod", x, indices, np.full(at.result, 3, dtype)),
+        reference=lambda x, indices: reference(x, indices, np.zeros(at.result, dtype)),
     )
 
 

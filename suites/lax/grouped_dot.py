@@ -8,25 +8,19 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Exact, Harness, Requires, Spec, dtypes, harnesses, inputs
+from jax_conformance import Exact, Harness, Requires, Spec, dtypes, harnesses, inputs, oracle_for
+from jax_conformance.harness.semantics.rules.precisions import product_model
 from jax_conformance.suites.lax._grids import smoke, standard
-from jax_conformance.suites.lax._sums import Sum
+from jax_conformance.suites.lax._judging import judged_by, with_precision
+from jax_conformance.suites.lax._sums import sum_families
 
-SCALED_BLOCK = 32
+SCALE, SCALED_BLOCK = "float8_e8m0fnu", 32
 # The share of the ragged axis that each of g groups gets, on average.
 SHARES: dict[str, Callable[[int], np.ndarray]] = {
     "empty_groups": lambda g: np.arange(g) % 2 == (g - 1) % 2,
     "first_group": lambda g: np.arange(g) == 0,
     "last_group": lambda g: np.arange(g) == g - 1,
 }
-
-
-def ragged_product(ragged: str, lhs: np.ndarray, rhs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The groups are runs of rows, each with a matrix of its own, or runs of the contracted axis."""
-    cuts = np.cumsum(sizes)[:-1]
-    if ragged == "m":
-        return np.concatenate([part @ each for part, each in zip(np.split(lhs, cuts), rhs, strict=True)])
-    return np.stack([a @ b for a, b in zip(np.split(lhs, cuts, axis=1), np.split(rhs, cuts), strict=True)])
 
 
 @harnesses(
@@ -50,25 +44,30 @@ def ragged_dot(
     """`ragged_dot` has ragged rows; `ragged_dot_general` is tried with a ragged contraction."""
     (m, k, n), result = size, preferred or dtype
     ragged, length, right = ("m", m, (groups, k, n)) if primitive == "ragged_dot" else ("k", k, (k, n))
-    model, reference = Sum(result, k, 2), partial(ragged_product, ragged)
-    chosen = [family for family in model.families(variant) if family.fits(dtype)]
+    params = with_precision("highest", preferred)
+    chosen = [f for f in sum_families(product_model((dtype, dtype), **params), k, variant) if f.fits(dtype)]
+    numbers = (
+        lax.RaggedDotDimensionNumbers((([1], [1]), ([], [])), [0], [0])
+        if ragged == "m"
+        else lax.RaggedDotDimensionNumbers((([1], [0]), ([], [])), [1], [])
+    )
 
     def fn(lhs: Any, rhs: Any, sizes: Any) -> Any:
         if ragged == "m":
             return lax.ragged_dot(lhs, rhs, sizes, "highest", preferred)
-        numbers = lax.RaggedDotDimensionNumbers((([1], [0]), ([], [])), [1], [])
         return lax.ragged_dot_general(lhs, rhs, sizes, numbers, "highest", preferred)
 
     def operands(family: inputs.Family, shares: np.ndarray, rng: Generator) -> tuple[np.ndarray, ...]:
         sizes = rng.multinomial(length, shares / shares.sum()).astype(np.int32)
         return family(rng, (m, k), dtype), family(rng, right, dtype), sizes
 
-    return Harness(
-        fn=fn,
-        inputs={family.name: partial(operands, family, np.ones(groups)) for family in chosen}
+    return judged_by(
+        oracle_for(
+            "ragged_dot_general", dtype, dtype, "int32", ragged_dot_dimension_numbers=numbers, **params
+        ),
+        fn,
+        {family.name: partial(operands, family, np.ones(groups)) for family in chosen}
         | {name: partial(operands, chosen[0], shares(groups)) for name, shares in SHARES.items()},
-        reference=reference,
-        tolerance=model.tolerance(reference, operands=(0, 1)),
         returns=Spec(result),
     )
 
@@ -86,14 +85,16 @@ def scaled_dot(dtype: str, size: tuple[int, int, int]) -> Harness:
         blocks = k // SCALED_BLOCK
         values = (inputs.with_ties(rng, shape, dtype) for shape in [(m, k), (k, n)])
         scales = (2.0 ** rng.integers(-1, 2, shape) for shape in [(m, blocks), (blocks, n)])
-        return *values, *(dtypes.cast(scale, "float8_e8m0fnu") for scale in scales)
+        return *values, *(dtypes.cast(scale, SCALE) for scale in scales)
 
+    types, numbers = (dtype, dtype, SCALE, SCALE), (((1,), (0,)), ((), ()))
+    oracle = oracle_for("scaled_dot", *types, dimension_numbers=numbers, preferred_element_type="float32")
     return Harness(
         fn=lambda a, b, s, t: lax.scaled_dot(
             a, b, lhs_scale=s, rhs_scale=t, preferred_element_type=np.float32
         ),
         inputs={"whole": operands, "whole#2": operands},
-        reference=lambda a, b, s, t: (a * s.repeat(SCALED_BLOCK, 1)) @ (b * t.repeat(SCALED_BLOCK, 0)),
+        reference=oracle.reference,
         tolerance=Exact(signed_zero=False),
         returns=Spec("float32"),
         requires=Requires(api="jax.lax.scaled_dot"),

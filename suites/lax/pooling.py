@@ -1,7 +1,6 @@
 """reduce_window, and the two primitives that differentiate a max or min over windows."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,10 +10,13 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Exact, Harness, Measure, dtypes, families, harnesses, holds, inputs
-from jax_conformance.suites.lax import _windows
+from jax_conformance import Harness, dtypes, families, harnesses, inputs, oracle_for
+from jax_conformance.harness.semantics.rule import Combiner
+from jax_conformance.harness.semantics.rules.folds import identity
+from jax_conformance.harness.semantics.rules.sums import Sum
+from jax_conformance.harness.semantics.rules.windows import Pairs, Window
 from jax_conformance.suites.lax._families import arbitrary, ascending, distinct, negative, neighbours
-from jax_conformance.suites.lax._folds import OPERATORS, UFUNCS, fold_harness, identity
+from jax_conformance.suites.lax._folds import OPERATORS, combiner_of, fold_harness, from_identities
 from jax_conformance.suites.lax._grids import (
     GRADS,
     HIGH_RANK,
@@ -26,8 +28,9 @@ from jax_conformance.suites.lax._grids import (
     smoke,
     standard,
 )
-from jax_conformance.suites.lax._sums import Sum
-from jax_conformance.suites.lax._windows import Pairs, Window
+from jax_conformance.suites.lax._judging import judged_by, reference_of
+from jax_conformance.suites.lax._sums import sum_families
+from jax_conformance.suites.lax._windows import course_over, undilated_params, window_params
 
 UNEVEN, CROPPING = ((2, 0), (1, 1)), ((-1, 2), (1, -2))
 EXTREMES = ("max", "min")
@@ -125,7 +128,7 @@ def reduce_window(
     base_dilation: Shape | None = None,
     dilation: Shape | None = None,
 ) -> Harness:
-    course = Window.of(window, strides, padding, base_dilation, dilation)
+    course = course_over(shape, window, strides, padding, base_dilation, dilation)
 
     def fn(x: Any) -> Any:
         operator = getattr(lax, OPERATORS[op])
@@ -133,8 +136,11 @@ def reduce_window(
             x, identity(op, dtype), operator, window, course.strides, padding, base_dilation, dilation
         )
 
-    fold = partial(_windows.reduce_window, course)
-    harness = fold_harness(op, fn, fold, shape, dtype, math.prod(window), variant)
+    if op in ("sum", *EXTREMES):
+        oracle = oracle_for(f"reduce_window_{op}", dtype, **window_params(course))
+    else:
+        oracle = from_identities("reduce_window", [op], dtype, **window_params(course))
+    harness = fold_harness(op, fn, oracle, shape, dtype, math.prod(window), variant)
     # In a gradient, windows that overlap may be added in any order.
     return replace(harness, deterministic=variant not in GRADS)
 
@@ -146,7 +152,7 @@ def reduce_window(
     aspect="variadic",
 )
 def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
-    course = Window.of((3, 2), (2, 1), UNEVEN, None, None)
+    course = Window.of((3, 2), (2, 1), UNEVEN)
     starts = identity("sum", dtype), identity("min", dtype)
 
     def fn(*args: Any) -> Any:
@@ -159,24 +165,15 @@ def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
             UNEVEN,
         )
 
-    return Harness(
-        fn=fn,
-        inputs=families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
-        reference=lambda x, y: (
-            _windows.reduce_window(course, "sum", x),
-            _windows.reduce_window(course, "min", y),
-        ),
-        tolerance=Exact(signed_zero=False),
+    return judged_by(
+        from_identities("reduce_window", ["sum", "min"], dtype, **window_params(course)),
+        fn,
+        families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
     )
 
 
-def _selection_parameters(op: str, course: Window, shape: Shape) -> dict[str, Any]:
-    return {
-        "select_prim": lax.ge_p if op == "max" else lax.le_p,
-        "window_dimensions": course.shape,
-        "window_strides": course.strides,
-        "padding": course.pads(shape),
-    }
+def _selecting(op: str) -> dict[str, Any]:
+    return {"select_prim": lax.ge_p if op == "max" else lax.le_p}
 
 
 def _selection_grids() -> list[Any]:
@@ -215,36 +212,16 @@ def select_and_gather_add(
     dilation: Shape | None = None,
 ) -> Harness:
     """Gives the tangent at each window's extreme element; at any one of them, if several tie."""
-    course = Window.of(window, strides, padding, base_dilation, dilation)
-
-    def candidates(tangents: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        seen = course.listed(x, identity(op, x.dtype))
-        return course.listed(tangents, 0), seen == UFUNCS[op].reduce(seen, axis=-1, keepdims=True)
-
-    def reference(*args: np.ndarray) -> Any:
-        tangents, is_extreme = candidates(*args)
-        first = np.take_along_axis(tangents, is_extreme.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
-        return np.ma.masked_array(first, is_extreme.sum(axis=-1) > 1)
-
-    def check(args: Any, result: np.ndarray) -> Iterator[Measure]:
-        tangents, is_extreme = candidates(*args)
-        found = (is_extreme & (tangents == result[..., None])).any(axis=-1)
-        yield holds("ties", found, "not the tangent of any extreme element")
+    course = course_over(shape, window, strides, padding, base_dilation, dilation)
+    params = _selecting(op) | window_params(course)
 
     def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
         return (distinct if variant in GRADS else arbitrary)(rng, shape, dtype), family(rng, shape, dtype)
 
-    return Harness(
-        fn=partial(
-            lax.select_and_gather_add_p.bind,
-            **_selection_parameters(op, course, shape),
-            base_dilation=course.base_dilation,
-            window_dilation=course.dilation,
-        ),
-        inputs={f.name: partial(operands, f) for f in ([distinct] if variant in GRADS else SELECTED_FROM)},
-        reference=reference,
-        tolerance=Exact(signed_zero=False),
-        check=check,
+    return judged_by(
+        oracle_for("select_and_gather_add", dtype, dtype, **params),
+        partial(lax.select_and_gather_add_p.bind, **params),
+        {f.name: partial(operands, f) for f in ([distinct] if variant in GRADS else SELECTED_FROM)},
         deterministic=variant not in GRADS,
     )
 
@@ -259,22 +236,19 @@ def select_and_scatter_add(
     strides: Shape | None = None,
     padding: str | Pairs = "VALID",
 ) -> Harness:
-    course = Window.of(window, strides, padding, None, None)
+    course = course_over(shape, window, strides, padding)
     positions = course.listed(np.zeros(shape, bool), False).shape[:-1]
-    model, reference = Sum(dtype, math.prod(window)), partial(_windows.select_and_scatter_add, course, op)
-    first, *others = model.families(variant)
+    params = _selecting(op) | undilated_params(course)
+    first, *others = sum_families(Sum(dtype), math.prod(window), variant)
 
     def operands(source: inputs.Family, family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
         return source(rng, positions, dtype), family(rng, shape, dtype)
 
-    return Harness(
-        fn=partial(lax.select_and_scatter_add_p.bind, **_selection_parameters(op, course, shape)),
-        inputs={
-            f.name: partial(operands, first, f) for f in ([distinct] if variant in GRADS else SELECTED_FROM)
-        }
+    return judged_by(
+        oracle_for("select_and_scatter_add", dtype, dtype, **params),
+        partial(lax.select_and_scatter_add_p.bind, **params),
+        {f.name: partial(operands, first, f) for f in ([distinct] if variant in GRADS else SELECTED_FROM)}
         | {f"source_{source.name}": partial(operands, source, distinct) for source in others},
-        reference=reference,
-        tolerance=model.tolerance(reference, operands=(0,)),
         deterministic=variant not in GRADS,
     )
 
@@ -282,11 +256,10 @@ def select_and_scatter_add(
 @harnesses("select_and_scatter", smoke(), standard(dtype=["int32"]), standard(shape=[(67, 131)]))
 def select_and_scatter(dtype: str, shape: Shape = (9, 10)) -> Harness:
     """The general form, here with min to select and max to combine."""
-    course = Window.of((3, 2), (2, 1), "VALID", None, None)
-    places = course.listed(np.arange(math.prod(shape)).reshape(shape), -1)
+    course, lowest = course_over(shape, (3, 2), (2, 1), "VALID"), identity("max", dtype)
+    positions = course.listed(np.zeros(shape, bool), False).shape[:-1]
 
     def fn(x: Any, source: Any) -> Any:
-        lowest = identity("max", dtype)
         select, combine = (jax.make_jaxpr(each)(lowest, lowest).jaxpr for each in (lax.le, lax.max))
         return lax.select_and_scatter_p.bind(
             *(x, source, lowest),
@@ -294,15 +267,18 @@ def select_and_scatter(dtype: str, shape: Shape = (9, 10)) -> Harness:
             select_consts=(),
             scatter_jaxpr=combine,
             scatter_consts=(),
-            window_dimensions=course.shape,
-            window_strides=course.strides,
-            padding=course.pads(shape),
+            **undilated_params(course),
         )
 
-    def reference(x: np.ndarray, source: np.ndarray) -> np.ndarray:
-        chosen = np.take_along_axis(places, x.ravel()[places].argmin(axis=-1, keepdims=True), axis=-1)
-        result = np.full(x.size, identity("max", x.dtype))
-        np.maximum.at(result, chosen[..., 0], source)
-        return result.reshape(shape)
-
-    return Harness(fn, families(shape, dtype, SELECTED_FROM, others=[places.shape[:-1]]), reference)
+    operators = {
+        "select_jaxpr": Combiner(lambda a, b: [a <= b], ("le",)),
+        "scatter_jaxpr": combiner_of("max"),
+    }
+    reference = reference_of(
+        oracle_for("select_and_scatter", *[dtype] * 3, **operators, **undilated_params(course))
+    )
+    return Harness(
+        fn,
+        families(shape, dtype, SELECTED_FROM, others=[positions]),
+        lambda x, source: reference(x, source, dtypes.widen(lowest)),
+    )

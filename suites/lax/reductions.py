@@ -1,16 +1,16 @@
 """Reductions: the seven with names, the general `reduce`, and argmin and argmax."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from jax import lax
 
-from jax_conformance import Exact, Harness, Measure, dtypes, families, harnesses, holds, inputs
+from jax_conformance import Harness, dtypes, families, harnesses, inputs, oracle_for
+from jax_conformance.harness.semantics.rules.folds import identity
 from jax_conformance.suites.lax._families import compared, signed_zeros, special
-from jax_conformance.suites.lax._folds import OPERATORS, UFUNCS, fold_harness, identity
+from jax_conformance.suites.lax._folds import OPERATORS, fold_harness, from_identities
 from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
     HIGH_RANK,
@@ -25,20 +25,12 @@ from jax_conformance.suites.lax._grids import (
     smoke,
     standard,
 )
+from jax_conformance.suites.lax._judging import judged_by
 
 ARITHMETIC = ("reduce_sum", "reduce_prod")
 EXTREMES = ("reduce_max", "reduce_min")
 BITWISE = ("reduce_and", "reduce_or", "reduce_xor")
 REAL = ARITHMETIC + EXTREMES
-
-
-def reduce_axes(axes: Shape, op: str, x: np.ndarray) -> np.ndarray:
-    return np.asarray(UFUNCS[op].reduce(x, axis=axes, dtype=x.dtype, initial=identity(op, x.dtype)))
-
-
-def _reduction(op: str, fn: Any, dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
-    terms = math.prod(shape[axis] for axis in axes)
-    return fold_harness(op, fn, partial(reduce_axes, axes), shape, dtype, terms, variant)
 
 
 @harnesses(
@@ -74,7 +66,8 @@ def _reduction(op: str, fn: Any, dtype: str, shape: Shape, axes: Shape, variant:
 )
 def named_reduction(primitive: str, dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
     fn = partial(getattr(lax, primitive), axes=axes)
-    return _reduction(primitive.removeprefix("reduce_"), fn, dtype, shape, axes, variant)
+    oracle, terms = oracle_for(primitive, dtype, axes=axes), math.prod(shape[axis] for axis in axes)
+    return fold_harness(primitive.removeprefix("reduce_"), fn, oracle, shape, dtype, terms, variant)
 
 
 @harnesses(
@@ -90,7 +83,8 @@ def reduce(op: str, dtype: str, shape: Shape, variant: str, axes: Shape = (1,)) 
         # JAX would turn the bare operator into the reduction of that name.
         return lax.reduce(x, identity(op, dtype), lambda a, b: getattr(lax, OPERATORS[op])(a, b), axes)
 
-    return _reduction(op, fn, dtype, shape, axes, variant)
+    oracle = from_identities("reduce", [op], dtype, dimensions=axes)
+    return fold_harness(op, fn, oracle, shape, dtype, math.prod(shape[axis] for axis in axes), variant)
 
 
 @harnesses(
@@ -103,11 +97,10 @@ def reduce(op: str, dtype: str, shape: Shape, variant: str, axes: Shape = (1,)) 
 def variadic_reduce(dtype: str, shape: Shape) -> Harness:
     """Two operands at once, each with an operator of its own."""
     starts = identity("sum", dtype), identity("min", dtype)
-    return Harness(
+    return judged_by(
+        from_identities("reduce", ["sum", "min"], dtype, dimensions=(1,)),
         fn=lambda *args: lax.reduce(args, starts, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (1,)),
         inputs=families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
-        reference=lambda x, y: (reduce_axes((1,), "sum", x), reduce_axes((1,), "min", y)),
-        tolerance=Exact(signed_zero=False),
     )
 
 
@@ -129,19 +122,8 @@ def variadic_reduce(dtype: str, shape: Shape) -> Harness:
 def arg_extreme(
     primitive: str, dtype: str, shape: Shape, variant: str, axis: int = 1, index: str = "int32"
 ) -> Harness:
-    """A NaN wins, and otherwise the first of the extreme values. JAX does not say which of several NaNs."""
-
-    def reference(x: np.ndarray) -> Any:
-        return np.ma.masked_array(getattr(np, primitive)(x, axis).astype(index), np.isnan(x).sum(axis) > 1)
-
-    def check(args: Any, places: np.ndarray) -> Iterator[Measure]:
-        is_nan = np.moveaxis(np.isnan(args[0]), axis, -1)
-        found = (is_nan & (np.arange(shape[axis]) == places[..., None])).any(axis=-1)
-        yield holds("nan", found == is_nan.any(axis=-1), "not the place of a NaN")
-
-    return Harness(
-        fn=partial(getattr(lax, primitive), axis=axis, index_dtype=np.dtype(index)),
-        inputs=families(shape, dtype, [*compared(variant), special, signed_zeros]),
-        reference=reference,
-        check=check,
+    return judged_by(
+        oracle_for(primitive, dtype, axes=(axis,), index_dtype=index),
+        partial(getattr(lax, primitive), axis=axis, index_dtype=np.dtype(index)),
+        families(shape, dtype, [*compared(variant), special, signed_zeros]),
     )

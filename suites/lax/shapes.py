@@ -11,11 +11,11 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Derivative, Harness, Requires, dtypes, families, harnesses, inputs
-from jax_conformance.suites.lax import _windows
+from jax_conformance import Derivative, Harness, Requires, dtypes, families, harnesses, inputs, oracle_for
 from jax_conformance.suites.lax._families import moved
 from jax_conformance.suites.lax._grids import HIGH_RANK, MATRIX, Shape, every_variant, full, smoke, standard
 from jax_conformance.suites.lax._indexing import INDEX_TYPES
+from jax_conformance.suites.lax._judging import judged_by, reference_of
 
 BOX, LARGE = (5, 6, 7), (131, 259)
 MATRICES = ((0, 3), (1, 1), (32, 64), LARGE, (3, 22001))
@@ -36,9 +36,10 @@ def _usual(**axes: Any) -> list[Any]:
 
 
 def _moving(
-    fn: Callable[..., Any], reference: Callable[..., Any], shapes: Sequence[Shape], dtype: str, variant: str
+    primitive: str, fn: Callable[..., Any], shapes: Sequence[Shape], dtype: str, variant: str, **params: Any
 ) -> Harness:
-    return Harness(fn, families(shapes[0], dtype, moved(variant), others=shapes[1:]), reference)
+    oracle = oracle_for(primitive, *[dtype] * len(shapes), **params)
+    return judged_by(oracle, fn, families(shapes[0], dtype, moved(variant), others=shapes[1:]))
 
 
 @harnesses(
@@ -50,7 +51,7 @@ def _moving(
 )
 def transpose(dtype: str, shape: Shape, order: Shape, variant: str) -> Harness:
     return _moving(
-        partial(lax.transpose, permutation=order), lambda x: x.transpose(order), [shape], dtype, variant
+        "transpose", partial(lax.transpose, permutation=order), [shape], dtype, variant, permutation=order
     )
 
 
@@ -65,11 +66,13 @@ def reshape(dtype: str, shape: Shape, variant: str, order: Shape | None = None) 
     """To the same lengths backwards, and then a unit axis. `order` transposes first."""
     to = (*shape[::-1], 1)
     return _moving(
+        "reshape",
         lambda x: lax.reshape(x, to, order),
-        lambda x: x.transpose(order or range(x.ndim)).reshape(to),
         [shape],
         dtype,
         variant,
+        new_sizes=to,
+        dimensions=order,
     )
 
 
@@ -80,7 +83,7 @@ def reshape(dtype: str, shape: Shape, variant: str, order: Shape | None = None) 
     *every_variant(["y"], shape=[(8, 1, 12)], axes=[(-2,)]),
 )
 def squeeze(dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
-    return _moving(partial(lax.squeeze, dimensions=axes), lambda x: x.squeeze(axes), [shape], dtype, variant)
+    return _moving("squeeze", partial(lax.squeeze, dimensions=axes), [shape], dtype, variant, dimensions=axes)
 
 
 @harnesses(
@@ -91,7 +94,7 @@ def squeeze(dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
     standard(dtype=["int8", "bfloat16", "float32"], shape=[LARGE], axes=[(0,), (1,)]),
 )
 def rev(dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
-    return _moving(partial(lax.rev, dimensions=axes), lambda x: np.flip(x, axes), [shape], dtype, variant)
+    return _moving("rev", partial(lax.rev, dimensions=axes), [shape], dtype, variant, dimensions=axes)
 
 
 @harnesses(
@@ -104,19 +107,15 @@ def rev(dtype: str, shape: Shape, axes: Shape, variant: str) -> Harness:
     *every_variant(shape=[(8, 1)], to=[(8, 4, 12)], axes=[(0, 2)]),
 )
 def broadcast_in_dim(dtype: str, shape: Shape, to: Shape, axes: Shape, variant: str) -> Harness:
-    added = tuple(axis for axis in range(len(to)) if axis not in axes)
+    params: dict[str, Any] = {"shape": to, "broadcast_dimensions": axes}
     return _moving(
-        lambda x: lax.broadcast_in_dim(x, to, axes),
-        lambda x: np.broadcast_to(np.expand_dims(x, added), to),
-        [shape],
-        dtype,
-        variant,
+        "broadcast_in_dim", partial(lax.broadcast_in_dim, **params), [shape], dtype, variant, **params
     )
 
 
 @harnesses("tile", *_usual(reps=[(2, 3)]), standard(shape=[BOX], reps=[(1, 1, 1), (2, 0, 1), (1, 33, 2)]))
 def tile(dtype: str, shape: Shape, reps: Shape, variant: str) -> Harness:
-    harness = _moving(lambda x: lax.tile(x, reps), lambda x: np.tile(x, reps), [shape], dtype, variant)
+    harness = _moving("tile", lambda x: lax.tile(x, reps), [shape], dtype, variant, reps=reps)
     return replace(harness, requires=Requires(api="jax.lax.tile"))
 
 
@@ -136,7 +135,7 @@ def concatenate(dtype: str, shape: Shape, variant: str, axis: int = 1, count: in
     """The operands' lengths differ, and one in four is empty."""
     shapes = [_with_length(shape, axis, (shape[axis], 3, 0, 1)[i % 4]) for i in range(count)]
     return _moving(
-        lambda *xs: lax.concatenate(xs, axis), lambda *xs: np.concatenate(xs, axis), shapes, dtype, variant
+        "concatenate", lambda *xs: lax.concatenate(xs, axis), shapes, dtype, variant, dimension=axis
     )
 
 
@@ -146,7 +145,7 @@ def split(dtype: str, shape: Shape, variant: str, axis: int = 1) -> Harness:
     cuts = [length // 3, length // 3, length - 1]
     sizes = np.diff([0, *cuts, length]).tolist()
     return _moving(
-        lambda x: lax.split(x, sizes, axis), lambda x: np.split(x, cuts, axis), [shape], dtype, variant
+        "split", lambda x: lax.split(x, sizes, axis), [shape], dtype, variant, sizes=sizes, axis=axis
     )
 
 
@@ -154,9 +153,7 @@ def split(dtype: str, shape: Shape, variant: str, axis: int = 1) -> Harness:
     "stack", *_usual(), standard(shape=[(), BOX], axis=[0], count=[1, 37]), standard(shape=[BOX], axis=[3])
 )
 def stack(dtype: str, shape: Shape, variant: str, axis: int = 1, count: int = 3) -> Harness:
-    harness = _moving(
-        lambda *xs: lax.stack(xs, axis), lambda *xs: np.stack(xs, axis), [shape] * count, dtype, variant
-    )
+    harness = _moving("stack", lambda *xs: lax.stack(xs, axis), [shape] * count, dtype, variant, axis=axis)
     return replace(harness, requires=Requires(api="jax.lax.stack"))
 
 
@@ -167,9 +164,7 @@ def stack(dtype: str, shape: Shape, variant: str, axis: int = 1, count: int = 3)
     *every_variant(["y", "_y"], shape=[(8, 4)], axis=[1]),
 )
 def unstack(dtype: str, shape: Shape, axis: int, variant: str) -> Harness:
-    harness = _moving(
-        lambda x: lax.unstack(x, axis), lambda x: list(np.moveaxis(x, axis, 0)), [shape], dtype, variant
-    )
+    harness = _moving("unstack", lambda x: lax.unstack(x, axis), [shape], dtype, variant, axis=axis)
     return replace(harness, requires=Requires(api="jax.lax.unstack"))
 
 
@@ -205,11 +200,7 @@ PADS = (
 )
 def pad(dtype: str, shape: Shape, config: tuple[tuple[int, int, int], ...], variant: str) -> Harness:
     return _moving(
-        partial(lax.pad, padding_config=config),
-        partial(_windows.pad, config=config),
-        [shape, ()],
-        dtype,
-        variant,
+        "pad", partial(lax.pad, padding_config=config), [shape, ()], dtype, variant, padding_config=config
     )
 
 
@@ -224,19 +215,13 @@ def pad(dtype: str, shape: Shape, config: tuple[tuple[int, int, int], ...], vari
 def slice_(dtype: str, shape: Shape, variant: str, strides: Shape | None = None) -> Harness:
     """Drops the first quarter and the last eighth of each axis."""
     starts, limits = [n // 4 for n in shape], [n - n // 8 for n in shape]
-    part = tuple(map(slice, starts, limits, strides or [1] * len(shape)))
-    return _moving(
-        lambda x: lax.slice(x, starts, limits, strides), lambda x: x[part], [shape], dtype, variant
-    )
+    params: dict[str, Any] = {"start_indices": starts, "limit_indices": limits, "strides": strides}
+    return _moving("slice", partial(lax.slice, **params), [shape], dtype, variant, **params)
 
 
-def window_at(starts: np.ndarray, sizes: Shape, shape: Shape) -> tuple[slice, ...]:
-    """A negative start counts from the end. The window is then moved until it is inside."""
-    firsts = [
-        min(max(i + n * (i < 0), 0), n - size)
-        for i, size, n in zip(starts.tolist(), sizes, shape, strict=True)
-    ]
-    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
+def from_the_start(starts: np.ndarray, shape: Shape) -> list[int]:
+    """A negative start counts from the end. JAX sees to that before the primitive."""
+    return [i + n * (i < 0) for i, n in zip(starts.tolist(), shape, strict=True)]
 
 
 @harnesses(
@@ -270,13 +255,7 @@ def dynamic_slice(primitive: str, dtype: str, shape: Shape, variant: str, index:
             else lax.dynamic_slice(x, list(starts), sizes)
         )
 
-    def reference(x: np.ndarray, starts: np.ndarray, *update: np.ndarray) -> np.ndarray:
-        if not updating:
-            return x[window_at(starts, sizes, shape)]
-        result = x.copy()
-        result[window_at(starts, sizes, shape)] = update[0]
-        return result
-
+    move = reference_of(oracle_for(primitive, dtype, slice_sizes=sizes))
     chosen = [family for family in moved(variant) if family.fits(dtype)]
     return Harness(
         fn=fn,
@@ -285,7 +264,7 @@ def dynamic_slice(primitive: str, dtype: str, shape: Shape, variant: str, index:
             for where in [*ranges, "far_outside"]
             for draw in range(3)
         },
-        reference=reference,
+        reference=lambda x, starts, *update: move(x, *update, *from_the_start(starts, shape)),
     )
 
 
@@ -299,10 +278,11 @@ def dynamic_slice(primitive: str, dtype: str, shape: Shape, variant: str, index:
 )
 def iota(dtype: str, shape: Shape, axis: int) -> Harness:
     """A run-time offset keeps the compiler from making the whole result a constant."""
+    counts = reference_of(oracle_for("iota", dtype=dtype, shape=shape, dimension=axis))
     return Harness(
         fn=lambda offset: lax.broadcasted_iota(dtype, shape, axis) + offset,
         inputs={"zero": lambda rng: (np.zeros((), dtype),), "one": lambda rng: (np.ones((), dtype),)},
-        reference=lambda offset: np.indices(shape)[axis].astype(offset.dtype) + offset,
+        reference=lambda offset: counts() + offset,
     )
 
 
@@ -321,6 +301,6 @@ IDENTITIES: dict[str, Callable[[Any], Any]] = {
     standard(variant=["eager", "vmap", "grad", "sharded"]),
 )
 def identity(primitive: str, dtype: str, variant: str) -> Harness:
-    harness = _moving(IDENTITIES[primitive], lambda x: x, [(132, 37)], dtype, variant)
+    harness = _moving(primitive, IDENTITIES[primitive], [(132, 37)], dtype, variant)
     slope = 0 if primitive == "stop_gradient" else 1
     return replace(harness, derivative=Derivative(jvp=lambda args, tangents: slope * tangents[0]))

@@ -1,7 +1,7 @@
 """Folds whose operator is a jaxpr of the program's own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -90,6 +90,10 @@ def _by_combiner(windows: Windows, combiner: Combiner, types: Sequence[str], arg
     # A backend may take any order, and use the initial value any number of times.
     others = combiner.apply(*_pairwise(combiner, [x[..., ::-1] for x in rows], starts), *starts)
     differs = ~np.all(list(map(same, results, others)), axis=0)
+    # A comparison does not order a NaN, and may flush a subnormal that a selection then keeps.
+    for x, dtype in zip(rows, types, strict=True):
+        if dtype != KEY and dtypes.is_inexact(dtype):
+            differs = differs | ~((np.abs(x) >= dtypes.tiny(dtype)) | (x == 0)).all(axis=-1)
     return [left_open(result, differs) for result in results]
 
 
@@ -122,10 +126,10 @@ def reduction_rule(windows: Windows) -> Rule:
         return bounds or bound_of_unknown(params["jaxpr"], _of_results(params["operand_dtypes"]))
 
     def noise(*args: np.ndarray, **params: Any) -> Any:
-        types = _of_results(params["operand_dtypes"])
-        if not (sizes := [fold.noise(*args) for fold in folds(**params)]):
-            sizes = [unknown_error() if may_round(params["jaxpr"], types) else 0.0] * len(types)
-        return sizes if len(sizes) > 1 else sizes[0]
+        """The results have one shape, and share the largest noise of any."""
+        if sizes := [fold.noise(*args) for fold in folds(**params)]:
+            return reduce(np.maximum, sizes)
+        return unknown_error() if may_round(params["jaxpr"], _of_results(params["operand_dtypes"])) else 0.0
 
     return Rule(reference, bound, noise=noise)
 

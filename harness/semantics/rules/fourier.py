@@ -71,7 +71,7 @@ def _noise(x: np.ndarray, *, operand_dtypes: Sequence[str], fft_type: Any, fft_l
     size = magnitude(_transform(x, fft_type, fft_lengths))
     rms = np.sqrt(np.square(dtypes.extend(size)).mean(axis=_axes(fft_lengths), keepdims=True))
     typical = size + math.sqrt(_stages(fft_lengths)) * rms.astype(np.float64)
-    return dtypes.eps(operand_dtypes[0]) / 2 * typical
+    return magnitude(dtypes.eps(operand_dtypes[0]) / 2 * typical)
 
 
 RULES: Rules = {"fft": Rule(fft, _bound, contract=keeps_nan, noise=_noise)}
