@@ -181,6 +181,25 @@ def test_a_reference_takes_long_doubles_infinities_and_the_smallest_shapes(name)
         assert [each.shape for each in results] == [value.shape for value in graph.outputs]
 
 
+def with_most_growth(n):
+    return 0.3 * np.where(np.arange(n) == n - 1, 1, np.eye(n) - np.tri(n, k=-1))
+
+
+@pytest.mark.parametrize(
+    ("fn", "a"),
+    [
+        (linalg.qr, np.tri(200) * 0.3),
+        (linalg.lu, with_most_growth(40)),
+        (linalg.lu, with_most_growth(140)),
+        (linalg.eig, np.exp(6 * normal(200, 4, 4))),
+    ],
+    ids=["repeated_errors", "growth", "overflow", "balancing"],
+)
+def test_lapacks_known_weaknesses_are_not_faults(fn, a):
+    oracle, operands, _, observed = run(fn, [a.astype("float32")])
+    assert failed(oracle, operands, observed) == set()
+
+
 def test_an_indefinite_matrix_must_give_nan():
     oracle, operands, exact, _ = run(linalg.cholesky_p.bind, [-np.eye(2, dtype="float32")])
     assert np.isnan(exact[0]).all()

@@ -15,9 +15,12 @@ import scipy.linalg
 from jax import Array, lax
 from numpy.random import Generator
 
+from jax_conformance.harness.semantics.rules.linalg.arrays import (
+    adjoint,
+)
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.functions import exponential
-from jax_conformance.suites.linalg._matrices import Family, Shape, adjoint, hermitian_part
+from jax_conformance.suites.linalg._matrices import Family, Shape, hermitian_part
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,15 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import dtypes
+from jax_conformance.harness.semantics.rules.linalg.arrays import (
+    adjoint,
+)
 
 Shape = tuple[int, ...]
 Family = Callable[[Generator, Shape, str], np.ndarray]
 Families = Mapping[str, Family]
 # `spectrum(count, dtype)` gives singular values or eigenvalues, of which the largest is about 1.
 Spectrum = Callable[[int, str], np.ndarray]
-
-
-def adjoint(a: np.ndarray) -> np.ndarray:
-    return a.conj().mT
 
 
 def hermitian_part(a: np.ndarray) -> np.ndarray:
@@ -30,13 +29,6 @@ def memberwise(function: Callable[[np.ndarray], np.ndarray], a: np.ndarray, shap
     """Applies a function of one matrix, whose result has this shape, to each member of a batch."""
     results = [function(a[index]) for index in np.ndindex(a.shape[:-2])]
     return np.reshape(results, (*a.shape[:-2], *shape))
-
-
-def from_bands(below: np.ndarray, middle: np.ndarray, above: np.ndarray) -> np.ndarray:
-    n = middle.shape[-1]
-    a, i = np.zeros((*middle.shape, n), np.result_type(below, middle)), np.arange(n)
-    a[..., i, i], a[..., i[1:], i[:-1]], a[..., i[:-1], i[1:]] = middle, below, above
-    return a
 
 
 def normal(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:

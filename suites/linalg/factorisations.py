@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jax_conformance import Harness, grid, harnesses
+from jax_conformance import Harness, grid, harnesses, oracle_for
 from jax_conformance.suites.linalg import contracts
-from jax_conformance.suites.linalg._contracts.elimination import permutation_of
 from jax_conformance.suites.linalg._grids import (
     BLOCKED,
     BLOCKED_OBLONG,
@@ -90,7 +89,7 @@ def lu_pivots_to_permutation(swaps: int, size: int, batch: Shape = ()) -> Harnes
             "next_row": between(following, following),
             "last_row": between(size - 1, size - 1),
         },
-        reference=partial(permutation_of, size=size),
+        reference=oracle_for("lu_pivots_to_permutation", "int32", permutation_size=size).reference,
     )
 
 

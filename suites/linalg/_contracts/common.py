@@ -1,7 +1,6 @@
-"""What all contracts share: inputs from families, batches, and members that have no answer."""
+"""What all contracts share: inputs from families, and the way to the judge of a rule or of their own."""
 
-import math
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,12 +8,15 @@ import jax
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Harness, Spec, dtypes, holds
+from jax_conformance import Harness, Measure, Spec, dtypes, oracle_for
+from jax_conformance.harness.semantics.rules.linalg.arrays import adjoint
+from jax_conformance.harness.semantics.rules.linalg.gauge import Measures
+from jax_conformance.harness.semantics.rules.linalg.members import Arrays, judge_members, stacked
 from jax_conformance.suites.linalg import _matrices as matrices
-from jax_conformance.suites.linalg._matrices import Families, Family, Shape, adjoint
-from jax_conformance.suites.linalg._residuals import Measures, is_finite
+from jax_conformance.suites.linalg._matrices import Families, Family, Shape
 
 Function = Callable[..., Any]
+Check = Callable[[Arrays, Arrays], Iterable[Measure]]
 # Builds the arguments of one call, in double precision.
 Draw = Callable[[Generator], Sequence[np.ndarray]]
 
@@ -123,37 +125,31 @@ def contract(
     judge: Callable[..., Measures],
     *,
     read: Callable[[np.ndarray], np.ndarray] = lambda a: a,
-    defined: Callable[[np.ndarray], np.ndarray] = lambda a: a,
     fails: Callable[..., np.ndarray] | None = None,
 ) -> Harness:
-    """A harness that calls `judge(*arguments, *outputs)` on stacks of members.
+    """For a function that is no one primitive. See `judge_members` for `judge` and `fails`.
 
-    `read` maps the first argument to the matrix that it stands for, and `defined` clears what is undefined
-    in the first output. A member has no answer if an argument is not finite, or if `fails(*arguments,
-    *outputs)`. It must then show that in a NaN or an infinity, and leave the other members right.
+    `read` maps the first argument to the matrix that it stands for.
     """
 
-    def stacked(array: np.ndarray) -> np.ndarray:
-        return array.reshape(math.prod(batch), *array.shape[len(batch) :])
+    def check(args: Arrays, outputs: Arrays) -> Measures:
+        first, *rest = stacked(batch, args)
+        return judge_members(judge, [read(first), *rest], stacked(batch, outputs), fails)
 
-    def check(args: Sequence[np.ndarray], outputs: Any) -> Measures:
-        first, *rest = (stacked(arg) for arg in args)
-        operands, results = [read(first + 0.0), *rest], [stacked(leaf) for leaf in jax.tree.leaves(outputs)]
-        results[0] = defined(results[0])
-        posed, answered = (np.all([is_finite(a) for a in arrays], axis=0) for arrays in (operands, results))
-        if fails and posed.any():
-            posed &= ~fails(*_only(posed, [*operands, *results]))
-        yield holds("failure", posed | ~answered, "there is no answer, yet every output is finite")
-        yield holds("finite", answered | ~posed, "an output is NaN or infinite")
-        if (posed & answered).any():
-            measures = judge(*_only(posed & answered, [*operands, *results]))
-            # On zeros and ones, rounding errors repeat instead of averaging out: they are not noise.
-            patterned = ((operands[0] == 0) | (operands[0] == 1)).all()
-            yield from (each for each in measures if not (patterned and each.check.endswith("-noise")))
-
-    return Harness(fn=fn, inputs=rounded(inputs, dtype), check=check, returns=returns)
+    return by_rule(fn, dtype, inputs, returns, check)
 
 
-def _only(kept: np.ndarray, stacks: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    """Puts a copy of a kept member in the place of each other one, so that reports give true indices."""
-    return stacks if kept.all() else [a[np.where(kept, np.arange(len(kept)), kept.argmax())] for a in stacks]
+def rule_check(primitive: str, dtype: str, **params: Any) -> Check:
+    """The contract of a primitive's rule, with these jaxpr params."""
+    check = oracle_for(primitive, working(dtype), strict=True, **params).check
+    assert check is not None
+    return check
+
+
+def by_rule(fn: Function, dtype: str, inputs: Mapping[str, Draw], returns: Any, check: Check) -> Harness:
+    """`check` gets a list of the outputs, and a first argument of floats."""
+
+    def adapted(args: Arrays, outputs: Any) -> Iterable[Measure]:
+        return check([args[0] + 0.0, *args[1:]], jax.tree.leaves(outputs))
+
+    return Harness(fn=fn, inputs=rounded(inputs, dtype), check=adapted, returns=returns)

@@ -1,39 +1,43 @@
 """Contracts of the solvers of square systems."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
 
 from jax_conformance import Harness, dtypes
+from jax_conformance.harness.semantics.rules.linalg.arrays import (
+    adjoint,
+    diagonal_of,
+    frobenius,
+    from_bands,
+    magnitude,
+    norm_1,
+)
+from jax_conformance.harness.semantics.rules.linalg.elimination import permutation_of, unpacked
+from jax_conformance.harness.semantics.rules.linalg.gauge import (
+    SUBSTITUTION,
+    Gauge,
+    Measures,
+)
+from jax_conformance.harness.semantics.rules.linalg.solves import has_zero_column, size_of_product, solution
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
+    Check,
     Draw,
     Function,
+    by_rule,
     contract,
     derived,
     draws,
     hermitian_storage,
     result,
+    rule_check,
     with_junk,
     working,
 )
-from jax_conformance.suites.linalg._contracts.elimination import permutation_of, unpacked
-from jax_conformance.suites.linalg._matrices import Families, Shape, adjoint
-from jax_conformance.suites.linalg._residuals import (
-    SUBSTITUTION,
-    Gauge,
-    Measures,
-    diagonal_of,
-    frobenius,
-    magnitude,
-    norm_1,
-    terms_of,
-)
+from jax_conformance.suites.linalg._matrices import Families, Shape
 
-# LAPACK's ratio for a solution has no factor n, and its tests stop at about this order.
-_LAPACK_ORDER = 50
 # Under partial pivoting the factors of a random matrix grow with n, and the noise by about n / 10 eps.
 _PIVOT_GROWTH = 0.25
 
@@ -50,24 +54,6 @@ def half_consistent(a: np.ndarray, free: np.ndarray, x: np.ndarray) -> np.ndarra
     return np.where((np.arange(x.shape[-1]) % 2 == 0) & image.any(-2, keepdims=True), image, free)
 
 
-def _has_zero_column(a: np.ndarray) -> np.ndarray:
-    return np.asarray((a == 0).all(-2).any(-1))
-
-
-def _solution(gauge: Gauge, a: np.ndarray, x: np.ndarray, b: np.ndarray, growth: float) -> Measures:
-    a, x, b = a / magnitude(a), x / magnitude(x), b / magnitude(a) / magnitude(x)
-    error = b - a @ x
-    # ‖b − Ax‖₁ / (‖A‖₁ ‖x‖₁ eps), for each column.
-    size = norm_1(a)[:, None] * np.abs(x).sum(-2) * max(1, gauge.n / _LAPACK_ORDER)
-    yield replace(gauge, n=1).ratio("residual", np.abs(error).sum(-2), size)
-    yield gauge.noise("residual", frobenius(error), _size_of_product(a, x), growth)
-
-
-def _size_of_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The terms of AB, or what they would be if the errors were spread evenly over A."""
-    return np.maximum(terms_of(a, b), frobenius(a) * frobenius(b) / max(a.shape[-1], 1) ** 0.5)
-
-
 def _system(
     fn: Function,
     dtype: str,
@@ -78,11 +64,15 @@ def _system(
     pack: Callable[[np.ndarray], Sequence[np.ndarray]] = lambda a: (a,),
     read: Callable[[np.ndarray], np.ndarray] = lambda a: a,
     operator: Callable[..., np.ndarray] = lambda a: a,
-    singular: Callable[[np.ndarray], np.ndarray] = _has_zero_column,
+    singular: Callable[[np.ndarray], np.ndarray] = has_zero_column,
     left_side: bool = True,
     growth: float = 0,
+    check: Check | None = None,
 ) -> Harness:
-    """`fn(*pack(matrix), b)` solves with `operator(*arguments)`. With no `columns`, b is a vector."""
+    """`fn(*pack(matrix), b)` solves with `operator(*arguments)`. With no `columns`, b is a vector.
+
+    `check` is the contract of the primitive, where `fn` is one.
+    """
     batch, n = shape[:-2], shape[-1]
     gauge = Gauge(SUBSTITUTION, working(dtype), n)
     block = (*batch, n, 1 if columns is None else columns)
@@ -105,7 +95,7 @@ def _system(
         return first, *rest, as_passed(b)
 
     def judge(*stacks: np.ndarray) -> Measures:
-        return _solution(gauge, matrix(*stacks[:-2]), as_columns(stacks[-1]), as_columns(stacks[-2]), growth)
+        return solution(gauge, matrix(*stacks[:-2]), as_columns(stacks[-1]), as_columns(stacks[-2]), growth)
 
     def fails(*stacks: np.ndarray) -> np.ndarray:
         return singular(matrix(*stacks[:-2]))
@@ -117,7 +107,19 @@ def _system(
     if "small" in inputs:
         inputs |= _other_sides(inputs["condition_2"], dtype)
     returns = result(dtype, *as_passed(np.empty(block)).shape)
-    return contract(fn, dtype, batch, inputs, returns, judge, read=read, fails=fails)
+    if not check:
+        return contract(fn, dtype, batch, inputs, returns, judge, read=read, fails=fails)
+
+    def as_matrix(b: np.ndarray) -> np.ndarray:
+        return b if columns is not None else np.expand_dims(b, -1 if left_side else -2)
+
+    return by_rule(
+        fn,
+        dtype,
+        inputs,
+        returns,
+        lambda args, x: check([*args[:-1], as_matrix(args[-1])], [as_matrix(x[0])]),
+    )
 
 
 def _other_sides(plain: Draw, dtype: str) -> dict[str, Draw]:
@@ -163,11 +165,11 @@ def inv(fn: Function, dtype: str, shape: Shape) -> Harness:
         # ‖I − XA‖₁ / (n ‖A‖₁ ‖X‖₁ eps), or the same with AX: a stable method makes only one of them small.
         left, right = np.eye(gauge.n) - x @ a, np.eye(gauge.n) - a @ x
         yield gauge.ratio("residual", np.minimum(norm_1(left), norm_1(right)), norm_1(a) * norm_1(x))
-        size = np.maximum(_size_of_product(a, x), _size_of_product(x, a))
+        size = np.maximum(size_of_product(a, x), size_of_product(x, a))
         yield gauge.noise("residual", np.minimum(frobenius(left), frobenius(right)), size, _PIVOT_GROWTH)
 
     inputs, returns = draws(_SOLVABLE, dtype, shape), result(dtype, *shape)
-    return contract(fn, dtype, shape[:-2], inputs, returns, judge, fails=lambda a, x: _has_zero_column(a))
+    return contract(fn, dtype, shape[:-2], inputs, returns, judge, fails=lambda a, x: has_zero_column(a))
 
 
 def _lower_factor(a: np.ndarray) -> np.ndarray:
@@ -236,6 +238,15 @@ def triangular_solve(
         operator=operator,
         singular=lambda a: np.asarray((diagonal_of(a) == 0).any(-1)),
         left_side=left_side,
+        check=rule_check(
+            "triangular_solve",
+            dtype,
+            left_side=left_side,
+            lower=lower,
+            transpose_a=transpose_a,
+            conjugate_a=conjugate_a,
+            unit_diagonal=unit_diagonal,
+        ),
     )
 
 
@@ -270,8 +281,9 @@ def tridiagonal_solve(
         columns,
         families,
         pack=pack,
-        operator=lambda dl, d, du: matrices.from_bands(dl[..., 1:], d, du[..., :-1]),
-        singular=lambda a: _has_zero_column(a) & (not perturb_singular),
+        operator=lambda dl, d, du: from_bands(dl[..., 1:], d, du[..., :-1]),
+        singular=lambda a: has_zero_column(a) & (not perturb_singular),
+        check=rule_check("tridiagonal_solve", dtype, perturb_singular=perturb_singular),
     )
 
 

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Accumulated, Harness, Residual, Spec, at_most, dtypes, holds
+from jax_conformance import Harness, Residual, Spec, at_most, dtypes, holds, oracle_for
+from jax_conformance.harness.semantics.rules.linalg.arrays import (
+    adjoint,
+    frobenius,
+    magnitude,
+    norm_1,
+    relative,
+)
+from jax_conformance.harness.semantics.rules.linalg.gauge import (
+    Measures,
+)
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,
@@ -19,8 +29,7 @@ from jax_conformance.suites.linalg._contracts.common import (
     rounded,
     working,
 )
-from jax_conformance.suites.linalg._matrices import Families, Family, Shape, adjoint
-from jax_conformance.suites.linalg._residuals import Measures, frobenius, magnitude, norm_1, relative
+from jax_conformance.suites.linalg._matrices import Families, Family, Shape
 
 Order = float | str | None
 
@@ -179,17 +188,22 @@ def symmetric_product(
     symmetrize_output: bool = False,
 ) -> Harness:
     """`fn(a, c)` gives αAAᵀ + βC in its lower triangle, or with `symmetrize_output` in both."""
-    batch, (m, n) = shape[:-2], shape[-2:]
-    undefined = np.broadcast_to(~np.tri(m, dtype=bool) & (not symmetrize_output), (*batch, m, m))
+    batch, m = shape[:-2], shape[-2]
+    oracle = oracle_for("symmetric_product", working(dtype), alpha=alpha, beta=beta)
+    product, bound = oracle.reference, oracle.tolerance
+    assert product is not None and bound is not None
+
+    def reference(a: np.ndarray, c: np.ndarray) -> np.ndarray:
+        # With a symmetric C, the masked triangle holds the right values too.
+        return np.ma.getdata(product(a, c)) if symmetrize_output else product(a, c)
+
     names = "normal", "whole", "zero", "identity", "graded_rows", "small", "large", "with_nan#3"
     inputs = draws({name: matrices.GENERAL[name] for name in names}, dtype, shape, (*batch, m, m))
     return Harness(
         fn=fn,
         inputs=rounded(derived(inputs, lambda a, c: (a, c + c.mT)), dtype),
-        reference=lambda a, c: np.ma.masked_array(alpha * a @ a.mT + beta * c, undefined),
-        tolerance=Accumulated(
-            n + 3, scale=lambda a, c: abs(alpha) * np.abs(a) @ np.abs(a).mT + abs(beta) * np.abs(c)
-        ),
+        reference=reference,
+        tolerance=bound,
         returns=Spec(dtype),
     )
 

@@ -3,29 +3,31 @@
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Harness, Spec, at_most, dtypes, holds
-from jax_conformance.suites.linalg import _matrices as matrices
-from jax_conformance.suites.linalg._contracts.common import (
-    Draw,
-    Function,
-    contract,
-    derived,
-    draws,
-    result,
-    working,
-)
-from jax_conformance.suites.linalg._matrices import Families, Shape, adjoint
-from jax_conformance.suites.linalg._residuals import (
-    GENERAL_ITERATION,
-    Gauge,
-    Measures,
-    diagonal_of,
+from jax_conformance import Harness, Spec, at_most, dtypes
+from jax_conformance.harness.semantics.rules.linalg.arrays import (
     frobenius,
     magnitude,
     norm_1,
     relative,
-    upper_triangular,
 )
+from jax_conformance.harness.semantics.rules.linalg.gauge import (
+    GENERAL_ITERATION,
+    Gauge,
+    Measures,
+)
+from jax_conformance.suites.linalg import _matrices as matrices
+from jax_conformance.suites.linalg._contracts.common import (
+    Draw,
+    Function,
+    by_rule,
+    contract,
+    derived,
+    draws,
+    result,
+    rule_check,
+    working,
+)
+from jax_conformance.suites.linalg._matrices import Families, Shape
 
 
 def _affordable(families: Families, n: int) -> Families:
@@ -33,84 +35,20 @@ def _affordable(families: Families, n: int) -> Families:
     return {name: family for name, family in families.items() if n <= 9 or not name.startswith("with_")}
 
 
-def _power_sums(gauge: Gauge, a: np.ndarray, first: np.ndarray, second: np.ndarray) -> Measures:
-    """Σw = tr A and Σw² = tr A², however ill-conditioned each w is: none is missing or there twice."""
-    size = gauge.n**0.5 * frobenius(a)
-    yield gauge.ratio("trace", np.abs(first - diagonal_of(a).sum(-1)), size)
-    yield gauge.ratio("trace-of-square", np.abs(second - (a * a.mT).sum((-2, -1))), 2 * frobenius(a) ** 2)
-
-
-def _near_eigenvalues(gauge: Gauge, a: np.ndarray, w: np.ndarray) -> Measures:
-    """minᵢ |w − λᵢ| / κᵢ, where κᵢ is the condition number of λᵢ, is about the backward error of w."""
-    exact, vectors = np.linalg.eig(a)
-    _, sigma, vh = np.linalg.svd(vectors)
-    condition = np.linalg.norm(vh / np.maximum(sigma, 1e-100)[..., None], axis=-2)
-    distance = (np.abs(w[..., None] - exact[:, None, :]) / condition[:, None, :]).min(-1, initial=np.inf)
-    yield gauge.ratio("spectrum", distance.max(-1, initial=0.0), norm_1(a))
-    yield gauge.noise("spectrum", np.linalg.norm(distance, axis=-1), frobenius(a))
-
-
 def eig(fn: Function, dtype: str, shape: Shape, *, left: bool = True, right: bool = True) -> Harness:
     """`fn(a)` gives complex w in any order, then the left and right eigenvectors asked for, of length 1."""
     batch, n = shape[:-2], shape[-1]
-    gauge = Gauge(GENERAL_ITERATION, working(dtype), n)
-    sides = ["left"] * left + ["right"] * right
-
-    def judge(a: np.ndarray, w: np.ndarray, *vectors: np.ndarray) -> Measures:
-        a, w = a / magnitude(a), w / magnitude(a)[..., 0]
-        yield from _power_sums(gauge, a, w.sum(-1), (w * w).sum(-1))
-        if not vectors:
-            yield from _near_eigenvalues(gauge, a, w)
-        for side, v in zip(sides, vectors, strict=True):
-            # ‖AV − VW‖₁ / (n ‖A‖₁ eps); on the left, with Aᴴ and the conjugates.
-            error = (
-                a @ v - v * w[:, None, :] if side == "right" else adjoint(a) @ v - v * w[:, None, :].conj()
-            )
-            yield gauge.ratio(f"{side}-residual", norm_1(error), norm_1(a))
-            yield gauge.noise(f"{side}-residual", frobenius(error), frobenius(a))
-            # A sum of n equal squares may be off by a share of n · eps.
-            excess = np.abs(np.linalg.norm(v, axis=-2) - 1)
-            yield at_most(f"{side}-length", excess / gauge.eps, gauge.thresholds.ratio + n / 2)
-
+    check = rule_check("eig", dtype, compute_left_eigenvectors=left, compute_right_eigenvectors=right)
     kind = dtypes.complex_of(working(dtype))
-    returns = [Spec(kind, (*batch, n))] + [Spec(kind, shape)] * len(sides)
-    return contract(
-        fn, dtype, batch, draws(_affordable(matrices.NONSYMMETRIC, gauge.n), dtype, shape), returns, judge
-    )
+    returns = [Spec(kind, (*batch, n))] + [Spec(kind, shape)] * (left + right)
+    return by_rule(fn, dtype, draws(_affordable(matrices.NONSYMMETRIC, n), dtype, shape), returns, check)
 
 
 def schur(fn: Function, dtype: str, shape: Shape, *, compute_schur_vectors: bool = True) -> Harness:
     """`fn(a)` gives T and a unitary Q with A = QTQᴴ, or T alone. In a real T, blocks hold complex pairs."""
-    gauge = Gauge(GENERAL_ITERATION, working(dtype), shape[-1])
-    is_real = dtypes.kind(dtype) != "c"
-
-    def judge(a: np.ndarray, t: np.ndarray, q: np.ndarray | None = None) -> Measures:
-        a, t = a / magnitude(a), t / magnitude(a)
-        yield upper_triangular("structure", t, subdiagonals=int(is_real))
-        if is_real:
-            below = diagonal_of(t, -1)
-            yield holds("blocks", (below[:, 1:] == 0) | (below[:, :-1] == 0), "two blocks overlap")
-            # The discriminant's sign, without products: a block may be so small that they underflow.
-            above, gap = diagonal_of(t, 1), np.abs(np.diff(diagonal_of(t)))
-            opposed = np.sign(below) * np.sign(above) < 0
-            pair = opposed & (gap < 2 * np.sqrt(np.abs(below)) * np.sqrt(np.abs(above)))
-            yield holds("pairs", (below == 0) | pair, "a block has real eigenvalues")
-        if q is None:
-            yield from _power_sums(gauge, a, diagonal_of(t).sum(-1), (t * t.mT).sum((-2, -1)))
-            yield from gauge.spectrum(np.linalg.svdvals(t), np.linalg.svdvals(a), a, drift=0)
-        else:
-            yield from gauge.orthonormal("orthogonality", q)
-            yield from gauge.residual("residual", a, q @ t @ adjoint(q))
-
+    inputs = draws(_affordable(matrices.NONSYMMETRIC, shape[-1]), dtype, shape)
     returns = [result(dtype, *shape)] * (1 + compute_schur_vectors)
-    return contract(
-        fn,
-        dtype,
-        shape[:-2],
-        draws(_affordable(matrices.NONSYMMETRIC, gauge.n), dtype, shape),
-        returns,
-        judge,
-    )
+    return by_rule(fn, dtype, inputs, returns, rule_check("schur", dtype))
 
 
 def _shifted(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:

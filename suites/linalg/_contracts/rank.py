@@ -5,6 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from jax_conformance import Harness, dtypes
+from jax_conformance.harness.semantics.rules.linalg.arrays import (
+    adjoint,
+    frobenius,
+    magnitude,
+)
+from jax_conformance.harness.semantics.rules.linalg.gauge import (
+    SINGULAR_ITERATION,
+    Gauge,
+    Measures,
+    equal,
+)
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,
@@ -17,15 +28,7 @@ from jax_conformance.suites.linalg._contracts.common import (
     working,
 )
 from jax_conformance.suites.linalg._contracts.equations import half_consistent
-from jax_conformance.suites.linalg._matrices import Families, Shape, adjoint
-from jax_conformance.suites.linalg._residuals import (
-    SINGULAR_ITERATION,
-    Gauge,
-    Measures,
-    equal,
-    frobenius,
-    magnitude,
-)
+from jax_conformance.suites.linalg._matrices import Families, Shape
 
 
 def _gap(count: int, dtype: str) -> np.ndarray:

@@ -3,44 +3,34 @@
 import numpy as np
 
 from jax_conformance import Harness, Spec, dtypes, holds
+from jax_conformance.harness.semantics.rules.linalg.arrays import (
+    adjoint,
+    diagonal_of,
+    from_bands,
+    magnitude,
+    norm_1,
+)
+from jax_conformance.harness.semantics.rules.linalg.gauge import (
+    HERMITIAN_ITERATION,
+    SINGULAR_ITERATION,
+    Gauge,
+    Measures,
+)
+from jax_conformance.harness.semantics.rules.linalg.spectral import eigenpairs
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,
+    by_rule,
     contract,
     derived,
     draws,
     hermitian_storage,
     real_result,
     result,
+    rule_check,
     working,
 )
-from jax_conformance.suites.linalg._matrices import Families, Shape, adjoint
-from jax_conformance.suites.linalg._residuals import (
-    HERMITIAN_ITERATION,
-    SINGULAR_ITERATION,
-    Gauge,
-    Measures,
-    diagonal_of,
-    frobenius,
-    magnitude,
-    norm_1,
-    off_diagonal,
-)
-
-
-def _eigenpairs(
-    gauge: Gauge, a: np.ndarray, w: np.ndarray, v: np.ndarray | None = None, *, chosen: slice, ascending: bool
-) -> Measures:
-    a, w = a / magnitude(a), w / magnitude(a)[..., 0]
-    if ascending:
-        yield holds("order", np.diff(w) >= 0, "eigenvalues do not ascend")
-    yield from gauge.spectrum(np.sort(w), np.linalg.eigvalsh(a)[:, chosen], a, gauge.rotation_drift)
-    if v is not None:
-        yield from gauge.orthonormal("orthogonality", v, gauge.rotation_drift)
-        # ‖AV − VW‖₁ / (n ‖A‖₁ eps), which holds for a subset as well.
-        image = a @ v
-        yield gauge.ratio("residual", norm_1(image - v * w[:, None, :]), norm_1(a))
-        yield gauge.noise("residual", frobenius(off_diagonal(adjoint(v) @ image)), frobenius(a))
+from jax_conformance.suites.linalg._matrices import Families, Shape
 
 
 def eigh(
@@ -57,17 +47,21 @@ def eigh(
     """`fn(a)` gives orthonormal V and real w with AV = V diag(w), in that order; or w alone."""
     batch, n = shape[:-2], shape[-1]
     start, stop = subset_by_index or (0, n)
-    gauge = Gauge(HERMITIAN_ITERATION, working(dtype), n)
     families, read = hermitian_storage(
         {**matrices.HERMITIAN, "largest": matrices.largest}, n, lower=lower, symmetrize=symmetrize_input
     )
-
-    def judge(a: np.ndarray, *outputs: np.ndarray) -> Measures:
-        return _eigenpairs(gauge, a, *outputs[::-1], chosen=slice(start, stop), ascending=sort_eigenvalues)
-
+    check = rule_check(
+        "eigh", dtype, lower=lower, sort_eigenvalues=sort_eigenvalues, subset_by_index=subset_by_index
+    )
     returns = [result(dtype, *batch, n, stop - start)] * compute_vectors
     returns += [real_result(dtype, *batch, stop - start)]
-    return contract(fn, dtype, batch, draws(families, dtype, shape), returns, judge, read=read)
+    return by_rule(
+        fn,
+        dtype,
+        draws(families, dtype, shape),
+        returns,
+        lambda args, outputs: check([read(args[0])], outputs),
+    )
 
 
 def eigh_tridiagonal(
@@ -92,8 +86,8 @@ def eigh_tridiagonal(
     def judge(d: np.ndarray, e: np.ndarray, w: np.ndarray, *vectors: np.ndarray) -> Measures:
         # Bisection resolves nothing below its smallest pivot, a few times the smallest normal value.
         w = np.where(np.abs(w) < 16 * dtypes.tiny(gauge.dtype), 0, w)
-        a = matrices.from_bands(e.conj(), d, e)
-        measures = _eigenpairs(gauge, a, w, *vectors, chosen=slice(first, last + 1), ascending=True)
+        a = from_bands(e.conj(), d, e)
+        measures = eigenpairs(gauge, a, w, *vectors, chosen=slice(first, last + 1), ascending=True)
         # Inverse iteration finds each vector alone, so angles are off by eps / gap, and not by noise.
         return (each for each in measures if each.check not in ("orthogonality-noise", "residual-noise"))
 
@@ -114,31 +108,15 @@ def svd(
     batch, (m, n) = shape[:-2], shape[-2:]
     start, stop = subset_by_index or (0, min(m, n))
     k = stop - start
-    gauge = Gauge(SINGULAR_ITERATION, working(dtype), max(m, n))
-
-    def judge_values(a: np.ndarray, s: np.ndarray) -> Measures:
-        a, s = a / magnitude(a), s / magnitude(a)[..., 0]
-        yield holds("order", np.diff(s, append=0) <= 0, "singular values do not descend to 0 or above")
-        yield from gauge.spectrum(s, np.linalg.svdvals(a)[:, start:stop], a, gauge.rotation_drift)
-
-    def judge(a: np.ndarray, u: np.ndarray, s: np.ndarray, vh: np.ndarray) -> Measures:
-        yield from judge_values(a, s)
-        a, s, v = a / magnitude(a), s[:, None, :] / magnitude(a), adjoint(vh)
-        # One-sided Jacobi iteration stops once the cosines between columns are below √n · eps each.
-        yield from gauge.orthonormal("left-orthogonality", u, gauge.rotation_drift, skew=1)
-        yield from gauge.orthonormal("right-orthogonality", v, gauge.rotation_drift, skew=1)
-        # ‖A − USVᴴ‖₁ / (max(m, n) ‖A‖₁ eps); for a subset, AV − US in its place.
-        error = a @ v - u * s if k < min(m, n) else a - u[..., :k] * s @ vh[:, :k]
-        yield gauge.ratio("residual", norm_1(error), norm_1(a))
-        yield gauge.noise("residual", frobenius(off_diagonal(adjoint(u) @ a @ v)), frobenius(a))
-
+    check = rule_check("svd", dtype, subset_by_index=subset_by_index)
     inputs = draws({**matrices.GENERAL, "largest": matrices.largest}, dtype, shape)
     values = real_result(dtype, *batch, k)
     if not compute_uv:
-        return contract(fn, dtype, batch, inputs, values, judge_values)
+        return by_rule(fn, dtype, inputs, values, check)
     columns, rows = (m, n) if full_matrices else (k, k)
     returns = result(dtype, *batch, m, columns), values, result(dtype, *batch, rows, n)
-    return contract(fn, dtype, batch, inputs, returns, judge)
+    # The primitive gives s first.
+    return by_rule(fn, dtype, inputs, returns, lambda args, usv: check(args, [usv[1], usv[0], usv[2]]))
 
 
 _FULL_RANK: Families = {

@@ -51,11 +51,13 @@ class Thresholds:
     outlier: float
     # An iteration may neglect elements of this many eps^(7/8), as LAPACK's bidiagonal one does.
     deflation: float = 0
+    # A user's matrix may have so much structure that errors repeat. It gets this many times the noise.
+    repetition: float = 2
 
 
 ELIMINATION = Thresholds(ratio=30, unit=0.5, noise=1, outlier=6)
 SUBSTITUTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
-REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
+REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8, repetition=5)
 REDUCTION = Thresholds(ratio=20, unit=1, noise=3, outlier=12)
 HERMITIAN_ITERATION = Thresholds(ratio=60, unit=1, noise=4, outlier=16, deflation=0.5)
 SINGULAR_ITERATION = Thresholds(ratio=50, unit=1, noise=5, outlier=24, deflation=0.5)
@@ -69,6 +71,7 @@ class Gauge:
     thresholds: Thresholds
     dtype: str
     n: int
+    # Whether the inputs are a suite's own. See the package's docstring.
     strict: bool = True
 
     @property
@@ -94,6 +97,7 @@ class Gauge:
         """error / (size · eps), for the mean member. `drift` allows that many n besides."""
         limit = self.thresholds.noise * self.n**0.5 + self.thresholds.outlier / len(error) ** 0.5
         limit += drift * self.n + self.thresholds.deflation * self.eps**-0.125
+        limit *= 1 if self.strict else self.thresholds.repetition
         return at_most(f"{check}-noise", relative(error, size).mean() / self.eps, limit)
 
     def residual(self, check: str, a: np.ndarray, product: np.ndarray, drift: float = 0) -> Measures:

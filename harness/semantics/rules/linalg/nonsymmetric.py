@@ -16,6 +16,7 @@ from jax_conformance.harness.semantics.rules.linalg.arrays import (
     frobenius,
     magnitude,
     norm_1,
+    relative,
 )
 from jax_conformance.harness.semantics.rules.linalg.gauge import (
     GENERAL_ITERATION,
@@ -65,6 +66,19 @@ def _near_eigenvalues(gauge: Gauge, a: np.ndarray, w: np.ndarray) -> Measures:
     yield gauge.noise("spectrum", np.linalg.norm(distance, axis=-1), frobenius(a))
 
 
+def _cost_of_balancing(a: np.ndarray, v: np.ndarray, side: str) -> np.ndarray:
+    """LAPACK is stable for B = D⁻¹AD, so the residual of v may be ‖B‖ ‖D‖ ‖D⁻¹v‖ / ‖A‖ times larger."""
+
+    def balance(a: np.ndarray) -> Arrays:
+        b, transform = scipy.linalg.matrix_balance(a)
+        return b, transform.sum(-1, keepdims=True)
+
+    b, d = computed(balance, [a], (a.shape[-2:], a.dtype), ((a.shape[-1], 1), float))
+    d = d if side == "right" else 1 / d
+    stretch = np.linalg.norm(v / d * d.max(-2, keepdims=True, initial=0.0), axis=-2, keepdims=True)
+    return np.asarray(np.maximum(relative(frobenius(b), frobenius(a))[:, None, None] * stretch, 1))
+
+
 def _eig_contract(
     operands: Arrays,
     results: Any,
@@ -89,6 +103,8 @@ def _eig_contract(
             error = (
                 a @ v - v * w[:, None, :] if side == "right" else adjoint(a) @ v - v * w[:, None, :].conj()
             )
+            if not strict:
+                error /= _cost_of_balancing(a, v, side)
             yield gauge.ratio(f"{side}-residual", norm_1(error), norm_1(a))
             yield gauge.noise(f"{side}-residual", frobenius(error), frobenius(a))
             # A sum of n equal squares may be off by a share of n · eps.
