@@ -15,7 +15,7 @@ from support import failed_checks, observe
 
 from jax_conformance.harness.model.settings import Selection
 from jax_conformance.harness.runner.plan import plan
-from jax_conformance.suites.random import _generators as host
+from jax_conformance.harness.semantics.rules import generators as host
 from jax_conformance.suites.random import bits, collisions, keys, sharding
 from jax_conformance.suites.random._keys import BITS, BLOCK, FOLD_IN, SAMPLER, SEEDING, SPLIT, identical
 from jax_conformance.suites.random._mesh import folded_shards, shard_of

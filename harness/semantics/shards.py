@@ -17,17 +17,9 @@ Place = dict[str, int]
 
 # The rules of these take and give arrays with one more leading axis, over the members of the group.
 COLLECTIVES = (
-    *(
-        "psum",
-        "psum_invariant",
-        "unreduced_psum",
-        "pmax",
-        "pmin",
-        "reduce_scatter",
-        "unreduced_reduce_scatter",
-    ),
+    *("psum", "psum_invariant", "unreduced_psum", "reduce_scatter", "unreduced_reduce_scatter"),
     *("all_gather", "all_gather_invariant", "all_gather_reduced", "all_to_all", "ragged_all_to_all"),
-    *("ppermute", "pbroadcast", "axis_index"),
+    *("pmax", "pmin", "ppermute", "pbroadcast", "axis_index"),
 )
 
 

@@ -1,7 +1,8 @@
 """Collectives under `shard_map`. Each device holds a block of rows, and the results are stacked again."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,16 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jax_conformance import Harness, Requires, dtypes, families, harnesses
+from jax_conformance import Harness, Requires, dtypes, families, harnesses, oracle_for
 from jax_conformance.suites.lax._families import moved
-from jax_conformance.suites.lax._folds import UFUNCS, fold_families, fold_tolerance
+from jax_conformance.suites.lax._folds import fold_families
 from jax_conformance.suites.lax._grids import smoke, standard
 
 # Every block has at least as many rows as there are devices, and its width divides among them too.
 ROWS, MOST_DEVICES = 64, 8
 REDUCTIONS = {"psum": "sum", "psum_scatter": "sum", "pmax": "max", "pmin": "min"}
+# The jaxpr's name, where it is not the function's.
+JAXPR_NAMES = {"psum_scatter": "reduce_scatter"}
 EXCHANGES = ("all_gather", "all_to_all", "ppermute", "axis_index")
 
 on_mesh_smoke, on_mesh = (partial(tier, variant=["sharded"]) for tier in (smoke, standard))
@@ -46,17 +49,15 @@ def _on_each_device(fn: Callable[..., Any], over: str, grouped: bool) -> Callabl
     return mapped
 
 
-def _on_host(
-    result: Callable[[Sequence[np.ndarray], int], np.ndarray], over: str, grouped: bool, x: np.ndarray
-) -> np.ndarray:
-    """`result(blocks, rank)` is what the device of that rank gets, from the blocks of its group."""
-    blocks = np.split(x, _device_count(over))
-    results = {
-        device: result([blocks[member] for member in group], rank)
-        for group in _groups(over, grouped)
-        for rank, device in enumerate(group)
-    }
-    return np.concatenate([results[device] for device in range(len(blocks))])
+def _rule(primitive: str, dtype: str, over: str, grouped: bool, **params: Any) -> Any:
+    """Like `_device_count`, only while a case is judged."""
+    name, groups = JAXPR_NAMES.get(primitive, primitive), _groups(over, grouped)
+    return oracle_for(name, dtype, group_size=_device_count(over), axis_index_groups=groups, **params)
+
+
+def _on_host(fn: Callable[[np.ndarray], np.ndarray], over: str, x: np.ndarray) -> np.ndarray:
+    """`fn` takes and gives the blocks of all devices, along a leading axis."""
+    return np.concatenate(fn(np.stack(np.split(x, _device_count(over)))))
 
 
 def _requirements(over: str) -> Requires:
@@ -77,26 +78,22 @@ def reduction(
 ) -> Harness:
     op, scatters = REDUCTIONS[primitive], primitive == "psum_scatter"
     options = {"scatter_dimension": 1, "tiled": True} if scatters else {}
-
-    def fold(op: str, x: np.ndarray) -> np.ndarray:
-        def result(blocks: Sequence[np.ndarray], rank: int) -> np.ndarray:
-            total = UFUNCS[op].reduce(blocks, dtype=x.dtype)
-            return np.split(total, len(blocks), axis=1)[rank] if scatters else total
-
-        return _on_host(result, over, grouped, x)
-
+    rule = partial(_rule, primitive, dtype, over, grouped, **options)
+    bound: Any = oracle_for(JAXPR_NAMES.get(primitive, primitive), dtype).tolerance
+    if getattr(bound, "scale", None):
+        bound = replace(bound, scale=lambda x: _on_host(rule().tolerance.scale, over, x))
     return Harness(
         fn=_on_each_device(partial(getattr(lax, primitive), **options), over, grouped),
         inputs=families((ROWS, width), dtype, fold_families(op, dtype, MOST_DEVICES, variant)),
-        reference=partial(fold, op),
-        tolerance=fold_tolerance(op, fold, dtype, MOST_DEVICES),
+        reference=lambda x: _on_host(rule().reference, over, x),
+        tolerance=bound,
         requires=_requirements(over),
     )
 
 
-def _shift(block: Any, names: Any) -> Any:
-    """To the next device, and not around: the first gets nothing, which is zeros."""
-    return lax.ppermute(block, names, [(i, i + 1) for i in range(lax.axis_size(names) - 1)])
+def _to_the_next(count: int) -> list[tuple[int, int]]:
+    """And not around: the first gets nothing, which is zeros."""
+    return [(i, i + 1) for i in range(count - 1)]
 
 
 def _ragged_exchange(block: Any, names: Any) -> Any:
@@ -108,24 +105,29 @@ def _ragged_exchange(block: Any, names: Any) -> Any:
     )
 
 
-def _ragged_result(blocks: Sequence[np.ndarray], rank: int) -> np.ndarray:
-    result = blocks[rank].copy()
-    for sender in range(rank % 2, len(blocks), 2):
-        result[sender] = blocks[sender][rank]
-    return result
+def _ragged_result(rule: Callable[..., Any], blocks: np.ndarray) -> Any:
+    here, peers = np.indices((len(blocks), len(blocks)))
+    sizes = (here + peers + 1) % 2
+    return rule().reference(blocks, blocks, peers, sizes, here, sizes)
 
 
-# Each on a device, and on the host.
-MOVES: dict[str, tuple[Callable[..., Any], Callable[[Sequence[np.ndarray], int], np.ndarray]]] = {
-    "all_gather": (partial(lax.all_gather, axis=1), lambda blocks, rank: np.stack(blocks, axis=1)),
+# Each on a device, and on the host, where `rule(**params)` is the primitive's.
+MOVES: dict[str, tuple[Callable[..., Any], Callable[[Callable[..., Any], np.ndarray], Any]]] = {
+    "all_gather": (
+        partial(lax.all_gather, axis=1),
+        lambda rule, blocks: rule(all_gather_dimension=1, tiled=False).reference(blocks),
+    ),
     "all_to_all": (
         partial(lax.all_to_all, split_axis=1, concat_axis=0, tiled=True),
-        lambda blocks, rank: np.concatenate([np.split(block, len(blocks), axis=1)[rank] for block in blocks]),
+        lambda rule, blocks: rule(split_axis=1, concat_axis=0).reference(blocks),
     ),
-    "ppermute": (_shift, lambda blocks, rank: blocks[rank - 1] if rank else np.zeros_like(blocks[0])),
+    "ppermute": (
+        lambda block, names: lax.ppermute(block, names, _to_the_next(lax.axis_size(names))),
+        lambda rule, blocks: rule(perm=_to_the_next(len(blocks))).reference(blocks),
+    ),
     "axis_index": (
         lambda block, names: block[lax.axis_index(names)],
-        lambda blocks, rank: blocks[rank][rank],
+        lambda rule, blocks: blocks[np.arange(len(blocks)), rule().reference()],
     ),
     "ragged_all_to_all": (_ragged_exchange, _ragged_result),
 }
@@ -145,9 +147,10 @@ def exchange(
     primitive: str, dtype: str, variant: str, over: str = "y", grouped: bool = False, width: int = 8
 ) -> Harness:
     on_device, result = MOVES[primitive]
+    rule = partial(_rule, primitive, dtype, over, grouped)
     return Harness(
         fn=_on_each_device(on_device, over, grouped),
         inputs=families((ROWS, width), dtype, moved(variant)),
-        reference=partial(_on_host, result, over, grouped),
+        reference=partial(_on_host, partial(result, rule), over),
         requires=_requirements(over),
     )

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, Measure, Spec, at_most, harnesses, holds
+from jax_conformance import Harness, Measure, Spec, at_most, harnesses, oracle_for
 from jax_conformance.suites.lax._grids import smoke, standard
 
 DRAWS = 2**18
@@ -20,12 +20,14 @@ BOUNDS = {"from_zero": (0, 1000), "around_zero": (-3, 5)}
 
 @harnesses("rng_uniform", smoke(), standard(dtype=["int32", "float64"]))
 def rng_uniform(dtype: str) -> Harness:
+    in_range: Any = oracle_for("rng_uniform", dtype, dtype).check
+
     def bounds(ends: tuple[int, int], rng: Generator) -> tuple[np.ndarray, ...]:
         return tuple(np.asarray(end, dtype) for end in ends)
 
     def check(args: Any, draws: np.ndarray) -> Iterator[Measure]:
         low, high = args
-        yield holds("range", (low <= draws) & (draws < high), "outside [a, b)")
+        yield from in_range(args, draws)
         # Whole numbers, where a continuous and a discrete uniform distribution agree.
         cuts = np.arange(low, high + 1)
         below = np.searchsorted(np.sort(draws), cuts) / DRAWS

@@ -1,6 +1,6 @@
 """sort, top_k and the approximate top k."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Exact, Harness, Measure, Spec, at_most, dtypes, families, harnesses, holds, inputs
+from jax_conformance import Harness, Measure, Spec, at_most, dtypes, families, harnesses, inputs, oracle_for
+from jax_conformance.harness.semantics.rules.sorting import takes_from
 from jax_conformance.suites.lax._families import compared, distinct, signed_zeros, special
 from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
@@ -30,30 +31,14 @@ from jax_conformance.suites.lax._grids import (
 LONG_AXES = ({"shape": (3, 1031)}, {"shape": (300, 5), "axis": 0})
 
 
-def sort_order(keys: Sequence[np.ndarray], axis: int) -> np.ndarray:
-    """The stable order: by the first key first, real part before imaginary, zeros equal and NaN last."""
-    parts = [part for key in keys for part in ((key.real, key.imag) if key.dtype.kind == "c" else (key,))]
-    return np.lexsort(parts[::-1], axis=axis)
-
-
-def top_order(x: np.ndarray, k: int, axis: int) -> np.ndarray:
-    """The places of the k greatest, NaN above all, and of equal values the first first."""
-    keys = [-np.where(np.isnan(x), 0, x), ~np.isnan(x)] if x.dtype.kind == "f" else [~x]
-    return np.lexsort(keys, axis=axis).take(range(k), axis).astype(np.int32)
+def _in_full(primitive: str, *operand_dtypes: str, **params: Any) -> Callable[..., list[np.ndarray]]:
+    """The rule's reference without its mask. A backend that flushes gets the engine's second reference."""
+    reference: Any = oracle_for(primitive, *operand_dtypes, **params).reference
+    return lambda *args: list(map(np.ma.getdata, reference(*args)))
 
 
 def _positions(shape: Shape, axis: int) -> np.ndarray:
     return np.indices(shape, np.int32)[axis]
-
-
-def _takes_from(x: np.ndarray, values: np.ndarray, places: np.ndarray, axis: int) -> Iterator[Measure]:
-    """Where ties may fall either way: each place is in range, is named once, and holds its value."""
-    yield holds("places-in-range", (places >= 0) & (places < x.shape[axis]), "no such place")
-    yield holds("places-differ", np.diff(np.sort(places, axis), axis=axis) != 0, "a place is named twice")
-    held = np.take_along_axis(x, places.clip(0, x.shape[axis] - 1), axis)
-    yield holds(
-        "places-hold-values", (held == values) | (np.isnan(held) & np.isnan(values)), "another value is there"
-    )
 
 
 @harnesses(
@@ -89,15 +74,11 @@ def sort(
         drawn = [family(rng, shape, dtype) for _ in range(keys)]
         return (*drawn, _positions(shape, axis)) if payload else tuple(drawn)
 
-    def reference(*args: np.ndarray) -> list[np.ndarray]:
-        order = sort_order(args[:keys], axis)
-        return [np.take_along_axis(arg, order, axis) for arg in args]
-
     chosen = compared(variant) + ([] if variant in GRADS else [special, signed_zeros])
     return Harness(
         fn=lambda *args: lax.sort(args, dimension=axis, num_keys=keys),
         inputs={f.name: partial(operands, f) for f in chosen if f.fits(dtype)},
-        reference=reference,
+        reference=_in_full("sort", *[dtype] * keys, dimension=axis, num_keys=keys, is_stable=True),
     )
 
 
@@ -108,14 +89,15 @@ def sort(
     aspect="unstable",
 )
 def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
+    oracle: Any = oracle_for("sort", dtype, "int32", dimension=-1, num_keys=1, is_stable=False)
     return Harness(
         fn=lambda x: lax.sort_key_val(
             x, lax.broadcasted_iota(np.int32, shape, len(shape) - 1), is_stable=False
         ),
         inputs=families(shape, dtype, [*compared(variant), special]),
-        reference=lambda x: (np.sort(x), np.ma.masked_all(shape, np.int32)),
-        tolerance=Exact(signed_zero=False),
-        check=lambda args, outputs: _takes_from(args[0], outputs[0], outputs[1], -1),
+        reference=lambda x: oracle.reference(x, _positions(shape, -1)),
+        tolerance=oracle.tolerance,
+        check=lambda args, outputs: takes_from(args[0], outputs[0], outputs[1], -1),
         deterministic=False,
     )
 
@@ -139,14 +121,10 @@ def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
     full(shape=rows(FINE_LADDER), k=[3]),
 )
 def top_k(dtype: str, shape: Shape, k: int, variant: str, axis: int = -1) -> Harness:
-    def reference(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        order = top_order(x, k, axis)
-        return np.take_along_axis(x, order, axis), order
-
     return Harness(
         fn=partial(lax.top_k, k=k, axis=axis),
         inputs=families(shape, dtype, compared(variant)),
-        reference=reference,
+        reference=_in_full("top_k", dtype, k=k, axis=axis),
     )
 
 
@@ -161,16 +139,18 @@ def top_k(dtype: str, shape: Shape, k: int, variant: str, axis: int = -1) -> Har
 def approx_top_k(primitive: str, dtype: str, shape: Shape, axis: int = 1) -> Harness:
     k, target, sign = 10, 0.95, 1 if primitive == "approx_max_k" else -1
     result = tuple(k if i == axis else size for i, size in enumerate(shape))
+    params = {"k": k, "reduction_dimension": axis, "recall_target": target, "aggregate_to_topk": True}
+    contract: Any = oracle_for("approx_top_k", dtype, is_max_k=sign > 0, **params).check
 
     def check(args: Any, outputs: Any) -> Iterator[Measure]:
         x, values = sign * args[0], sign * outputs[0]
-        yield from _takes_from(x, values, outputs[1], axis)
-        yield holds("order", np.diff(values, axis=axis) <= 0, "the values are not sorted")
+        # The contract knows nothing of the inputs. These are in random order, so their recall can be judged.
+        yield from (measure for measure in contract(args, outputs) if measure.check != "missed")
         # The target is an expectation. Over 640 picks, twice its share of misses is six deviations away.
         yield at_most("missed", np.mean(values < np.sort(x, axis).take([-k], axis)), 2 * (1 - target))
 
     return Harness(
-        fn=partial(getattr(lax, primitive), k=k, reduction_dimension=axis, recall_target=target),
+        fn=partial(getattr(lax, primitive), **params),
         inputs=families(shape, dtype, [distinct, inputs.normal, inputs.small, inputs.with_ties]),
         check=check,
         returns=(Spec(dtype, result), Spec("int32", result)),

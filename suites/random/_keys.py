@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jax_conformance import Measure, at_most
-from jax_conformance.suites.random._generators import GENERATORS, KEY_WORDS
+from jax_conformance.harness.semantics.rules.generators import GENERATORS, KEY_WORDS
 
 Build = Callable[[np.random.Generator], tuple[Any, ...]]
 

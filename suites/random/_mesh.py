@@ -11,7 +11,7 @@ from jax import lax, random
 from jax.sharding import PartitionSpec
 
 from jax_conformance import Harness, Measure, Spec
-from jax_conformance.suites.random import _generators as host
+from jax_conformance.harness.semantics.rules import generators as host
 from jax_conformance.suites.random._keys import BITS, flags, identical, key_inputs
 
 

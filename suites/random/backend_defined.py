@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
 
-from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds
-from jax_conformance.suites.random._generators import BACKEND_DEFINED
+from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, oracle_for
+from jax_conformance.harness.semantics.rules.generators import BACKEND_DEFINED
 from jax_conformance.suites.random._keys import (
     Build,
     flags,
@@ -176,17 +176,15 @@ def successive_draws(dtype: str, algorithm: str, shape: tuple[int, ...], state: 
     # Enough for histories of 128 bits, and for small shapes enough to judge each element's balance.
     steps = max(1 + 128 // min(dtypes.bits(dtype), 32), min(512, 4096 // size))
 
+    advances: Any = oracle_for("rng_bit_generator", state).check
+
     def step(before: jax.Array, _: None) -> tuple[jax.Array, Any]:
         after, drawn = generate(algorithm, dtype, shape, before)
         return after, (after, drawn)
 
     def check(args: Any, outputs: Any) -> Iterator[Measure]:
         after, draws = outputs
-        yield holds(
-            "state-changes",
-            (after != np.vstack([args[0], after[:-1]])).any(-1),
-            "the state came back unchanged",
-        )
+        yield from advances([np.vstack([args[0], after[:-1]])], outputs)
         yield moves_past(draws)
         if size < 16:
             yield balance(draws)

@@ -11,8 +11,8 @@ from jax import lax, random
 from jax.extend.random import threefry2x32_p, threefry_2x32
 
 from jax_conformance import Harness, Measure, Requires, Spec, dtypes, families, grid, harnesses, holds, inputs
-from jax_conformance.suites.random import _generators as host
-from jax_conformance.suites.random._generators import KEY_WORDS
+from jax_conformance.harness.semantics.rules import generators as host
+from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import (
     BITS,
     BLOCK,

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax, random
 
 from jax_conformance import Harness, Measure, Spec, grid, harnesses
-from jax_conformance.suites.random._generators import KEY_WORDS
+from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import DEFAULT, EVERY_GENERATOR, flags, key_inputs
 from jax_conformance.suites.random._quality import repeats
 

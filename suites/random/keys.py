@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax, random
 
 from jax_conformance import Harness, Measure, Spec, families, grid, harnesses, inputs
-from jax_conformance.suites.random import _generators as host
-from jax_conformance.suites.random._generators import KEY_WORDS
+from jax_conformance.harness.semantics.rules import generators as host
+from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import (
     COUNTER_BASED,
     DEFAULT,

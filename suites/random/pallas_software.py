@@ -10,8 +10,8 @@ import numpy as np
 from jax import random
 
 from jax_conformance import Harness, Measure, Raises, Requires, Spec, grid, harnesses, holds
-from jax_conformance.suites.random import _generators as host
-from jax_conformance.suites.random._generators import KEY_WORDS
+from jax_conformance.harness.semantics.rules import generators as host
+from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._kernels import (
     PALLAS_TPU,
     Pair,

@@ -12,8 +12,8 @@ from jax import lax, random
 from jax.sharding import PartitionSpec
 
 from jax_conformance import Harness, Measure, Requires, Spec, dtypes, grid, harnesses
-from jax_conformance.suites.random import _generators as host
-from jax_conformance.suites.random._generators import BACKEND_DEFINED, KEY_WORDS
+from jax_conformance.harness.semantics.rules import generators as host
+from jax_conformance.harness.semantics.rules.generators import BACKEND_DEFINED, KEY_WORDS
 from jax_conformance.suites.random._keys import (
     BITS,
     COUNTER_BASED,

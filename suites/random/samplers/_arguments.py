@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Requires, dtypes
-from jax_conformance.suites.random._generators import KEY_WORDS
+from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import DEFAULT, flags, random_words
 
 # Every stream's oracle assumes these flags.

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes
-from jax_conformance.suites.random._generators import GENERATORS
+from jax_conformance.harness.semantics.rules.generators import GENERATORS
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random._significance import ALPHA
 from jax_conformance.suites.random.samplers._arguments import (

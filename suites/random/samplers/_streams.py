@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from jax_conformance import Measure, dtypes
-from jax_conformance.suites.random import _generators
+from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.suites.random._keys import DEFAULT
-from jax_conformance.suites.random.samplers._intervals import FUNCTION_ULPS, Interval
+from jax_conformance.suites.random.samplers._intervals import Interval, ulps_of
 
 # Most samplers compile several times faster with this generator, whose rounds are not a loop.
 QUICK_IMPL = "philox2x32"
@@ -35,7 +35,7 @@ class Source:
         return cls(key, np.arange(math.prod(shape)).reshape(shape), math.prod(shape), dtype, impl)
 
     def split(self, count: int = 2) -> list["Source"]:
-        return [replace(self, key=_generators.fold_in(self.impl, self.key, child)) for child in range(count)]
+        return [replace(self, key=generators.fold_in(self.impl, self.key, child)) for child in range(count)]
 
     def layer(self, number: int) -> "Source":
         """The same places in one layer of a draw that has a further leading axis."""
@@ -48,13 +48,13 @@ class Source:
         )
 
     def bits(self, width: int) -> np.ndarray:
-        return _generators.condense(_generators.blocks_at(self.impl, self.key, self.places), width)
+        return generators.condense(generators.blocks_at(self.impl, self.key, self.places), width)
 
     def two_words(self, width: int) -> list[np.ndarray]:
         """What `bits(num_streams=2)` gives."""
         if width == 64:
             return [child.bits(width) for child in self.split()]
-        return list(np.moveaxis(_generators.blocks_at(self.impl, self.key, self.places), -1, 0))
+        return list(np.moveaxis(generators.blocks_at(self.impl, self.key, self.places), -1, 0))
 
     def exactly(self, values: Any) -> Interval:
         return Interval.exactly(values, self.dtype)
@@ -94,7 +94,7 @@ class Source:
         )
         size = np.where(below < 0.5, math.sqrt(2) * special.erfinv(below), -special.ndtri(above / 2))
         draws = Interval.exactly(np.where(words[0] >> (width - 1), -size, size), working)
-        return draws.within(FUNCTION_ULPS + 2).to(self.dtype)
+        return draws.within(ulps_of("erf_inv", working) + 2).to(self.dtype)
 
     def complex_normal(self, mode: str = "low") -> list[Interval]:
         """The real and the imaginary part. A complex division rounds more often than a real one."""
@@ -128,7 +128,7 @@ class Source:
             return -(-self.positive_unit().log()).log()
         if mode == "highest" and self.dtype == "float32":
             # 64 bits, cut to a float at their distance from the nearer end of (0, 1).
-            word = _generators.join(*self.two_words(32))
+            word = generators.join(*self.two_words(32))
             upper = word >> 63 == 1
             distance = np.where(upper, -word, word) * 2.0**-64
             near = Interval(distance * (1 - dtypes.eps(self.dtype)), distance, self.dtype)
@@ -143,7 +143,7 @@ class Source:
 
         An element is free if rounding could decide a rejection, or if its first rounds all reject.
         """
-        own = Source.whole(_generators.fold_in(self.impl, self.key, self.places), (), self.dtype, self.impl)
+        own = Source.whole(generators.fold_in(self.impl, self.key, self.places), (), self.dtype, self.impl)
         chain, boost = own.split()
         d = (a < 1).choose(a + 1, a) - 1 / 3
         c = (1 / 3) / d.sqrt()

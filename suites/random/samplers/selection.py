@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds, inputs
-from jax_conformance.suites.random import _generators
+from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random.samplers._arguments import key_data, keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import Shape
@@ -164,7 +164,7 @@ def weighted_choice(dtype: str, n: int, replace: bool = True, mode: str | None =
             source = Source.whole(key, (STREAM_SCORES,), dtype)
             yield _inverted_stream(source, picks[:STREAM_SCORES, 0], weights)
         else:
-            keys = _generators.split(DEFAULT, key, (STREAM_SCORES // n, 1))
+            keys = generators.split(DEFAULT, key, (STREAM_SCORES // n, 1))
             source = Source.whole(keys, (n,), dtype)
             yield ranked_stream(
                 picks[: len(keys)], source.gumbel(mode or "low") + source.exactly(weights).log()
@@ -242,7 +242,7 @@ def all_orders(primitive: str, dtype: str) -> Harness:
     def check(args: Sequence[np.ndarray], orders: np.ndarray) -> Iterator[Measure]:
         yield from check_orders(orders, size)
         members = np.broadcast_to(np.arange(size), (TRIALS, size))
-        expected = shuffled(_generators.split(DEFAULT, args[0], (TRIALS, 1)), members, -1, size)
+        expected = shuffled(generators.split(DEFAULT, args[0], (TRIALS, 1)), members, -1, size)
         yield same_stream(orders, expected[:, :length], np.arange(orders.size))
 
     return sampler_harness(
