@@ -6,6 +6,7 @@ from scipy import special as scipy_special
 
 from jax_conformance import dtypes
 from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.semantics.rules.elementwise.conversions import rounded
 from jax_conformance.suites.lax.elementwise import (
     arithmetic,
     complex_plane,
@@ -15,6 +16,7 @@ from jax_conformance.suites.lax.elementwise import (
     special,
     unary,
 )
+from jax_conformance.suites.lax.elementwise._operations import oracle_of
 from jax_conformance.suites.lax.elementwise._regions import BANDS, bits_of
 
 
@@ -56,19 +58,21 @@ def test_the_chunks_hold_every_float32_value_once():
 
 def without_last_bits(values, bits):
     info = dtypes.finfo(values.dtype)
-    return conversions.rounded(dtypes.widen(values), info.nmant - bits, info.minexp).astype(values.dtype)
+    return rounded(dtypes.widen(values), info.nmant - bits, info.minexp).astype(values.dtype)
 
 
-@pytest.mark.parametrize("name", [name for name, row in unary.FUNCTIONS.items() if row.ulps])
+@pytest.mark.parametrize(
+    "name", [name for name in unary.FUNCTIONS if oracle_of(name, "float32").tolerance.tolerance]
+)
 def test_a_loss_of_four_bits_is_seen_and_of_three_in_most_functions(name):
-    row, harness = unary.FUNCTIONS[name], unary.unary.build(name, "float32", (2000,))
+    harness = unary.unary.build(name, "float32", (2000,))
 
-    def rounded(x):
-        return np.ma.getdata(row.reference(dtypes.widen(x))).astype(np.float32)
+    def right(x):
+        return np.ma.getdata(harness.reference(dtypes.widen(x))).astype(np.float32)
 
-    lost = 3 if row.ulps <= 4 else 4
-    assert not failing_inputs(harness, "float32", rounded)
-    assert failing_inputs(harness, "float32", lambda x: without_last_bits(rounded(x), lost), ["typical"])
+    lost = 3 if harness.tolerance.ulps <= 4 else 4
+    assert not failing_inputs(harness, "float32", right)
+    assert failing_inputs(harness, "float32", lambda x: without_last_bits(right(x), lost), ["typical"])
 
 
 @pytest.mark.parametrize("name", ["exp2", "expm1", "log1p", "cbrt", "tan", "sinh", "acosh", "atanh"])
@@ -164,7 +168,7 @@ def test_a_plausible_fault_is_seen(fault):
 
 @pytest.mark.parametrize("name", special.FUNCTIONS)
 def test_conditioning_forgives_rounding_and_little_more(name):
-    row, harness = special.FUNCTIONS[name], special.special_function.build(name, "float32")
-    right = in_double(lambda *args: np.ma.getdata(row.reference(*args)))
+    harness = special.special_function.build(name, "float32")
+    right = in_double(lambda *args: np.ma.getdata(harness.reference(*args)))
     assert not failing_inputs(harness, "float32", right)
     assert failing_inputs(harness, "float32", lambda *args: right(*args) * np.float32(1 + 1e-4), ["typical"])

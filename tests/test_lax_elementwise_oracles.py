@@ -4,17 +4,11 @@ import mpmath
 import numpy as np
 import pytest
 
-from jax_conformance import Ulp, dtypes
-from jax_conformance.suites.lax.elementwise import (
-    arithmetic,
-    complex_plane,
-    conversions,
-    integers,
-    ordering,
-    special,
-    unary,
-)
-from jax_conformance.suites.lax.elementwise._oracles import to_long_double
+from jax_conformance import Ulp, dtypes, oracle_for
+from jax_conformance.harness.semantics.rules.elementwise.conversions import converted
+from jax_conformance.harness.semantics.rules.elementwise.special import to_long_double
+from jax_conformance.suites.lax.elementwise import arithmetic, complex_plane, conversions, special, unary
+from jax_conformance.suites.lax.elementwise._operations import oracle_of
 
 needs_long_double = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="long double is double")
 
@@ -58,19 +52,20 @@ def test_float64_oracles_are_far_sharper_than_float64(name):
     for region in ("tiny", "small", "negative_small", *(() if name == "erf_inv" else ("moderate",))):
         args = draw(row.regions[region], 12, "float64")
         with np.errstate(all="ignore"):
-            assert_within(0.02, row.oracle("float64")(*args), by_mpmath(REAL[name], args), "float64")
+            assert_within(
+                0.02, oracle_of(name, "float64").reference(*args), by_mpmath(REAL[name], args), "float64"
+            )
 
 
 @needs_long_double
 @pytest.mark.parametrize("name", ["erf", "erfc", "erf_inv", "lgamma", "digamma", "bessel_i0e", "bessel_i1e"])
 def test_scipy_agrees_with_mpmath_on_float32_arguments(name):
-    row = unary.FUNCTIONS[name]
-    for region in row.regions.values():
+    single, double = oracle_of(name, "float32"), oracle_of(name, "float64")
+    for region in unary.FUNCTIONS[name].regions.values():
         (x,) = draw(region, 24, "float32")
         with np.errstate(all="ignore"):
-            scale = row.scale(x) if row.scale else None
-            by_scipy = np.ma.getdata(row.reference(x))
-            assert_within(0.01, by_scipy, row.reference(dtypes.extend(x)), "float32", scale)
+            by_scipy = np.ma.getdata(single.reference(x))
+            assert_within(0.01, by_scipy, double.reference(x), "float32", single.tolerance.scale(x))
 
 
 COMPLEX = {
@@ -84,11 +79,11 @@ COMPLEX = {
 @pytest.mark.parametrize("name", COMPLEX)
 @pytest.mark.parametrize("dtype", dtypes.COMPLEX)
 def test_complex_oracles_agree_with_mpmath(name, dtype):
-    row = complex_plane.FUNCTIONS[name]
+    row, oracle = complex_plane.FUNCTIONS[name], oracle_of(name, dtype)
     for region in ("near_zero", "moderate", "near_unit_circle", "near_units", "near_half_pi", "near_axes"):
         args = draw(row.regions[region], 12, dtype)
-        scale = row.scale(*args) if row.scale else None
-        assert_within(0.05, row.oracle(dtype)(*args), by_mpmath(COMPLEX[name], args), dtype, scale)
+        scale = oracle.tolerance.scale(*args)
+        assert_within(0.05, oracle.reference(*args), by_mpmath(COMPLEX[name], args), dtype, scale)
 
 
 def igamma(a, x):
@@ -122,22 +117,22 @@ BY_CONVENTION = ("special", "degenerate", "outside", "infinite", "vast")
 
 @pytest.mark.parametrize("name", SPECIAL)
 def test_scipy_meets_the_plain_tolerance_in_float64(name):
-    row = special.FUNCTIONS[name]
-    for key, region in row.regions.items():
+    oracle, plain = oracle_of(name, "float64"), oracle_of(name, "float32").tolerance.ulps
+    for key, region in special.FUNCTIONS[name].regions.items():
         if key not in BY_CONVENTION:
             args = draw(region, 4 if key in ("huge", "symmetric", "lopsided") else 12, "float64")
             with np.errstate(all="ignore"):
-                ours, scale = np.ma.getdata(row.reference(*args)), row.scale(*args)
-            assert_within(row.ulps, ours, by_mpmath(SPECIAL[name], args, 120), "float64", scale)
+                ours, scale = np.ma.getdata(oracle.reference(*args)), oracle.tolerance.scale(*args)
+            assert_within(plain, ours, by_mpmath(SPECIAL[name], args, 120), "float64", scale)
 
 
 @needs_long_double
-@pytest.mark.parametrize("name", special.SHARP)
+@pytest.mark.parametrize("name", ["igamma_grad_a", "random_gamma_grad"])
 def test_differences_of_scipy_agree_with_mpmath(name):
-    row = special.FUNCTIONS[name]
-    for region in row.regions.values():
+    single, double = (special.special_function.build(name, dtype) for dtype in ("float32", "float64"))
+    for region in special.FUNCTIONS[name].regions.values():
         args = draw(region, 12, "float32")
-        assert_within(0.1, row.reference(*args), row.reference(*map(dtypes.extend, args)), "float32")
+        assert_within(0.1, single.reference(*args), double.reference(*args), "float32")
 
 
 @pytest.mark.parametrize("dtype", [*dtypes.HALF, *conversions.FLOAT8])
@@ -145,31 +140,38 @@ def test_rounding_agrees_with_ml_dtypes(dtype):
     with np.errstate(all="ignore"):
         for source in conversions._sources("float32", dtype).values():
             x = dtypes.cast(source(np.random.default_rng(0), 2000, "float32"), "float32")
-            ours = conversions.converted(dtypes.widen(x), dtype)
+            # From float32 the rule would itself use the casts of ml_dtypes.
+            ours = converted(dtypes.widen(x), "float64", dtype)
             theirs = dtypes.widen(dtypes.cast(x, dtype))
             normal = ~np.ma.getmaskarray(ours) & (np.abs(theirs) != dtypes.tiny(dtype))
-            np.testing.assert_array_equal(ours.data[normal], theirs[normal])
+            np.testing.assert_array_equal(np.ma.getdata(ours)[normal], theirs[normal])
 
 
 def test_reduce_precision_overflows_and_flushes():
     x = np.array([65519, 65520, 2.0**-14, -(2.0**-15), 1 + 2.0**-11, 1 + 3 * 2.0**-11])
-    assert conversions.reduced(x, "float32", 5, 10).tolist() == [65504, np.inf, 2.0**-14, 0, 1, 1 + 2.0**-9]
+    oracle = oracle_for("reduce_precision", "float32", exponent_bits=5, mantissa_bits=10)
+    assert oracle.reference(x).tolist() == [65504, np.inf, 2.0**-14, 0, 1, 1 + 2.0**-9]
 
 
-def test_fma_rounds_once():
-    a, b, c = (
-        np.array([value], np.float32) for value in (1 + 2.0**-23, (1 - 2.0**-23) / 2**24, 1 + 2.0**-23)
-    )
-    assert arithmetic.fused(a, b, c) == c
-    assert np.float32(a.astype(float) * b + c) != c
+@pytest.mark.parametrize("dtype", dtypes.FLOAT)
+def test_fma_rounds_once(dtype):
+    for name in ("spread", "cancelling", "just_off_a_tie"):
+        args = draw(arithmetic.TRIPLES[name], 200, dtype)
+        with mpmath.workprec(dtypes.finfo(dtype).nmant + 1):
+            right = np.array(
+                [float(mpmath.fmul(a, b, exact=True) + c) for a, b, c in zip(*args, strict=True)]
+            )
+        ours = dtypes.widen(dtypes.cast(oracle_for("fma", dtype).reference(*args), dtype))
+        normal = np.abs(right) >= dtypes.tiny(dtype)
+        np.testing.assert_array_equal(ours[normal], right[normal])
 
 
 def test_integer_division_truncates_and_leaves_overflow_free():
     x, y = np.array([[-7, 7, -128, 5], [2, -2, -1, 0]], np.int8)
-    assert integers.BINARY["div"].reference(x, y).tolist() == [-3, -3, None, None]
-    assert integers.BINARY["rem"].reference(x, y).tolist() == [-1, 1, None, None]
+    assert oracle_for("div", "int8").reference(x, y).tolist() == [-3, -3, None, None]
+    assert oracle_for("rem", "int8").reference(x, y).tolist() == [-1, 1, None, None]
 
 
 def test_total_order():
-    ranks = ordering.total_rank(np.array([-np.nan, -np.inf, -1, -0.0, 0.0, 1, np.inf, np.nan]))
-    assert (ranks[:-1] < ranks[1:]).all()
+    x = np.array([-np.nan, -np.inf, -1, -0.0, 0.0, 1, np.inf, np.nan])
+    assert oracle_for("lt_to", "float64").reference(x[:-1], x[1:]).tolist() == [True] * 7

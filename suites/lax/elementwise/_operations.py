@@ -1,7 +1,7 @@
 """A row of a table of elementwise operations, and how a row becomes cases and harnesses."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Comparator, Derivative, Exact, Harness, Requires, Ulp, dtypes, grid
+from jax_conformance import Derivative, Harness, Requires, dtypes, grid, oracle_for
+from jax_conformance.harness.semantics.rule import Oracle
 from jax_conformance.suites.lax.elementwise._regions import Region
 
 Shape = tuple[int, ...]
@@ -28,53 +29,43 @@ BROADCASTS: dict[str | None, tuple[Any, Any]] = {
     "scalar_first": (np.s_[0, 0], ...),
     "scalar_last": (..., np.s_[0, 0]),
 }
-# Two places from the correctly rounded value.
-HALF_ULPS = 2.5
 SMOOTH = Derivative(tolerance=16)
+# The functions of `jax.lax` whose primitive has another name, or needs params.
+EQUATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    **{f"bitwise_{name}": (name, {}) for name in ("not", "and", "or", "xor")},
+    "betainc": ("regularized_incomplete_beta", {}),
+    "reciprocal": ("integer_pow", {"y": -1}),
+    "round": ("round", {"rounding_method": lax.RoundingMethod.AWAY_FROM_ZERO}),
+}
 
 
 @dataclass(frozen=True)
 class Operation:
-    reference: Callable[..., Any]
+    """The inputs of a function. Its right values and its tolerance are those of its primitive's rule."""
+
     # Harmless operands, at which the function is smooth: for the ladders, the variants and the derivative.
     typical: Region
     regions: Mapping[str, Region] = field(default_factory=dict)
-    # None for an exact result. The reference of any other is given long doubles in a 64-bit case.
-    ulps: float | None = None
-    # Replaces HALF_ULPS for a documented sequence of operations, each of them rounded to 16 bits.
-    half_ulps: float | None = None
-    # The size whose last place is the unit, where that is larger than the result.
-    scale: Callable[..., Any] | None = None
-    signed_zero: bool = True
     derivative: Derivative | None = SMOOTH
-    # The reference takes its arguments in the case's own dtype.
-    native: bool = False
     # Elements in an input of a sweep, for 64-bit types and for the others. A slow oracle needs fewer.
     sizes: tuple[int, int] = (4099, SWEEP_SIZE)
 
-    def tolerance(self, dtype: str) -> Comparator:
-        if self.ulps is None:
-            return Exact(self.signed_zero)
-        ulps, weight = self.ulps, 1.0
-        if dtype in dtypes.HALF and self.half_ulps is None:
-            # Cancellation may cost what it costs in float32, and no more.
-            ulps, weight = HALF_ULPS, self.ulps * dtypes.eps("float32") / dtypes.eps(dtype)
-        elif dtype in dtypes.HALF:
-            ulps = self.half_ulps or 0
-        # An intermediate value may be flushed too, so no unit is below twice the smallest normal value.
-        floor = 0.0 if dtype == "float16" else 2 * dtypes.tiny(dtype) / dtypes.eps(dtype)
 
-        def scale(*args: np.ndarray) -> Any:
-            return np.fmax(weight * np.abs(self.scale(*args)), floor) if self.scale else floor
+def oracle_of(name: str, dtype: str, **params: Any) -> Oracle:
+    """Of a function of `jax.lax`."""
+    primitive, usual = EQUATIONS.get(name, (name, {}))
+    return oracle_for(primitive, dtype, **usual | params)
 
-        return Ulp(ulps, self.signed_zero, scale)
 
-    def oracle(self, dtype: str) -> Callable[..., Any]:
-        if self.native:
-            return lambda *args: self.reference(*(dtypes.cast(arg, dtype) for arg in args))
-        if self.ulps is not None and dtype in dtypes.NEEDS_X64:
-            return lambda *args: self.reference(*map(dtypes.extend, args))
-        return self.reference
+def judged_by(oracle: Oracle) -> dict[str, Any]:
+    """Fields of a `Harness`."""
+    return {"reference": oracle.reference, "tolerance": oracle.tolerance}
+
+
+def with_constant(name: str, dtype: str, y: np.ndarray) -> Oracle:
+    """Of a function of two operands, with the second one fixed."""
+    general = oracle_of(name, dtype)
+    return replace(general, reference=lambda x: general.reference and general.reference(x, dtypes.widen(y)))
 
 
 def usual_grids(
@@ -139,6 +130,7 @@ def harness_of(
     broadcast: str | None = None,
     *,
     fn: Callable[..., Any] | None = None,
+    oracle: Oracle | None = None,
     returns: Any = None,
 ) -> Harness:
     """Without a shape, a sweep of every region. With one, typical operands, and special ones if they fit."""
@@ -153,8 +145,7 @@ def harness_of(
     return Harness(
         fn=fn or (lambda *args: attrgetter(api)(lax)(*args)),
         inputs={key: partial(_arguments, region, shape, dtype, broadcast) for key, region in regions.items()},
-        reference=operation.oracle(dtype),
-        tolerance=operation.tolerance(dtype),
+        **judged_by(oracle or oracle_of(name, dtype)),
         returns=returns,
         requires=Requires(api=f"jax.lax.{api}"),
         derivative=operation.derivative or SMOOTH,

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from jax_conformance import dtypes, inputs
+from jax_conformance.harness.semantics.rules.elementwise.complex_plane import join
 
 # Each takes a generator, a number of elements and a dtype. A Draw gives one operand, a Region all of them.
 Draw = Callable[[Generator, int, str], np.ndarray]
@@ -153,10 +154,3 @@ def parts(real: Draw, imaginary: Draw | None = None) -> Draw:
         return join(real(rng, size, part), (imaginary or real)(rng, size, part))
 
     return draw
-
-
-def join(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
-    """Unlike x + 1j * y, keeps infinities and the signs of zeros."""
-    return (
-        np.stack(np.broadcast_arrays(real, imaginary), axis=-1).astype(np.float64).view(np.complex128)[..., 0]
-    )

@@ -1,25 +1,23 @@
 """Functions of two or more real arguments: arithmetic, powers, angles and multiply-adds."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from fractions import Fraction
 from functools import partial
-from typing import Any
 
 import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Accumulated, Harness, Requires, Spec, dtypes, families, grid, harnesses, inputs
+from jax_conformance import Harness, Requires, Spec, dtypes, families, grid, harnesses, inputs, oracle_for
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     Operation,
     Shape,
     broadcast_grids,
     harness_of,
+    judged_by,
     usual_grids,
+    with_constant,
 )
-from jax_conformance.suites.lax.elementwise._oracles import pi
 from jax_conformance.suites.lax.elementwise._regions import (
     ANY_NORMAL,
     ORDINARY,
@@ -80,23 +78,6 @@ def _just_off_a_tie(rng: Generator, size: int, dtype: str) -> Operands:
     )
 
 
-def fused(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """ab + c in rational arithmetic, rounded once to the arguments' dtype."""
-    wide = np.broadcast_arrays(*map(dtypes.widen, (a, b, c)))
-    values = np.array(wide[0] * wide[1] + wide[2])
-    for index in map(tuple, np.argwhere(np.isfinite(values))):
-        x, y, z = (Fraction(operand[index]) for operand in wide)
-        if exact := x * y + z:
-            place = Fraction(_last_place(float(exact), a.dtype))
-            values[index] = round(exact / place) * place
-    return values
-
-
-def _last_place(value: float, dtype: np.dtype) -> float:
-    info = dtypes.finfo(dtype)
-    return float(2.0 ** (max(int(np.frexp(value)[1]) - 1, info.minexp) - info.nmant))
-
-
 EDGE_VALUES = (*SPECIAL, 1, -1, 0.5, -0.5, 2, -2, 3, -3)
 PAIRS: dict[str, Region] = {
     "any": each(ANY_NORMAL, ANY_NORMAL),
@@ -119,22 +100,19 @@ TRIPLES: dict[str, Region] = {
 }
 TWO, THREE = each(ORDINARY, ORDINARY), each(ORDINARY, ORDINARY, ORDINARY)
 
-# A sum or product rounded to float64 and then to a type of under half its digits is correctly rounded.
+OF_ONE_OPERAND = Operation(
+    each(ORDINARY),
+    {"any": each(ANY_NORMAL), "near_one": each(signed(near([1.0]))), "special": every(EDGE_VALUES)},
+)
+
 FUNCTIONS = {
-    "add": Operation(np.add, TWO, PAIRS),
-    "sub": Operation(np.subtract, TWO, PAIRS),
-    "mul": Operation(np.multiply, TWO, PAIRS),
-    "div": Operation(np.divide, TWO, PAIRS, 2.5),
-    "rem": Operation(np.fmod, _fractional_quotient, {**PAIRS, "whole_quotient": _whole_quotient}),
-    "pow": Operation(np.power, each(binades(-1, 1), ORDINARY), POWERS, 5),
-    "atan2": Operation(np.arctan2, TWO, PAIRS, 4),
-    "atan2pi": Operation(lambda y, x: np.arctan2(y, x) / pi(x), TWO, PAIRS, 5),
-    "nextafter": Operation(
-        lambda x, y: np.where(x == y, y, np.nextafter(x, y)), TWO, PAIRS, derivative=None, native=True
-    ),
-    "fma": Operation(fused, THREE, TRIPLES, derivative=None, native=True, sizes=(1027, 1027)),
-    # Fused or not: half a place of the product, and half a place of the sum.
-    "fmuladd": Operation(lambda a, b, c: a * b + c, THREE, TRIPLES, 1.01, 1.01, lambda a, b, c: a * b),
+    **dict.fromkeys(("add", "sub", "mul", "div"), Operation(TWO, PAIRS)),
+    "rem": Operation(_fractional_quotient, {**PAIRS, "whole_quotient": _whole_quotient}),
+    "pow": Operation(each(binades(-1, 1), ORDINARY), POWERS),
+    **dict.fromkeys(("atan2", "atan2pi"), Operation(TWO, PAIRS)),
+    "nextafter": Operation(TWO, PAIRS, derivative=None),
+    "fma": Operation(THREE, TRIPLES, derivative=None, sizes=(1027, 1027)),
+    "fmuladd": Operation(THREE, TRIPLES),
 }
 
 
@@ -150,11 +128,6 @@ def arithmetic(
     return harness_of(primitive, FUNCTIONS[primitive], dtype, shape, broadcast)
 
 
-def of_one_operand(operation: Operation, **changes: Any) -> Operation:
-    regions = {"any": each(ANY_NORMAL), "near_one": each(signed(near([1.0]))), "special": every(EDGE_VALUES)}
-    return replace(operation, typical=each(ORDINARY), regions=regions, **changes)
-
-
 # A compiler that knows an operand may rewrite the operation, and must keep its special values.
 @harnesses(
     ["add", "mul", "div", "rem", "pow"],
@@ -164,9 +137,14 @@ def of_one_operand(operation: Operation, **changes: Any) -> Operation:
     aspect="constant",
 )
 def constant_operand(primitive: str, dtype: str, y: float) -> Harness:
-    general, constant = FUNCTIONS[primitive], dtypes.cast(y, dtype)
-    operation = of_one_operand(general, reference=lambda x: general.reference(x, np.full_like(x, constant)))
-    return harness_of(primitive, operation, dtype, fn=lambda x: getattr(lax, primitive)(x, constant))
+    constant = dtypes.cast(y, dtype)
+    return harness_of(
+        primitive,
+        OF_ONE_OPERAND,
+        dtype,
+        fn=lambda x: getattr(lax, primitive)(x, constant),
+        oracle=with_constant(primitive, dtype, constant),
+    )
 
 
 @harnesses(
@@ -180,7 +158,7 @@ def pow_integer_exponent(dtype: str, shape: Shape | None = None) -> Harness:
         return lambda rng, size, dtype: rng.integers(-limit, limit + 1, size, np.int32)
 
     regions = {"far": each(ORDINARY, up_to(100)), "special": each(among(*EDGE_VALUES), up_to(3))}
-    return harness_of("pow", Operation(np.power, each(ORDINARY, up_to(3)), regions, 5), dtype, shape)
+    return harness_of("pow", Operation(each(ORDINARY, up_to(3)), regions), dtype, shape)
 
 
 @harnesses(
@@ -192,14 +170,8 @@ def pow_integer_exponent(dtype: str, shape: Shape | None = None) -> Harness:
     grid(dtype=["float32"], y=[5], shape=[BASE_SHAPE], variant=["eager", "vmap", "sharded", "export"]),
 )
 def integer_pow(dtype: str, y: int, shape: Shape | None = None) -> Harness:
-    def reference(x: np.ndarray) -> np.ndarray:
-        # x^-y is subnormal here, so a backend may have flushed it before taking the reciprocal.
-        return np.ma.masked_where((y < 0) & (x != 0) & (abs(x) ** -y < dtypes.tiny(dtype)), x**y)
-
-    # Documented as repeated multiplication: in any order, |y| - 1 roundings; then perhaps a division.
-    ulps = max(abs(y) - 1, 0) + 2.5 * (y < 0)
-    operation = of_one_operand(Operation(reference, TWO, ulps=ulps, half_ulps=ulps))
-    return harness_of("integer_pow", operation, dtype, shape, fn=partial(lax.integer_pow, y=y))
+    fn, oracle = partial(lax.integer_pow, y=y), oracle_for("integer_pow", dtype, y=y)
+    return harness_of("integer_pow", OF_ONE_OPERAND, dtype, shape, fn=fn, oracle=oracle)
 
 
 @harnesses(
@@ -210,10 +182,11 @@ def integer_pow(dtype: str, y: int, shape: Shape | None = None) -> Harness:
     aspect="widening",
 )
 def widening_mul(dtype: str, out_dtype: str) -> Harness:
+    oracle = oracle_for("mul", dtype, dtype, out_dtype=out_dtype)
     return Harness(
         fn=partial(lax.mul, out_dtype=out_dtype),
         inputs=families(BASE_SHAPE, dtype, inputs.ALL, others=[BASE_SHAPE]),
-        reference=lambda x, y: x.astype(out_dtype) * y.astype(out_dtype),
+        **judged_by(oracle),
         returns=Spec(out_dtype),
     )
 
@@ -227,11 +200,10 @@ def widening_mul(dtype: str, out_dtype: str) -> Harness:
     grid(dtype=["float32"], terms=[4, 12], variant=["eager", "vmap", "grad", "sharded", "export"]),
 )
 def polynomial(primitive: str, dtype: str, terms: int, unroll: int | None = None) -> Harness:
+    oracle = oracle_for(primitive, *[dtype] * (terms + 1))
     return Harness(
         fn=lambda x, *coefficients: getattr(lax, primitive)(x, coefficients, unroll=unroll),
         inputs=families((260,), dtype, [inputs.normal], others=[(260,)] * terms, draws=2),
-        reference=lambda x, *coefficients: np.polyval(np.array(coefficients[::-1]), x),
-        # Horner's rule rounds twice a term; a complex product costs more.
-        tolerance=Accumulated(terms * (3 if dtype in dtypes.COMPLEX else 2)),
+        **judged_by(oracle),
         requires=Requires(api="jax.lax.polynomial"),
     )

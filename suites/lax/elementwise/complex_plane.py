@@ -1,14 +1,13 @@
-"""Functions of complex arguments. The error is normwise: in last places of the result's larger part."""
+"""Functions of complex arguments, around their branch cuts and over the whole plane."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, dtypes, grid, harnesses
+from jax_conformance import Harness, dtypes, grid, harnesses, oracle_for
+from jax_conformance.harness.semantics.rules.elementwise.complex_plane import join
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     Operation,
@@ -16,7 +15,6 @@ from jax_conformance.suites.lax.elementwise._operations import (
     harness_of,
     usual_grids,
 )
-from jax_conformance.suites.lax.elementwise._oracles import complex_log1p, ln2
 from jax_conformance.suites.lax.elementwise._regions import (
     ANY_NORMAL,
     ORDINARY,
@@ -25,7 +23,6 @@ from jax_conformance.suites.lax.elementwise._regions import (
     among,
     binades,
     each,
-    join,
     near,
     parts,
     signed,
@@ -100,74 +97,32 @@ WHOLE_PLANE = {
 # Off both axes, and clear of every branch point.
 TYPICAL = parts(signed(uniform(0.3, 0.7)))
 ANY_PARTS = {"any": parts(ANY_NORMAL), "special": parts(among(*SPECIAL, 1))}
-# Two or three real functions, and the products and sums that join them.
-COMPOSED = 8
 
 
-def unary(
-    reference: Callable[..., Any], ulps: float | None, draws: dict[str, Draw] = WHOLE_PLANE, **rest: Any
-) -> Operation:
-    regions = {name: each(draw) for name, draw in draws.items()}
-    return Operation(reference, each(TYPICAL), regions, ulps, sizes=SIZES, **rest)
+def unary(draws: dict[str, Draw]) -> Operation:
+    return Operation(each(TYPICAL), {name: each(draw) for name, draw in draws.items()}, sizes=SIZES)
 
 
-def binary(reference: Callable[..., Any], ulps: float | None, *names: str, **rest: Any) -> Operation:
+def binary(*names: str) -> Operation:
     draws = WHOLE_PLANE | ANY_PARTS
     regions = {name: each(draws[name], draws[name]) for name in names}
-    return Operation(reference, each(TYPICAL, TYPICAL), regions, ulps, sizes=SIZES, **rest)
+    return Operation(each(TYPICAL, TYPICAL), regions, sizes=SIZES)
 
 
-def _logistic(z: np.ndarray) -> np.ndarray:
-    return np.where(z.real < 0, np.exp(z) / (1 + np.exp(z)), 1 / (1 + np.exp(-z)))
-
-
-def _power_scale(x: Any, y: np.ndarray) -> np.ndarray:
-    """exp(y log x) magnifies the rounding of its argument."""
-    return np.abs(x**y) * (1 + np.abs(y * np.log(x)))
-
-
-MAGNITUDES = ("tiny", "small", "moderate", "vast", "huge", "on_axes")
 FUNCTIONS = {
-    "real": unary(np.real, None, ANY_PARTS),
-    "imag": unary(np.imag, None, ANY_PARTS),
-    "conj": unary(np.conj, None, ANY_PARTS),
-    "neg": unary(np.negative, None, ANY_PARTS),
-    "abs": unary(np.abs, 4),
-    "sign": unary(lambda z: np.where(z == 0, 0, (z / 2) / np.abs(z / 2)), COMPOSED),
-    "square": unary(np.square, 4, CENTRAL),
-    "one_minus_square": unary(lambda z: (1 - z) * (1 + z), COMPOSED, CENTRAL),
-    "reciprocal": unary(np.reciprocal, COMPOSED, CENTRAL | {"huge": WHOLE_PLANE["huge"]}),
-    "sqrt": unary(np.sqrt, COMPOSED),
-    "rsqrt": unary(lambda z: 1 / np.sqrt(z), COMPOSED),
-    "exp": unary(np.exp, COMPOSED),
-    "expm1": unary(np.expm1, COMPOSED),
-    "exp2": unary(lambda z: np.exp(z * ln2(z)), COMPOSED, CENTRAL, scale=partial(_power_scale, 2.0)),
-    "log": unary(np.log, COMPOSED),
-    "log1p": unary(complex_log1p, COMPOSED),
-    "log2": unary(lambda z: np.log(z) / ln2(z), COMPOSED),
-    # Beside a pole, 1 + exp(-z) cancels.
-    "logistic": unary(
-        _logistic, COMPOSED, CENTRAL, scale=lambda z: np.abs(_logistic(z)) * (1 + np.abs(_logistic(-z)))
-    ),
-    **{name: unary(getattr(np, name), COMPOSED) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{
-        name: unary(getattr(np, name), COMPOSED)
-        for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")
-    },
-    "add": binary(np.add, None, "any", "moderate", "special"),
-    "sub": binary(np.subtract, None, "any", "moderate", "special"),
-    # √5 roundings of the modulus, which is up to √2 of the larger part.
-    "mul": binary(np.multiply, 4, "small", "moderate", "vast", "on_axes", "nan"),
-    "div": binary(np.divide, COMPOSED, *MAGNITUDES, "nan"),
-    "pow": binary(np.power, COMPOSED, "moderate", "near_unit_circle", "near_zero", "nan", scale=_power_scale),
-    # StableHLO gives no formula. With x far right of y, every one agrees with atan(y / x).
-    "atan2": Operation(
-        lambda y, x: np.arctan(y / x),
-        each(TYPICAL, parts(uniform(2, 4), uniform(-1, 1))),
-        ulps=COMPOSED,
-        scale=lambda y, x: np.ones(x.shape),
-        sizes=SIZES,
-    ),
+    **dict.fromkeys(("real", "imag", "conj", "neg"), unary(ANY_PARTS)),
+    **dict.fromkeys(("square", "one_minus_square", "exp2", "logistic"), unary(CENTRAL)),
+    "reciprocal": unary(CENTRAL | {"huge": WHOLE_PLANE["huge"]}),
+    **dict.fromkeys(("abs", "sign", "sqrt", "rsqrt"), unary(WHOLE_PLANE)),
+    **dict.fromkeys(("exp", "expm1", "log", "log1p", "log2"), unary(WHOLE_PLANE)),
+    **dict.fromkeys(("sin", "cos", "tan", "sinh", "cosh", "tanh"), unary(WHOLE_PLANE)),
+    **dict.fromkeys(("asin", "acos", "atan", "asinh", "acosh", "atanh"), unary(WHOLE_PLANE)),
+    **dict.fromkeys(("add", "sub"), binary("any", "moderate", "special")),
+    "mul": binary("small", "moderate", "vast", "on_axes", "nan"),
+    "div": binary("tiny", "small", "moderate", "vast", "huge", "on_axes", "nan"),
+    "pow": binary("moderate", "near_unit_circle", "near_zero", "nan"),
+    # Its value is open unless x is far right of y.
+    "atan2": Operation(each(TYPICAL, parts(uniform(2, 4), uniform(-1, 1))), sizes=SIZES),
 }
 SMOKE = [
     "real",
@@ -200,11 +155,9 @@ def complex_function(primitive: str, dtype: str, shape: Shape | None = None) -> 
     grid(dtype=["complex64"], y=[3], shape=[(33,)], variant=["grad"]),
 )
 def complex_integer_pow(dtype: str, y: int, shape: Shape | None = None) -> Harness:
-    ulps = 4 * max(abs(y) - 1, 0) + COMPOSED * (y < 0)
-    operation = unary(
-        lambda z: z**y, ulps, {name: CENTRAL[name] for name in ("moderate", "large", "on_axes")}
-    )
-    return harness_of("integer_pow", operation, dtype, shape, fn=partial(lax.integer_pow, y=y))
+    operation = unary({name: CENTRAL[name] for name in ("moderate", "large", "on_axes")})
+    fn, oracle = partial(lax.integer_pow, y=y), oracle_for("integer_pow", dtype, y=y)
+    return harness_of("integer_pow", operation, dtype, shape, fn=fn, oracle=oracle)
 
 
 @harnesses(
@@ -217,4 +170,4 @@ def complex_integer_pow(dtype: str, y: int, shape: Shape | None = None) -> Harne
 )
 def complex_from_parts(dtype: str, shape: Shape | None = None, broadcast: str | None = None) -> Harness:
     regions = {"any": each(ANY_NORMAL, ANY_NORMAL), "special": each(among(*SPECIAL), among(*SPECIAL))}
-    return harness_of("complex", Operation(join, each(ORDINARY, ORDINARY), regions), dtype, shape, broadcast)
+    return harness_of("complex", Operation(each(ORDINARY, ORDINARY), regions), dtype, shape, broadcast)

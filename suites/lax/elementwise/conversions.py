@@ -8,13 +8,14 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Harness, Spec, dtypes, grid, harnesses
+from jax_conformance import Harness, Spec, dtypes, grid, harnesses, oracle_for
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     LARGE_SHAPE,
     Operation,
     Shape,
     harness_of,
+    judged_by,
 )
 from jax_conformance.suites.lax.elementwise._regions import (
     ANY_NORMAL,
@@ -42,52 +43,6 @@ FLOAT8 = (
     "float8_e5m2fnuz",
 )
 VARIANTS = ["eager", "vmap", "sharded", "export"]
-
-
-def rounded(x: np.ndarray, mantissa_bits: int, min_exponent: int) -> np.ndarray:
-    """To nearest, ties to even, in one step. No exponent is too large."""
-    place = np.maximum(np.frexp(x)[1] - 1, min_exponent) - mantissa_bits
-    return np.ldexp(np.rint(np.ldexp(x, -place)), place)
-
-
-def _to_float(x: np.ndarray, dtype: str) -> np.ndarray:
-    def to(values: np.ndarray, name: str) -> np.ndarray:
-        return rounded(values, dtypes.finfo(name).nmant, dtypes.finfo(name).minexp)
-
-    exact = dtypes.extend(x)
-    right = to(exact, dtype)
-    # Hardware reaches the narrow types through float32, and the specification does not forbid it.
-    free = (right != to(to(exact, "float32"), dtype)) & np.isfinite(x) & (np.dtype(dtype).itemsize < 4)
-    # The comparator must see that a value was subnormal before rounding, when a backend may flush it.
-    right = np.where(
-        (np.abs(exact) < dtypes.tiny(dtype)) & (np.abs(right) == dtypes.tiny(dtype)), exact, right
-    )
-    overflows = np.abs(right) > dtypes.huge(dtype)
-    if "fn" in dtype:
-        # These have no infinity: both NaN and saturation are in use.
-        free |= overflows
-    return np.ma.array(np.where(overflows, np.copysign(np.inf, right), right).astype(np.float64), mask=free)
-
-
-def _to_integer(x: np.ndarray, dtype: str) -> np.ndarray:
-    """Integers wrap. Floats are truncated; NaN and whatever then does not fit are left open."""
-    if x.dtype.kind != "f":
-        return x.astype(dtype)
-    whole, limits = np.trunc(x), ml_dtypes.iinfo(dtype)
-    fits = (whole >= limits.min) & (whole < float(limits.max + 1))
-    return np.ma.array(np.where(fits, whole, 0).astype(dtype), mask=~fits)
-
-
-def converted(x: np.ndarray, dtype: str) -> np.ndarray:
-    match dtypes.kind(dtype):
-        case "b":
-            return np.asarray(x != 0)
-        case "c":
-            # The comparator rounds a float. An integer is rounded here, so that it is rounded once.
-            return x.astype(np.complex128 if dtypes.is_inexact(x.dtype) else dtype)
-        case "f":
-            return _to_float(x.real, dtype)
-    return _to_integer(x.real, dtype)
 
 
 def _ties(mantissa_bits: int, low: int, high: int, rng: Generator, size: int, dtype: str) -> np.ndarray:
@@ -121,9 +76,9 @@ def _sources(dtype: str, to: str) -> dict[str, Draw]:
     return {name: parts(draw) for name, draw in draws.items()} if dtype in dtypes.COMPLEX else draws
 
 
-def _operation(reference: Any, draws: dict[str, Draw], **rest: Any) -> Operation:
+def _operation(draws: dict[str, Draw], **rest: Any) -> Operation:
     regions = {name: each(draw) for name, draw in draws.items()}
-    return Operation(reference, regions.pop("typical"), regions, **rest)
+    return Operation(regions.pop("typical"), regions, **rest)
 
 
 def _sizes(dtype: str) -> tuple[int, int]:
@@ -153,9 +108,10 @@ COMMON = ("bool", "int8", "int32", "uint32", "int64", *dtypes.FLOAT)
     grid(dtype=[*dtypes.REAL, *FLOAT8], to=[*dtypes.REAL, *FLOAT8], tier="full"),
 )
 def convert_element_type(dtype: str, to: str, shape: Shape | None = None) -> Harness:
-    operation = _operation(partial(converted, dtype=to), _sources(dtype, to), sizes=_sizes(dtype))
+    operation = _operation(_sources(dtype, to), sizes=_sizes(dtype))
     fn = partial(lax.convert_element_type, new_dtype=to)
-    return harness_of("convert_element_type", operation, dtype, shape, fn=fn, returns=Spec(to))
+    oracle = oracle_for("convert_element_type", dtype, new_dtype=to)
+    return harness_of("convert_element_type", operation, dtype, shape, fn=fn, oracle=oracle, returns=Spec(to))
 
 
 @harnesses(
@@ -170,7 +126,6 @@ def convert_element_type(dtype: str, to: str, shape: Shape | None = None) -> Har
     grid(dtype=[*dtypes.INTEGER, *dtypes.FLOAT], to=[*dtypes.INTEGER, *dtypes.FLOAT], tier="full"),
 )
 def bitcast_convert_type(dtype: str, to: str) -> Harness:
-    """A narrower type gains a last axis and a wider one consumes it, least significant part first."""
     ratio = np.dtype(to).itemsize / np.dtype(dtype).itemsize
     shape = (12, 345, int(ratio)) if ratio > 1 else (12, 345)
 
@@ -181,26 +136,9 @@ def bitcast_convert_type(dtype: str, to: str) -> Harness:
             x[~(np.abs(dtypes.widen(x)) >= dtypes.tiny(dtype))] = -0.0
         return (x,)
 
-    def reference(x: np.ndarray) -> np.ndarray:
-        viewed = np.ascontiguousarray(
-            dtypes.cast(x, dtype)[..., None] if ratio < 1 else dtypes.cast(x, dtype)
-        ).view(to)
-        return viewed[..., 0] if ratio > 1 else viewed
-
-    return Harness(
-        partial(lax.bitcast_convert_type, new_dtype=to), {"any": patterns}, reference, returns=Spec(to)
-    )
-
-
-def reduced(x: np.ndarray, dtype: str, exponent_bits: int, mantissa_bits: int) -> np.ndarray:
-    """StableHLO's steps: round the mantissa, then overflow or flush what the exponent cannot hold."""
-    info = dtypes.finfo(dtype)
-    value = rounded(x, min(mantissa_bits, info.nmant), info.minexp)
-    if exponent_bits >= info.nexp:
-        return value
-    bias = 2 ** (exponent_bits - 1) - 1
-    value = np.where(np.abs(value) >= 2.0 ** (bias + 1), np.copysign(np.inf, value), value)
-    return np.where(np.abs(value) < 2.0 ** (1 - bias), np.copysign(0, value), value)
+    fn = partial(lax.bitcast_convert_type, new_dtype=to)
+    oracle = oracle_for("bitcast_convert_type", dtype, new_dtype=to)
+    return Harness(fn, {"any": patterns}, **judged_by(oracle), returns=Spec(to))
 
 
 @harnesses(
@@ -223,5 +161,5 @@ def reduce_precision(
         "special": among(*SPECIAL),
     }
     widths: dict[str, Any] = {"exponent_bits": exponent_bits, "mantissa_bits": mantissa_bits}
-    operation = _operation(partial(reduced, dtype=dtype, **widths), draws)
-    return harness_of("reduce_precision", operation, dtype, shape, fn=partial(lax.reduce_precision, **widths))
+    fn, oracle = partial(lax.reduce_precision, **widths), oracle_for("reduce_precision", dtype, **widths)
+    return harness_of("reduce_precision", _operation(draws), dtype, shape, fn=fn, oracle=oracle)

@@ -1,14 +1,12 @@
 """Comparisons, and the operations that choose among their operands: min, max, clamp and select."""
 
-import operator
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Harness, dtypes, grid, harnesses
+from jax_conformance import Harness, dtypes, grid, harnesses, oracle_for
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     LARGE_SHAPE,
@@ -43,7 +41,7 @@ def _adjacent(rng: Generator, size: int, dtype: str) -> tuple[np.ndarray, ...]:
     return x, x + rng.integers(-1, 2, size).astype(dtype)
 
 
-def on_pairs(reference: Callable[..., Any], dtype: str, **rest: Any) -> Operation:
+def on_pairs(dtype: str, **rest: Any) -> Operation:
     low, high = off_whole(0.1, 0.4), off_whole(0.6, 0.9)
     regions: dict[str, Any]
     match dtypes.kind(dtype):
@@ -54,53 +52,28 @@ def on_pairs(reference: Callable[..., Any], dtype: str, **rest: Any) -> Operatio
                 "neighbours": neighbours,
                 "special": every(signed_nan, signed_nan),
             }
-            return Operation(reference, each(low, high), regions, **rest)
+            return Operation(each(low, high), regions, **rest)
         case "c":
             tied = parts(among(-np.inf, -1, 1, 2, np.inf))
-            return Operation(reference, each(parts(low), parts(high)), {"ties": each(tied, tied)}, **rest)
+            return Operation(each(parts(low), parts(high)), {"ties": each(tied, tied)}, **rest)
         case "b":
-            return Operation(reference, each(any_bits, any_bits), **rest)
+            return Operation(each(any_bits, any_bits), **rest)
     regions = {"neighbours": _adjacent, "special": each(integer_edges, integer_edges)}
-    return Operation(reference, each(any_bits, any_bits), regions, **rest)
+    return Operation(each(any_bits, any_bits), regions, **rest)
 
 
-def total_rank(x: np.ndarray) -> np.ndarray:
-    """Integers in IEEE 754's total order: -NaN, -inf, ..., -0, +0, ..., +inf, +NaN."""
-    if x.dtype.kind != "f":
-        return x
-    magnitude = np.abs(np.where(np.isnan(x), np.nan, x)).view(np.int64)
-    return np.where(np.signbit(x), ~magnitude, magnitude)
-
-
-def _in_total_order(compare: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, y: compare(total_rank(x), total_rank(y))
-
-
-def extremum(wins: Callable[..., Any], x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """IEEE 754's maximum and minimum: a NaN wins, and -0 is below +0. Complex values order by parts."""
-    chosen = np.where(wins(total_rank(x), total_rank(y)), x, y)
-    return np.where(np.isnan(x) | np.isnan(y), np.nan, chosen) if x.dtype.kind == "f" else chosen
-
-
-COMPARISONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    **{f"{name}_to": _in_total_order(getattr(operator, name)) for name in ("eq", "lt", "le")},
-}
-EXTREMA: dict[str, Callable[..., Any]] = {
-    "max": partial(extremum, operator.gt),
-    "min": partial(extremum, operator.lt),
-}
-REFERENCES = COMPARISONS | EXTREMA
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")
+EXTREMA = ("max", "min")
 
 
 def _pairwise(name: str, dtype: str) -> Operation:
-    return on_pairs(REFERENCES[name], dtype, **({} if name in EXTREMA else {"derivative": None}))
+    return on_pairs(dtype, **({} if name in EXTREMA else {"derivative": None}))
 
 
 @harnesses(
-    list(REFERENCES),
+    [*COMPARISONS, *EXTREMA],
     *usual_grids(
-        {name: _pairwise(name, "float32") for name in REFERENCES},
+        {name: _pairwise(name, "float32") for name in (*COMPARISONS, *EXTREMA)},
         "float32",
         dtypes.REAL,
         in_depth=["lt", "max", "min"],
@@ -112,13 +85,6 @@ def _pairwise(name: str, dtype: str) -> Operation:
 )
 def pairwise(primitive: str, dtype: str, shape: Shape | None = None, broadcast: str | None = None) -> Harness:
     return harness_of(primitive, _pairwise(primitive, dtype), dtype, shape, broadcast)
-
-
-def _clamp(low: np.ndarray, x: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """JAX's formula and StableHLO's differ at a NaN bound, and for x < low where the bounds cross."""
-    clamped = np.where(x < low, low, np.where(x > high, high, x))
-    free = np.isnan(low) | np.isnan(high) | ((x < low) & (high < low))
-    return np.ma.array(clamped, mask=np.broadcast_to(free, clamped.shape))
 
 
 @harnesses(
@@ -141,7 +107,7 @@ def clamp(dtype: str, variant: str, shape: Shape | None = None, broadcast: str |
         regions = {"any": each(*[ANY_NORMAL] * 3), "special": every(*[VALUES] * 3)}
     else:
         typical, regions = each(*[any_bits] * 3), {"special": each(*[integer_edges] * 3)}
-    operation = Operation(_clamp, typical, {} if variant == "grad" else regions, signed_zero=False)
+    operation = Operation(typical, {} if variant == "grad" else regions)
     return harness_of("clamp", operation, dtype, shape, broadcast)
 
 
@@ -152,15 +118,10 @@ def _selection(dtype: str, which: str, cases: int, smooth: bool) -> Operation:
     def operands(draw: Draw) -> Any:
         return each(choice, *[parts(draw) if dtype in dtypes.COMPLEX else draw] * cases)
 
-    def reference(index: np.ndarray, *values: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(
-            np.array(values), np.broadcast_to(index, values[0].shape)[None].astype(int), 0
-        )[0]
-
     if not dtypes.is_inexact(dtype):
-        return Operation(reference, operands(any_bits))
+        return Operation(operands(any_bits))
     # A selection made by multiplying with a mask lets a NaN or an infinity through from the other case.
-    return Operation(reference, operands(ORDINARY), {} if smooth else {"special": operands(among(*VALUES))})
+    return Operation(operands(ORDINARY), {} if smooth else {"special": operands(among(*VALUES))})
 
 
 @harnesses(
@@ -192,5 +153,8 @@ def select_n(
 @harnesses("select", grid(dtype=["float32"], tier="smoke"), grid(dtype=["int32", "complex64"]))
 def select(dtype: str) -> Harness:
     """The order of its operands is the reverse of select_n's."""
-    numbered = _selection(dtype, "bool", 2, smooth=False)
-    return harness_of("select", Operation(np.where, numbered.typical, numbered.regions), dtype)
+    numbered = oracle_for("select_n", "bool", dtype, dtype)
+    reference = numbered.reference
+    assert reference is not None
+    oracle = replace(numbered, reference=lambda which, on_true, on_false: reference(which, on_false, on_true))
+    return harness_of("select", _selection(dtype, "bool", 2, smooth=False), dtype, oracle=oracle)

@@ -1,9 +1,6 @@
 """Special functions of several arguments, judged relative to their conditioning."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import mpmath
 import numpy as np
@@ -11,13 +8,19 @@ from numpy.random import Generator
 from scipy import special
 
 from jax_conformance import Derivative, Harness, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.rule import Oracle
+from jax_conformance.harness.semantics.rules.elementwise.special import (
+    exact_slope_in_a,
+    gamma_derivative,
+    slope_in_a,
+)
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     Operation,
     Shape,
     harness_of,
+    oracle_of,
 )
-from jax_conformance.suites.lax.elementwise._oracles import sharpened
 from jax_conformance.suites.lax.elementwise._regions import (
     Draw,
     Region,
@@ -32,61 +35,10 @@ from jax_conformance.suites.lax.elementwise._regions import (
 
 Operands = tuple[np.ndarray, ...]
 
-
-def conditioned(reference: Callable[..., Any], wrt: tuple[int, ...]) -> Callable[..., np.ndarray]:
-    """|f| + Σ |x ∂f/∂x|: how far the value moves when it and its arguments are rounded."""
-    step = 2.0**-20
-
-    def scale(*args: np.ndarray) -> np.ndarray:
-        def at(position: int | None) -> np.ndarray:
-            moved = (arg * (1 - step) if i == position else arg for i, arg in enumerate(args))
-            return np.asarray(np.ma.filled(reference(*moved), np.nan))
-
-        value = at(None)
-        terms = [value, *((at(position) - value) / step for position in wrt)]
-        return np.asarray(sum(np.where(np.isfinite(term), np.abs(term), 0) for term in terms))
-
-    return scale
-
-
-def _free(values: np.ndarray, where: np.ndarray) -> np.ndarray:
-    return np.ma.array(values, mask=np.broadcast_to(where, np.shape(values)))
-
-
-def betainc(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return _free(special.betainc(a, b, x), (a == 0) | (b == 0) | np.isposinf(a) | np.isposinf(b))
-
-
-def zeta(s: np.ndarray, q: np.ndarray) -> np.ndarray:
-    return _free(special.zeta(s, q), (s < 1) | (q <= 0) | np.isinf(s))
-
-
-def polygamma(m: np.ndarray, x: np.ndarray) -> np.ndarray:
-    two_sided_pole = (x <= 0) & (x == np.floor(x)) & (m % 2 == 0)
-    return _free(special.polygamma(m, x), two_sided_pole | np.isneginf(x))
-
-
-def _slope_in_a(a: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """∂P/∂a, by differencing the logarithm of the smaller tail, which is nearly linear."""
-    lower, step = special.gammainc(a, x) < 0.5, 1e-5 * np.minimum(a, np.sqrt(a))
-    below, at, above = (
-        np.where(lower, special.gammainc(b, x), -special.gammaincc(b, x)) for b in (a - step, a, a + step)
-    )
-    return np.where(at == 0, 0.0, at * np.log(above / below) / (2 * step))
-
-
-def _exact_slope_in_a(a: Any, x: Any) -> Any:
-    with mpmath.workprec(200):
-        step = a * 2.0**-40
-        below, above = (mpmath.gammainc(b, 0, x, regularized=True) for b in (a - step, a + step))
-        return (above - below) / (2 * step)
-
-
-igamma_grad_a = sharpened(_slope_in_a, _exact_slope_in_a)
-# Along a fixed quantile, dx/da = -(∂P/∂a) / density.
-random_gamma_grad = sharpened(
-    lambda a, x: -_slope_in_a(a, x) * np.exp(special.gammaln(a) + x - (a - 1) * np.log(x)),
-    lambda a, x: -_exact_slope_in_a(a, x) * mpmath.gamma(a) * mpmath.exp(x) * x ** (1 - a),
+# It is no primitive. Along a fixed quantile, dx/da = -(∂P/∂a) / density.
+RANDOM_GAMMA_GRAD = gamma_derivative(
+    lambda a, x: -slope_in_a(a, x) * np.exp(special.gammaln(a) + x - (a - 1) * np.log(x)),
+    lambda a, x: -exact_slope_in_a(a, x) * mpmath.gamma(a) * mpmath.exp(x) * x ** (1 - a),
 )
 
 PARAMETERS = {
@@ -171,41 +123,24 @@ POLYGAMMA: dict[str, Region] = {
 
 
 def row(
-    reference: Callable[..., Any],
-    ulps: float,
     typical: Region,
     regions: dict[str, Region],
-    differentiable: tuple[int, ...] | None,
-    *,
-    continuous: tuple[int, ...] = (0, 1),
+    differentiable: tuple[int, ...] | None = None,
     sizes: tuple[int, int] = (515, 515),
 ) -> Operation:
-    return Operation(
-        reference,
-        typical,
-        regions,
-        ulps,
-        scale=conditioned(reference, continuous),
-        signed_zero=False,
-        derivative=Derivative(wrt=differentiable) if differentiable else None,
-        sizes=sizes,
-    )
+    return Operation(typical, regions, Derivative(wrt=differentiable) if differentiable else None, sizes)
 
 
 FEW = uniform(1.5, 3)
 BELOW_MEAN = each(FEW, uniform(0.25, 1.25))
-# The tolerance doubles from a sum of powers, to a series times a gamma function, to several of those.
 FUNCTIONS = {
-    "igamma": row(special.gammainc, 32, each(FEW, FEW), GAMMA, (0, 1)),
-    "igammac": row(special.gammaincc, 32, each(FEW, FEW), GAMMA, (0, 1)),
-    "igamma_grad_a": row(igamma_grad_a, 64, BELOW_MEAN, GAMMA_BULK, None, sizes=(35, 515)),
-    "random_gamma_grad": row(random_gamma_grad, 64, BELOW_MEAN, GAMMA_BULK, None, sizes=(35, 515)),
-    "betainc": row(betainc, 64, each(FEW, FEW, uniform(0.1, 0.9)), BETA, (2,), continuous=(0, 1, 2)),
-    "zeta": row(zeta, 16, each(FEW, FEW), ZETA, None),
-    "polygamma": row(polygamma, 16, each(LOW_ORDER, FEW), POLYGAMMA, (1,), continuous=(1,)),
+    **dict.fromkeys(("igamma", "igammac"), row(each(FEW, FEW), GAMMA, (0, 1))),
+    # Their oracle is mpmath in float64.
+    **dict.fromkeys(("igamma_grad_a", "random_gamma_grad"), row(BELOW_MEAN, GAMMA_BULK, sizes=(35, 515))),
+    "betainc": row(each(FEW, FEW, uniform(0.1, 0.9)), BETA, (2,)),
+    "zeta": row(each(FEW, FEW), ZETA),
+    "polygamma": row(each(LOW_ORDER, FEW), POLYGAMMA, (1,)),
 }
-# Their oracle is mpmath in float64, and SciPy's functions take no long doubles.
-SHARP = ("igamma_grad_a", "random_gamma_grad")
 on_base = partial(grid, dtype=["float32"], shape=[BASE_SHAPE])
 
 
@@ -232,8 +167,8 @@ on_base = partial(grid, dtype=["float32"], shape=[BASE_SHAPE])
 def special_function(
     primitive: str, dtype: str, shape: Shape | None = None, broadcast: str | None = None
 ) -> Harness:
-    operation = FUNCTIONS[primitive]
-    if dtype == "float64" and primitive not in SHARP:
-        # SciPy errs too at this precision. A test holds it to the plain tolerance, against mpmath.
-        operation = replace(operation, native=True, ulps=2 * (operation.ulps or 0))
-    return harness_of(primitive, operation, dtype, shape, broadcast)
+    if primitive == "random_gamma_grad":
+        oracle = Oracle.of(RANDOM_GAMMA_GRAD, {"operand_dtypes": [dtype]})
+    else:
+        oracle = oracle_of(primitive, dtype)
+    return harness_of(primitive, FUNCTIONS[primitive], dtype, shape, broadcast, oracle=oracle)

@@ -6,18 +6,21 @@ subnormal result. A NaN bound leaves the element free.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from jax_conformance import dtypes
+from jax_conformance import Comparator, dtypes, oracle_for
 
-# Last places allowed to a division or a square root, which accelerators approximate, and to a transcendental
-# function. Narrower types than float32 are computed in float32 and rounded, so they get one.
-DIVISION_ULPS = 2
-FUNCTION_ULPS = 4
+
+@cache
+def ulps_of(primitive: str, dtype: str) -> float:
+    """The bound of the primitive's rule; 0 if it is correctly rounded."""
+    bound = oracle_for(primitive, dtype).tolerance
+    assert isinstance(bound, Comparator)
+    return bound.tolerance
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,18 @@ class Interval:
         return Interval(self.low, self.high, dtype)._rounded(self.low, self.high)
 
     def within(self, ulps: float) -> "Interval":
-        return self._rounded(self.low, self.high, ulps)
+        """For extra steps of a formula, which a type narrower than float32 takes in float32."""
+        return self._rounded(self.low, self.high, ulps if dtypes.bits(self.dtype) >= 32 else min(ulps, 1))
 
     def _rounded(self, low: np.ndarray, high: np.ndarray, ulps: float = 0) -> "Interval":
         # The host rounds as float64 does, so there its own result is a last place off.
-        ulps = ulps + 1 if self.dtype == "float64" else ulps if self.dtype == "float32" else min(ulps, 1)
+        ulps = ulps + 1 if self.dtype == "float64" else ulps
         if ulps:
             low = low - ulps * dtypes.spacing(low, self.dtype)
             high = high + ulps * dtypes.spacing(high, self.dtype)
+        return self._stored(low, high)
+
+    def _stored(self, low: np.ndarray, high: np.ndarray) -> "Interval":
         low = np.minimum(low, dtypes.widen(dtypes.cast(low, self.dtype)))
         high = np.maximum(high, dtypes.widen(dtypes.cast(high, self.dtype)))
         tiny = dtypes.tiny(self.dtype)
@@ -62,15 +69,16 @@ class Interval:
         exact = Interval.exactly(other, self.dtype)
         return exact.to(self.dtype) if type(other) is float else exact
 
-    def _corners(self, operation: Callable[..., Any], other: Any, ulps: float = 0) -> "Interval":
+    def _corners(self, primitive: str, operation: Callable[..., Any], other: Any) -> "Interval":
         """For an operation that is monotone in each operand while the other is held."""
         other = self._operand(other)
         ends = (other.low,) if other.low is other.high else (other.low, other.high)
         corners = [operation(a, b) for a in (self.low, self.high) for b in ends]
-        return self._rounded(reduce(np.minimum, corners), reduce(np.maximum, corners), ulps)
+        low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
+        return self._rounded(low, high, ulps_of(primitive, self.dtype))
 
-    def _rising(self, function: Callable[..., Any], ulps: float = FUNCTION_ULPS) -> "Interval":
-        return self._rounded(function(self.low), function(self.high), ulps)
+    def _rising(self, primitive: str, function: Callable[..., Any]) -> "Interval":
+        return self._rounded(function(self.low), function(self.high), ulps_of(primitive, self.dtype))
 
     def __getitem__(self, index: Any) -> "Interval":
         return Interval(self.low[index], self.high[index], self.dtype)
@@ -93,20 +101,23 @@ class Interval:
         return -self + other
 
     def __mul__(self, other: Any) -> "Interval":
-        return self._corners(np.multiply, other)
+        if isinstance(other, int | float) and other in (0.5, 2, 4):
+            # The host's product is exact.
+            return self._stored(self.low * other, self.high * other)
+        return self._corners("mul", np.multiply, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, other: Any) -> "Interval":
         other = self._operand(other)
         pole = (other.low < 0) & (other.high >= 0)
-        return self._corners(np.divide, other, DIVISION_ULPS).free_where(pole)
+        return self._corners("div", np.divide, other).free_where(pole)
 
     def __rtruediv__(self, other: Any) -> "Interval":
         return self._operand(other) / self
 
     def __pow__(self, other: Any) -> "Interval":
-        return self.at_least(0)._corners(np.power, other, FUNCTION_ULPS)
+        return self.at_least(0)._corners("pow", np.power, other)
 
     def __lt__(self, other: Any) -> "Interval":
         """Truth as 0 or 1: `low` where it surely holds, and `high` where it may."""
@@ -142,31 +153,33 @@ class Interval:
         return Interval(np.floor(self.low), np.floor(self.high), self.dtype)
 
     def square(self) -> "Interval":
-        return abs(self)._rising(np.square, 0)
+        return abs(self)._rising("square", np.square)
 
     def sqrt(self) -> "Interval":
-        return self.at_least(0)._rising(np.sqrt, DIVISION_ULPS)
+        return self.at_least(0)._rising("sqrt", np.sqrt)
 
     def exp(self) -> "Interval":
-        return self._rising(np.exp).at_least(0)
+        return self._rising("exp", np.exp).at_least(0)
 
     def log(self) -> "Interval":
-        return self.at_least(0)._rising(np.log)
+        return self.at_least(0)._rising("log", np.log)
 
     def log1p(self) -> "Interval":
-        return self.at_least(-1)._rising(np.log1p)
+        return self.at_least(-1)._rising("log1p", np.log1p)
 
     def tan(self) -> "Interval":
-        return self._rising(np.tan).free_where(abs(self).high >= np.pi / 2)
+        return self._rising("tan", np.tan).free_where(abs(self).high >= np.pi / 2)
 
     def erf(self) -> "Interval":
-        return self._rising(special.erf)
+        return self._rising("erf", special.erf)
 
     def erfinv(self) -> "Interval":
         """The usual algorithms start from 1 - x², whose rounding acts as a change of x by a quarter eps."""
         shift = min(dtypes.eps(self.dtype), dtypes.eps("float32")) / (2 if self.dtype == "float64" else 4)
         low, high = self.low - shift * np.abs(self.low), self.high + shift * np.abs(self.high)
-        return Interval(np.maximum(low, -1), np.minimum(high, 1), self.dtype)._rising(special.erfinv)
+        return Interval(np.maximum(low, -1), np.minimum(high, 1), self.dtype)._rising(
+            "erf_inv", special.erfinv
+        )
 
     def total(self) -> "Interval":
         """The sum over the last axis, in any order, of terms that are not negative."""

@@ -18,7 +18,6 @@ from jax_conformance.harness.semantics.rules.elementwise.bounds import (
     free,
     in_range,
     ulp_bound,
-    unrounded,
 )
 from jax_conformance.harness.semantics.rules.elementwise.conversions import converted
 from jax_conformance.harness.semantics.rules.elementwise.elementary import DIVISION_ULPS, pi
@@ -47,6 +46,13 @@ def _mul(*operands: np.ndarray, operand_dtypes: Sequence[str], out_dtype: Any = 
 def _mul_bound(operand_dtypes: Sequence[str], out_dtype: Any = None) -> Comparator:
     dtype = _product_dtype(operand_dtypes, out_dtype)
     return ulp_bound(dtype, complex_plane.PRODUCT_ULPS) if dtypes.kind(dtype) == "c" else Exact()
+
+
+def _pow(x: np.ndarray, y: np.ndarray) -> Any:
+    """For a broadcast exponent of 0.5 NumPy takes the square root, which differs at -0 and -inf."""
+    if (is_root := y == 0.5).any():
+        x = np.where(is_root & ((x == 0) | np.isinf(x)), np.abs(x), x)
+    return np.power(x, y)
 
 
 def _exponent_is_rounded(dtype: str, x: np.ndarray, y: np.ndarray) -> Any:
@@ -114,11 +120,11 @@ RULES: Rules = {
         "f",
         {
             "div": approximate(np.divide, DIVISION_ULPS),
-            "rem": unrounded(np.fmod),
-            "pow": approximate(np.power, 5, open_at=_exponent_is_rounded),
+            "rem": Rule(np.fmod),
+            "pow": approximate(_pow, 5, open_at=_exponent_is_rounded),
             "atan2": approximate(np.arctan2, 4),
             "atan2pi": approximate(lambda y, x: np.arctan2(y, x) / pi(x), 5),
-            "nextafter": unrounded(_nextafter),
+            "nextafter": Rule(_nextafter),
             "fma": Rule(_fma),
             # Fused or not: half a place of the product, and half a place of the sum.
             "fmuladd": approximate(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.comparators import Comparator, Exact, Ulp, Within
+from jax_conformance.harness.model.comparators import Comparator, Ulp, Within
 from jax_conformance.harness.semantics.rule import Rule, Rules
 
 Function = Callable[..., Any]
@@ -39,11 +39,6 @@ def doubles(operands: Sequence[np.ndarray]) -> list[np.ndarray]:
 def extended(x: np.ndarray, dtype: str) -> np.ndarray:
     """In more precision than `dtype` has."""
     return dtypes.extend(x) if dtype in dtypes.NEEDS_X64 else x
-
-
-def unrounded(reference: Function, *, signed_zero: bool = True) -> Rule:
-    """For a result that its dtype always holds, so that there is no rounding to imitate."""
-    return Rule(reference, Exact(signed_zero), noise=lambda *operands: 0.0)
 
 
 def correctly_rounded(function: Function) -> Rule:

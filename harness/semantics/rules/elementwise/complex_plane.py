@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.comparators import Ulp
+from jax_conformance.harness.model.comparators import Exact, Ulp
 from jax_conformance.harness.semantics.rule import Rule, Rules
 from jax_conformance.harness.semantics.rules.elementwise.bounds import (
     Function,
@@ -16,7 +16,6 @@ from jax_conformance.harness.semantics.rules.elementwise.bounds import (
     for_kinds,
     free,
     ulp_bound,
-    unrounded,
 )
 from jax_conformance.harness.semantics.rules.elementwise.elementary import ln2
 
@@ -112,14 +111,14 @@ _PLAIN = ("sqrt", "exp", "expm1", "log", "sin", "cos", "tan", "sinh", "cosh", "t
 _INVERSES = ("asin", "acos", "atan", "asinh", "acosh", "atanh")
 
 RULES: Rules = {
-    "complex": unrounded(join),
-    "conj": {"c": unrounded(np.conj), "f": unrounded(lambda x: x + 0j, signed_zero=False)},
+    "complex": Rule(join),
+    "conj": {"c": Rule(np.conj), "f": Rule(lambda x: x + 0j, Exact(signed_zero=False))},
     **for_kinds(
         "c",
         {
-            "real": unrounded(lambda z: z.real),
-            "imag": unrounded(lambda z: z.imag),
-            "neg": unrounded(np.negative),
+            "real": Rule(lambda z: z.real),
+            "imag": Rule(lambda z: z.imag),
+            "neg": Rule(np.negative),
             "abs": _on_finite(np.abs, 4),
             "sign": _on_finite(lambda z: np.where(z == 0, 0, (z / 2) / np.abs(z / 2))),
             "square": _on_finite(np.square, PRODUCT_ULPS, open_at=_square_overflows),

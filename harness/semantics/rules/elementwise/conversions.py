@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.rule import Rule, Rules
-from jax_conformance.harness.semantics.rules.elementwise.bounds import free, unrounded
+from jax_conformance.harness.semantics.rules.elementwise.bounds import free
 from jax_conformance.harness.semantics.rules.elementwise.integers import in_whole_bytes
 
 # The host rounds these in one step, and far faster than `rounded`.
@@ -140,6 +140,6 @@ def _reduce_precision(
 
 RULES: Rules = {
     "convert_element_type": {"biufc": Rule(_convert, noise=_skipped_rounding)},
-    "bitcast_convert_type": {"biufc": unrounded(_bitcast)},
-    "reduce_precision": unrounded(_reduce_precision),
+    "bitcast_convert_type": {"biufc": Rule(_bitcast)},
+    "reduce_precision": Rule(_reduce_precision),
 }

@@ -17,7 +17,6 @@ from jax_conformance.harness.semantics.rules.elementwise.bounds import (
     free,
     in_range,
     ulp_bound,
-    unrounded,
 )
 
 DIVISION_ULPS = 2.5
@@ -54,7 +53,9 @@ def _round(x: np.ndarray, *, rounding_method: Any) -> np.ndarray:
 def _integer_pow(x: np.ndarray, *, y: int, operand_dtypes: Sequence[str]) -> Any:
     dtype = operand_dtypes[0]
     x = extended(x, dtype)
-    values = in_range(x**y, dtype)
+    # NumPy is several times slower on a negative base.
+    size = np.abs(x) ** y
+    values = in_range(np.copysign(size, x) if y % 2 else size, dtype)
     if y >= -1:
         return values
     # Where x^-y is subnormal, a backend may have flushed it before taking the reciprocal.
@@ -71,12 +72,12 @@ def _integer_pow_bound(y: int, operand_dtypes: Sequence[str]) -> Ulp:
 RULES = for_kinds(
     "f",
     {
-        "abs": unrounded(np.abs),
-        "neg": unrounded(np.negative),
-        "sign": unrounded(lambda x: np.copysign(np.sign(x), x)),
-        "floor": unrounded(np.floor),
-        "ceil": unrounded(np.ceil),
-        "round": unrounded(_round),
+        "abs": Rule(np.abs),
+        "neg": Rule(np.negative),
+        "sign": Rule(lambda x: np.copysign(np.sign(x), x)),
+        "floor": Rule(np.floor),
+        "ceil": Rule(np.ceil),
+        "round": Rule(_round),
         "is_finite": Rule(np.isfinite),
         "square": correctly_rounded(np.square),
         "one_minus_square": approximate(lambda x: (1 - x) * (1 + x), 3, half_ulps=3, signed_zero=False),

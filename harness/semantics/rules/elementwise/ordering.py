@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from jax_conformance.harness.model.comparators import Exact
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.rule import Rule, Rules
-from jax_conformance.harness.semantics.rules.elementwise.bounds import Function, free, unrounded
+from jax_conformance.harness.semantics.rules.elementwise.bounds import Function, free
 from jax_conformance.harness.semantics.rules.elementwise.integers import in_whole_bytes
 
 
@@ -40,7 +41,7 @@ def _extremum(choose: Function, of_zeros: Function) -> Mapping[str, Rule]:
     def by_parts(x: np.ndarray, y: np.ndarray) -> Any:
         return free(choose(x, y), np.isnan(x) | np.isnan(y))
 
-    return {"biu": Rule(choose), "f": unrounded(of_floats), "c": unrounded(by_parts, signed_zero=False)}
+    return {"biu": Rule(choose), "f": Rule(of_floats), "c": Rule(by_parts, Exact(signed_zero=False))}
 
 
 def _clamp(low: np.ndarray, x: np.ndarray, high: np.ndarray) -> Any:
@@ -73,6 +74,6 @@ RULES: Rules = {
     # A sum of zeros is -0 only if both are.
     "max": _extremum(np.maximum, np.add),
     "min": _extremum(np.minimum, lambda x, y: -(-x - y)),
-    "clamp": {"biuf": unrounded(_clamp, signed_zero=False)},
-    "select_n": unrounded(_select_n),
+    "clamp": {"biuf": Rule(_clamp, Exact(signed_zero=False))},
+    "select_n": Rule(_select_n),
 }
