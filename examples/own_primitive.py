@@ -1,4 +1,10 @@
-"""A primitive of one's own: one rule, which serves a suite and `check` alike."""
+"""A primitive of one's own: one rule, which serves a suite and `check` alike.
+
+jax-conformance --device=cpu --suite=examples/own_primitive.py
+jax-conformance check examples/own_primitive.py:program --device=cpu
+"""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +15,6 @@ from jax_conformance import (
     Harness,
     Rule,
     Ulp,
-    check,
     families,
     grid,
     harnesses,
@@ -32,5 +37,5 @@ def hypot(dtype: str) -> Harness:
     return Harness(hypot_p.bind, operands, oracle.reference, oracle.tolerance)
 
 
-if __name__ == "__main__":
-    print(check(lambda x: hypot_p.bind(x, jnp.sin(x)).sum(), (jnp.arange(9.0),)))
+def program() -> tuple[Any, Any]:
+    return (lambda x: hypot_p.bind(x, jnp.sin(x)).sum()), (jnp.arange(9.0),)

@@ -1,11 +1,13 @@
 """`check` as users call it: from the command line and from a test."""
 
 import json
+import os
 import subprocess
 import sys
 
 import jax.numpy as jnp
 import pytest
+from jax.extend.core import Primitive
 from support import ROOT
 
 from jax_conformance import check
@@ -119,10 +121,33 @@ def test_the_function_takes_a_closure_and_can_be_asserted():
     findings = check(lambda x: jnp.exp(x) * scale, (jnp.ones(4),), device=f"{ROOT / FILE}:Triggered")
     assert not findings
     assert "exp(float32[4])" in repr(findings)
+    assert findings.culprits[0].source.startswith(__file__)
 
 
-def test_the_example_of_a_rule_runs_as_a_script_with_no_guard():
-    done = subprocess.run(
-        [sys.executable, "examples/own_primitive.py"], cwd=ROOT, capture_output=True, text=True
-    )
-    assert done.stdout.startswith("right"), done.stderr
+SCRIPT = """
+import jax
+import numpy as np
+from own_primitive import hypot_p
+from jax_conformance import check
+
+jax.config.update("jax_enable_x64", True)
+print(check(lambda x, key: hypot_p.bind(x, jax.random.uniform(key, (3,))), (np.ones(3), jax.random.key(0))))
+"""
+
+
+def test_a_script_with_no_guard_carries_its_primitive_its_rule_and_its_settings(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    env = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'examples'}"}
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], env=env, capture_output=True, text=True)
+    assert done.stdout.startswith("right") and "float64[3]" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_primitive_that_no_other_process_can_import_is_refused():
+    local = Primitive("local")
+    with pytest.raises(Exception, match="define the primitive local at the top of a module"):
+        check(lambda x: local.bind(x), (1.0,))
+
+
+def test_one_rule_serves_a_suite_too(cli, tmp_path):
+    done = cli("--device=cpu", "--suite=examples/own_primitive.py", "--workers=1", f"--out={tmp_path}")
+    assert done.returncode == 0 and "2 pass" in done.stdout, done.stdout

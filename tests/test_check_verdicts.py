@@ -184,6 +184,15 @@ def test_calls_keys_and_control_flow_are_followed():
     assert findings, findings
 
 
+def test_a_generator_setting_inside_the_function_is_followed():
+    def fn(key):
+        with jax.threefry_partitionable(False):
+            older = jax.random.bits(key, (5,))
+        return older, jax.random.bits(key, (5,))
+
+    assert judged(fn, (jax.random.key(0),))
+
+
 def test_float64_is_judged_to_its_own_precision():
     backend = spoiling("sin", "exp", spoil=lambda self, outputs: [outputs[0] * (1 + 1e-13)])
     with jax.enable_x64():

@@ -101,11 +101,8 @@ class Device:
 
 def signature(equation: Equation) -> Hashable:
     """Equal for equations that compile to one program."""
-    key = (
-        equation.primitive,
-        tuple(equation.params.items()),
-        tuple((v.shape, v.dtype) for v in equation.inputs),
-    )
+    types = tuple((value.shape, value.dtype) for value in equation.inputs)
+    key = equation.primitive, tuple(equation.params.items()), types, equation.partitionable
     try:
         hash(key)
     except TypeError:
@@ -114,7 +111,9 @@ def signature(equation: Equation) -> Hashable:
 
 
 def _bind(equation: Equation, *operands: Any) -> list[Any]:
-    results = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(dict(equation.params)))
+    params = equation.primitive.get_bind_params(dict(equation.params))
+    with jax.threefry_partitionable(equation.partitionable):
+        results = equation.primitive.bind(*operands, **params)
     return list(results) if equation.primitive.multiple_results else [results]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
 from jax_conformance.harness.programs.device import Device, DeviceFailure
-from jax_conformance.harness.semantics.equations import listed, oracle_of, right_results, rule_errors
+from jax_conformance.harness.semantics.equations import listed, oracle_of, right_results, applying_rule
 from jax_conformance.harness.semantics.graph import Equation, Graph
 from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 from jax_conformance.harness.semantics.rule import Oracle, Unjudged
@@ -75,7 +75,7 @@ class Rounding:
             return self._on_device(equation, operands)
         if oracle.align:
             observed = list(map(dtypes.widen, self._on_device(equation, operands)))
-            with rule_errors(equation):
+            with applying_rule(equation):
                 return listed(oracle.align(results, observed))
         return self._filled(equation, operands, results)
 
@@ -96,7 +96,7 @@ class Rounding:
                 return self._on_device(equation, [_disturbed(each, noise) for each in operands])
             results = right_results(equation, operands)
             filled = self._filled(equation, operands, results)
-            with rule_errors(equation):
+            with applying_rule(equation):
                 sizes = list(_error_sizes(equation, oracle, operands, filled, noise.is_worst))
         except Unjudged:
             return self._on_device(equation, operands)

@@ -23,7 +23,7 @@ from jax_conformance.harness.semantics.equations import (
     oracle_of,
     require_shapes,
     right_results,
-    rule_errors,
+    applying_rule,
     typed_results,
 )
 from jax_conformance.harness.semantics.graph import Equation
@@ -74,7 +74,7 @@ class Stepwise:
         if equation.name in (*ANNOTATIONS, "shard_map") or record.doubt:
             return results
         try:
-            with rule_errors(equation):
+            with applying_rule(equation):
                 measures = self._measures(equation, operands, results)
         except Unjudged as doubt:
             record.doubt = str(doubt)

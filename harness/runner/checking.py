@@ -4,13 +4,9 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from functools import partial
 from os import PathLike, fspath
 from types import ModuleType
 from typing import Any
-
-import cloudpickle
-import jax
 
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.loading import load_name
@@ -22,21 +18,14 @@ from jax_conformance.harness.programs.judge import judge
 from jax_conformance.harness.programs.tracing import brief, trace
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.options import device_name
+from jax_conformance.harness.runner.parcel import packed
 from jax_conformance.harness.runner.worker import Worker
-from jax_conformance.harness.semantics.registry import USER_RULES
 
 # Gives `(fn, args)`. It is called in the worker.
 Loader = Callable[[], Any]
 
 # Each death costs a new start, and a hang the whole time-out too.
 MOST_DEATHS = {"crash": 16, "timeout": 4}
-# The settings that change what a function traces to.
-_CARRIED_CONFIG = (
-    "jax_enable_x64",
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_threefry_partitionable",
-)
 # The parent times each step on the device, so this only ends a worker that has lost its parent.
 _LONGEST_LIFE = 1e6
 
@@ -50,14 +39,7 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Findings:
     """Judges `fn(*args)` on a device. `assert check(fn, args)` passes only if the verdict is `right`."""
-    config = {name: getattr(jax.config, name) for name in _CARRIED_CONFIG}
-    try:
-        # In two steps, since arrays must be rebuilt under the caller's settings.
-        loader = partial(_unpickled, config, cloudpickle.dumps((fn, args, USER_RULES)))
-    except Exception as error:
-        raise UsageError(
-            f"the function or an argument cannot be sent to another process: {brief(error)}"
-        ) from error
+    loader = packed(fn, args)
     settings = Settings(
         device_name(device), limitations=[fspath(each) for each in limitations], timeout=timeout
     )
@@ -67,14 +49,6 @@ def check(
         return check_isolated(loader, settings, on_progress=lambda text: None)
     finally:
         sys.modules["__main__"] = main
-
-
-def _unpickled(config: Mapping[str, Any], pickled: bytes) -> Any:
-    for name, value in config.items():
-        jax.config.update(name, value)
-    fn, args, rules = cloudpickle.loads(pickled)
-    USER_RULES.update(rules)
-    return fn, args
 
 
 def from_file(reference: str) -> Any:

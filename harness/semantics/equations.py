@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
 from jax.extend import core
 
@@ -26,10 +27,11 @@ _oracles: WeakKeyDictionary[Equation, Oracle] = WeakKeyDictionary()
 
 
 @contextmanager
-def rule_errors(equation: Equation) -> Iterator[None]:
+def applying_rule(equation: Equation) -> Iterator[None]:
     """A rule that fails, as a user's may, says nothing about the device."""
     try:
-        yield
+        with jax.threefry_partitionable(equation.partitionable):
+            yield
     except (Unjudged, MemoryError):
         raise
     except Exception as error:
@@ -43,7 +45,7 @@ def oracle_of(equation: Equation) -> Oracle:
         for name, constants in _CONSTANTS_OF.items():
             if isinstance(params.get(name), core.Jaxpr | core.ClosedJaxpr):
                 params[name] = _combiner(graph_of(params[name], consts=params.get(constants, ())))
-        with rule_errors(equation):
+        with applying_rule(equation):
             _oracles[equation] = oracle_for(equation.name, *(v.dtype_name for v in equation.inputs), **params)
     return _oracles[equation]
 
@@ -96,7 +98,7 @@ def _typed(result: Any, value: Value) -> np.ndarray:
 
 def right_results(equation: Equation, operands: Arrays) -> Arrays:
     """Unrounded, and masked where JAX leaves an element open."""
-    with rule_errors(equation):
+    with applying_rule(equation):
         return require_shapes(equation, _results(equation, operands))
 
 

@@ -55,6 +55,8 @@ class Equation:
     source: str
     # Of control flow: the branches, the condition and the body, or the body alone.
     bodies: Sequence["Graph"] = ()
+    # `jax_threefry_partitionable` when it was traced, which is no param and yet changes random bits.
+    partitionable: bool = True
 
     @property
     def name(self) -> str:
@@ -156,7 +158,9 @@ class _Flattener:
             return self.inline(params["jaxprs"].solve, operands, source)
         outputs = [_value(var.aval) for var in eqn.outvars]
         bodies = [graph_of(each, source) for each in _bodies(name, params)]
-        self.equations.append(Equation(eqn.primitive, params, inputs, outputs, source, bodies))
+        with eqn.ctx.manager:
+            partitionable = jax.config.jax_threefry_partitionable
+        self.equations.append(Equation(eqn.primitive, params, inputs, outputs, source, bodies, partitionable))
         return outputs
 
 
