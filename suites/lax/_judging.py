@@ -1,16 +1,15 @@
 """Makes a harness from the rule of a primitive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jax import lax
 
 from jax_conformance import Harness
-from jax_conformance.harness.model.inputs import Inputs
 from jax_conformance.harness.semantics.rule import Oracle
 
 
-def judged_by(oracle: Oracle, fn: Callable[..., Any], inputs: Inputs, **options: Any) -> Harness:
+def judged_by(oracle: Oracle, fn: Callable[..., Any], inputs: Mapping[str, Any], **options: Any) -> Harness:
     assert oracle.tolerance is not None
     return Harness(fn, inputs, oracle.reference, oracle.tolerance, oracle.check, **options)
 
