@@ -10,7 +10,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
 from jax_conformance.harness.programs.device import Device, DeviceFailure
-from jax_conformance.harness.semantics.equations import listed, oracle_of, right_results, applying_rule
+from jax_conformance.harness.semantics.equations import applying_rule, listed, oracle_of, right_results
 from jax_conformance.harness.semantics.graph import Equation, Graph
 from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 from jax_conformance.harness.semantics.rule import Oracle, Unjudged

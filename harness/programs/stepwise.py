@@ -19,11 +19,11 @@ from jax_conformance.harness.programs.device import Device, DeviceFailure, signa
 from jax_conformance.harness.programs.known import fitting
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.equations import (
+    applying_rule,
     listed,
     oracle_of,
     require_shapes,
     right_results,
-    applying_rule,
     typed_results,
 )
 from jax_conformance.harness.semantics.graph import Equation

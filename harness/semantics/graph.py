@@ -159,7 +159,7 @@ class _Flattener:
         outputs = [_value(var.aval) for var in eqn.outvars]
         bodies = [graph_of(each, source) for each in _bodies(name, params)]
         with eqn.ctx.manager:
-            partitionable = jax.config.jax_threefry_partitionable
+            partitionable = jax.config.values["jax_threefry_partitionable"]
         self.equations.append(Equation(eqn.primitive, params, inputs, outputs, source, bodies, partitionable))
         return outputs
 
