@@ -64,7 +64,7 @@ def check_isolated(load: Loader, settings: Settings, on_progress: Callable[[str]
         kinds = [death.kind for death in deaths.values()]
         may_die = all(kinds.count(kind) < most for kind, most in MOST_DEATHS.items())
         with closing(IsolatedWorker(settings)) as process:
-            process.submit(_check, load, deaths, may_die)
+            process.submit(check_here, load, deaths, may_die)
             outcome = _outcome(process, settings.timeout, on_progress)
         if isinstance(outcome, Findings):
             return outcome
@@ -111,7 +111,7 @@ class _Journal:
         self.on_stage("judge", "")
 
 
-def _check(
+def check_here(
     worker: Worker, load: Loader, deaths: Mapping[str, Failure], may_die: bool
 ) -> Findings | UsageError:
     journal = _Journal(worker)
