@@ -193,6 +193,16 @@ def test_a_generator_setting_inside_the_function_is_followed():
     assert judged(fn, (jax.random.key(0),))
 
 
+def test_a_high_level_primitive_is_expanded_and_keeps_its_source_line():
+    def fn(x):
+        places = jnp.searchsorted(jnp.sort(x), x)
+        return places, jnp.exp(x)
+
+    findings, first = judged(fn, (X[0],)), fn.__code__.co_firstlineno
+    assert findings
+    assert {row.source for row in findings.equations} == {f"{__file__}:{first + n}" for n in (1, 2)}
+
+
 def test_float64_is_judged_to_its_own_precision():
     backend = spoiling("sin", "exp", spoil=lambda self, outputs: [outputs[0] * (1 + 1e-13)])
     with jax.enable_x64():

@@ -40,7 +40,9 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
     if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
         raise UsageError("an argument is a ShapeDtypeStruct; check needs its values")
     try:
-        jaxpr, result = jax.make_jaxpr(fn, return_shape=True)(*args)
+        traced = jax.jit(lambda *args: fn(*args)).trace(*args)
+        # With JAX's high-level primitives, such as that of searchsorted, expanded as they are for a compiler.
+        jaxpr, result = traced.lojax.jaxpr, traced.out_info
     except Exception as error:
         raise UsageError(f"the function cannot be traced on these arguments: {brief(error)}") from error
     if not jaxpr.out_avals:
