@@ -23,7 +23,8 @@ import numpy as np
 from catalogue import LEGAL
 from functions import CALLS
 from miscompilations import MISCOMPILATIONS
-from planting import Change, Rule, lose_bits
+from narrowing import Narrowed
+from planting import Change
 from programs import PROGRAMS
 
 from jax_conformance import Backend
@@ -46,8 +47,8 @@ NARROWED = (
 class Checker:
     """The judge of `check`, in this process. Programs share their compiled equations."""
 
-    def __init__(self, change: Change | None = None) -> None:
-        self.backend = Backend("cpu")
+    def __init__(self, change: Change | None = None, backend: Backend | None = None) -> None:
+        self.backend = backend or Backend("cpu")
         self.entries = in_force(load_tables("cpu", []), self.backend.kind, jax.__version__)
         self.executables: dict[Any, Any] = {}
         if change:
@@ -114,12 +115,8 @@ def no_false_alarm(title: str, backends: Sequence[str], seeds: Sequence[int] = S
     return "wrong" not in verdicts and verdicts.count("undecided") <= len(verdicts) / 10
 
 
-def _kept_to_13_bits(sound: Rule, *operands: Any, **params: Any) -> Any:
-    return jax.tree.map(lambda x: lose_bits(x, 11), sound(*operands))
-
-
 def _narrowed(share: int, primitive: str) -> list[tuple[str, str, set[str]]]:
-    check, outcomes = Checker(Change(primitive, (primitive,), (), _kept_to_13_bits)), []
+    check, outcomes = Checker(backend=Narrowed(primitive)), []
     # At the default precision a product may keep 8 bits, so 13 would be no fault.
     jax.config.update("jax_default_matmul_precision", "highest")
     for name in list(PROGRAMS)[::share]:

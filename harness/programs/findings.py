@@ -93,8 +93,11 @@ class Findings:
             {name for row in self.equations if row.status == "limited" for name in row.limitations}
         )
         worst_first = sorted(self.outputs, key=lambda each: -1e308 if each.error is None else -each.error)
+        alike: dict[tuple[str, str], list[Culprit]] = {}
+        for culprit in self.culprits:
+            alike.setdefault((culprit.source, culprit.equation), []).append(culprit)
         lines = [
-            *_listed([_culprit_text(culprit) for culprit in self.culprits], "equations"),
+            *_listed(list(map(_culprits_text, alike.values())), "places"),
             *_listed([f"not judged: {doubt}" for doubt in self.doubts], "doubts"),
             *(f"past its bound, and within the accuracy that [{name}] records" for name in limited),
             *_listed(list(map(str, worst_first)), "outputs"),
@@ -102,9 +105,11 @@ class Findings:
         return "\n  ".join([f"{self.verdict}: {self.headline}", *lines])
 
 
-def _culprit_text(culprit: Culprit) -> str:
+def _culprits_text(alike: Sequence[Culprit]) -> str:
+    culprit = alike[0]
     known = "".join(f"; it fits the limitation [{name}]" for name in culprit.limitations)
     where = f"{culprit.source or 'no source line'}: {culprit.equation}"
+    where += f", {len(alike)} times" if len(alike) > 1 else ""
     return where + known if culprit.miscompiled else f"{where}\n    {culprit.message}{known}"
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from jax_conformance.harness.execution.oracle import against_reference
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.comparators import Comparator
+from jax_conformance.harness.model.comparators import Exact, Ulp
 from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.programs.device import Device, DeviceFailure, signature
@@ -28,7 +28,7 @@ from jax_conformance.harness.semantics.equations import (
 )
 from jax_conformance.harness.semantics.graph import Equation
 from jax_conformance.harness.semantics.interpreter import Arrays
-from jax_conformance.harness.semantics.rule import Oracle, Unjudged
+from jax_conformance.harness.semantics.rule import Oracle, Tolerance, Unjudged
 from jax_conformance.harness.semantics.rules.identities import ANNOTATIONS
 from jax_conformance.harness.tables.schema import Limitation
 
@@ -83,10 +83,7 @@ class Stepwise:
             if measure.ok:
                 record.excess = max(record.excess, _excess(measure))
             else:
-                message = (
-                    f"{measure.detail}; error {measure.error:.4g} against tolerance {measure.tolerance:.4g}"
-                )
-                message = message if measure.check == "values" else f"{measure.check}: {message}"
+                message = _describe(measure, oracle_of(equation).tolerance)
                 failure = Failure("wrong", "judge", message, measure=replace(measure, args=operands))
                 self._note(equation, failure, _excess(measure))
         return results
@@ -137,12 +134,21 @@ def _judged(
 ) -> Iterator[Measure]:
     if expected:
         assert oracle.reference and oracle.tolerance is not None
-        tolerance: Comparator | Sequence[Comparator] = oracle.tolerance
         observed, right = ([_words(each) for each in arrays] for arrays in (results, expected))
-        yield from against_reference(oracle.reference, tolerance, operands, wide, observed, right)
+        yield from against_reference(oracle.reference, oracle.tolerance, operands, wide, observed, right)
     if oracle.check:
         outputs = list(map(dtypes.widen, results))
         yield from oracle.check(wide, outputs[0] if len(outputs) == 1 else outputs)
+
+
+def _describe(measure: Measure, tolerance: Tolerance | None) -> str:
+    words = [measure.detail] if measure.check == "values" else [f"check {measure.check}", measure.detail]
+    if measure.compared and math.isfinite(measure.error) and isinstance(tolerance, Ulp | Exact):
+        allowed = f"{measure.tolerance:g} are allowed" if measure.tolerance else "it must be exact"
+        words.append(f"off by {measure.error:.4g} ULP, where {allowed}")
+    elif math.isfinite(excess := _excess(measure)):
+        words.append(f"the error is {excess:.3g} times its bound")
+    return "; ".join(filter(None, words))
 
 
 def _words(array: np.ndarray) -> np.ndarray:
