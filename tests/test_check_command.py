@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import pytest
 from jax.extend.core import Primitive
@@ -122,6 +123,15 @@ def test_the_function_takes_a_closure_and_can_be_asserted():
     assert not findings
     assert "exp(float32[4])" in repr(findings)
     assert findings.culprits[0].source.startswith(__file__)
+
+
+def test_a_mesh_travels_and_a_mutable_reference_is_undecided():
+    mesh = jax.make_mesh((8,), ("x",), axis_types=(jax.sharding.AxisType.Auto,))
+    assert check(
+        lambda x: jax.lax.with_sharding_constraint(x, jax.NamedSharding(mesh, jax.P("x"))), (jnp.ones(8),)
+    )
+    findings = check(lambda x: jax.new_ref(x)[...], (jnp.ones(4),))
+    assert findings.verdict == "undecided" and "jax.Ref" in repr(findings)
 
 
 SCRIPT = """

@@ -18,6 +18,7 @@ from jax_conformance.harness.programs.device import Device
 from jax_conformance.harness.programs.judge import judge
 from jax_conformance.harness.programs.tracing import trace
 from jax_conformance.harness.semantics.registry import USER_RULES
+from jax_conformance.harness.tables.lookup import load_tables
 
 
 def judged(fn, args, backend=Backend, entries=()):
@@ -75,6 +76,40 @@ def test_the_precision_that_the_program_asked_for_is_no_fault(precision, verdict
     assert judged(lambda x: jnp.dot(x, x.T, precision=precision) + 1, (X,), backend).verdict == verdict
 
 
+@pytest.mark.parametrize("lost", [1024, 600])
+def test_one_lost_term_of_a_long_product_is_seen(lost):
+    class LosesATerm(Backend):
+        def compile(self, fn, args):
+            return super().compile(lambda a, b: fn(a.at[:, lost].set(0), b), args)
+
+    a, b = np.random.default_rng(0).standard_normal((2, 8, 1025), np.float32)
+    assert named(judged(jnp.matmul, (a, b.T), LosesATerm)) == ["dot_general"]
+
+
+def test_small_elements_are_judged_by_their_own_size():
+    sizes = np.float32([1] * 8 + [1e-8] * 8)
+    backend = spoiling("sin", "mul", spoil=lambda self, outputs: [outputs[0].at[:, 8:].set(0)])
+    assert named(judged(lambda x, sizes: jnp.sin(x) * sizes, (X, np.tile(sizes, (8, 1))), backend)) == [
+        "sin",
+        "mul",
+    ]
+
+
+def test_a_tie_does_not_excuse_any_answer():
+    def spoil(self, outputs):
+        return [outputs[0].at[0].set(999)] if outputs[0].dtype == np.int32 else outputs
+
+    x = X.copy()
+    x[0, :2] = 9
+    assert judged(lambda x: jnp.exp(x).argmax(1), (x,))
+    assert not judged(lambda x: jnp.exp(x).argmax(1), (x,), spoiling("exp", "argmax", spoil=spoil))
+
+
+def test_a_known_rewrite_of_a_constant_names_its_entry():
+    findings = judged(lambda x: x / 3e38, (X * 1e37,), entries=load_tables("cpu", []))
+    assert [each.limitations for each in findings.culprits] == [["div-by-huge-constant"]]
+
+
 def test_a_recorded_accuracy_widens_the_bound_and_no_further(tmp_path):
     text = 'format = 1\n[exp]\nmatch = {{ primitive = "exp" }}\nexpect = "assert"\nreason = "Coarse."\n'
     text += 'assert = {{ comparator = "limit", error = {} }}\n'
@@ -116,6 +151,7 @@ def tied(x):
         ),
         lambda x: lax.while_loop(lambda c: 1 + c != 1, lambda c: c / 2, abs(x[0])),
         lambda x: x * x - (x * x).max(),
+        lambda x: jax.nn.log_softmax(x.reshape(8, 16) * 37.3),
         lambda x: (x * 1e9).astype(jnp.int8),
         lambda x: x + lax.rng_uniform(0.0, 1.0, x.shape),
     ],
@@ -211,12 +247,22 @@ def test_float64_is_judged_to_its_own_precision():
         assert named(judged(lambda x: jnp.exp(jnp.sin(x)), args, backend)) == ["sin", "exp"]
 
 
-def test_a_sharded_program_is_judged_as_a_whole():
-    mesh = jax.make_mesh((2, 4), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_a_shard_map_is_judged_inside_and_as_a_whole(kind):
+    mesh = jax.make_mesh((2, 4), ("x", "y"), axis_types=(kind, kind))
+    args = (jax.device_put(X, NamedSharding(mesh, P("x", "y"))),)
 
     def fn(x):
-        x = lax.with_sharding_constraint(x * 2, NamedSharding(mesh, P("x", "y")))
-        return jax.shard_map(lambda v: lax.psum(v, "y"), mesh=mesh, in_specs=P("x", "y"), out_specs=P("x"))(x)
+        def body(block):
+            return lax.psum(jnp.exp(block) + jnp.ones(block.shape), "y")
 
-    assert judged(fn, (X,))
-    assert named(judged(fn, (X,), spoiling("shard_map"))) == ["shard_map"]
+        return jax.shard_map(body, mesh=mesh, in_specs=P("x", "y"), out_specs=P("x"))(x * 2)
+
+    assert judged(fn, args)
+    assert named(judged(fn, args, Triggered)) == ["exp"]
+    assert named(judged(fn, args, spoiling("shard_map"))) == ["shard_map"]
+
+
+def test_the_shardings_of_an_inner_jit_are_followed():
+    split = NamedSharding(jax.make_mesh((8,), ("x",), axis_types=(AxisType.Auto,)), P("x"))
+    assert judged(jax.jit(lambda x: x * 2, in_shardings=split, out_shardings=split), (X,))

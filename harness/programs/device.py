@@ -1,7 +1,7 @@
 """Runs one equation, a part of a program or all of it on a backend, from and to arrays on the host."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -50,11 +50,16 @@ class Device:
 
     def step(self, equation: Equation, operands: Arrays) -> Arrays:
         """Constants are passed at run time too, so that the compiler has nothing to rewrite."""
-        fn, key = partial(_bind, equation), (self.traced.mesh, signature(equation))
+        # Its operands are not sharded here, so neither is its result.
+        unsharded = {name: None for name in ("sharding", "out_sharding") if name in equation.params}
+        key = self.traced.mesh, signature(equation)
+        fn = partial(_bind, replace(equation, params={**equation.params, **unsharded}))
         return self._call(str(equation), fn, operands, equation.inputs, equation.outputs, key=key)
 
     def part(self, graph: Graph, args: Arrays) -> Arrays:
-        return self._call(self.label_of(graph), partial(_rebuilt, graph), args, graph.inputs, graph.outputs)
+        mesh, fn = self.traced.mesh, partial(_rebuilt, graph)
+        shardings = [NamedSharding(mesh, PartitionSpec(*each.spec)) for each in graph.inputs] if mesh else []
+        return self._call(self.label_of(graph), fn, args, graph.inputs, graph.outputs, shardings=shardings)
 
     def label_of(self, part: Graph) -> str:
         return f"equations {', '.join(str(self.numbers[equation]) for equation in part.equations)}"

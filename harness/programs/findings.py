@@ -35,7 +35,7 @@ class Row:
     number: int
     equation: str
     source: str
-    # "right", "limited", "wrong" or "unjudged".
+    # "right", "limited", "wrong", "unjudged", or "open" where JAX leaves its values to the device.
     status: str
     excess: float | None
     limitations: list[str] = field(default_factory=list)
@@ -93,6 +93,7 @@ class Findings:
             {name for row in self.equations if row.status == "limited" for name in row.limitations}
         )
         worst_first = sorted(self.outputs, key=lambda each: -1e308 if each.error is None else -each.error)
+        taken = sorted({row.equation.partition("(")[0] for row in self.equations if row.status == "open"})
         alike: dict[tuple[str, str], list[Culprit]] = {}
         for culprit in self.culprits:
             alike.setdefault((culprit.source, culprit.equation), []).append(culprit)
@@ -100,6 +101,7 @@ class Findings:
             *_listed(list(map(_culprits_text, alike.values())), "places"),
             *_listed([f"not judged: {doubt}" for doubt in self.doubts], "doubts"),
             *(f"past its bound, and within the accuracy that [{name}] records" for name in limited),
+            *(f"the device's own values stand for {name}, since JAX leaves them open" for name in taken),
             *_listed(list(map(str, worst_first)), "outputs"),
         ]
         return "\n  ".join([f"{self.verdict}: {self.headline}", *lines])

@@ -12,11 +12,12 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.results import finite_or_none
+from jax_conformance.harness.programs.cutting import Cutter
 from jax_conformance.harness.programs.device import Device, DeviceFailure
 from jax_conformance.harness.programs.findings import Culprit, Findings, Output, Row
-from jax_conformance.harness.programs.known import fitting, main_value
+from jax_conformance.harness.programs.known import about_constant, fitting, main_value
 from jax_conformance.harness.programs.rounding import TYPICAL_RUNS, Rounding
-from jax_conformance.harness.programs.shrinking import Part, smallest
+from jax_conformance.harness.programs.shrinking import Part
 from jax_conformance.harness.programs.spread import Spread, rms, spreads
 from jax_conformance.harness.programs.stepwise import Record, Stepwise
 from jax_conformance.harness.programs.tracing import steps_of
@@ -53,11 +54,12 @@ class _Judgement:
     def __post_init__(self) -> None:
         self.graph, self.args = self.device.traced.graph, self.device.traced.args
         self.stepwise = Stepwise(self.device, self.entries)
-        self.interpreter = Interpreter(self._counted_step, enters_shards=False)
+        self.interpreter = Interpreter(self._counted_step)
         self.rounding = Rounding(self.device, self.interpreter.trips)
         self.steps, self.total_steps = 0, steps_of(self.graph)
-        # A shard_map is run whole, so the values of the first view are then not known to be legal.
-        self.is_sharded = any(equation.name == "shard_map" for equation in self.graph.walk())
+        self.cutter = Cutter(
+            self.device, self.rounding, self.stepwise.unjudged_step, self.on_progress, self.may_die
+        )
 
     def findings(self) -> Findings:
         whole_fails = False
@@ -69,7 +71,7 @@ class _Judgement:
             except DeviceFailure as error:
                 whole_fails = True
                 if not self._failed_alone():
-                    self._cut_down_failure(error.failure)
+                    self._judge_failure(error.failure)
             else:
                 self._judge_whole(observed, stepwise)
         except Unjudged as doubt:
@@ -92,8 +94,7 @@ class _Judgement:
         self.steps += 1
         self.on_progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
         results = self.stepwise.step(equation, operands)
-        failure = self.stepwise.records[equation].failure
-        if failure and failure.kind in FATAL and not self.may_die:
+        if not self.may_die and self._failed_alone(FATAL):
             raise Unjudged("the rest of the program, since the device died too often")
         return results
 
@@ -145,7 +146,7 @@ class _Judgement:
         graph, args, names = self.graph, self.args, self.device.traced.output_names
         has_culprit = self._failed_alone(["wrong", *FATAL])
         self.on_progress("the exact outputs")
-        legal = None if has_culprit or self.is_sharded else stepwise
+        legal = None if has_culprit else stepwise
         against = partial(spreads, graph.outputs, observed, self.rounding.exact(graph, args), legal)
         collected = against(self._announced(self.rounding.typical(graph, args)))
         self.outputs = list(map(Spread.summary, collected, names))
@@ -160,76 +161,39 @@ class _Judgement:
                 for name, each in zip(names, worst, strict=True)
                 if (text := each.wrong_elements())
             ]
-            if self._cut_down_wrong(next(iter(off), "")):
+            part, message = self.cutter.wrong_part(next(iter(off), ""))
+            if message:
+                self._blame(part, Failure("wrong", "judge", message))
                 return
             for position in suspects:
                 collected[position] = worst[position]
         floats = [dtypes.widen(x) for x in observed if dtypes.is_inexact(x.dtype)]
         size = max([*map(rms, floats), *(rms(x) for x in args if x.dtype.kind in "fc")], default=0.0)
         self.doubts += [
-            f"{name}, since rounding alone can change it by a quarter or more, as in a chaotic program"
+            f"{name}, since rounding alone can decide it, as in a chaotic program"
             for name, spread in zip(names, collected, strict=True)
             if spread.is_lost(size)
         ]
 
-    def _spreads(self, part: Part, runs: Callable[..., Iterable[Arrays]]) -> list[Spread]:
-        graph = part.graph
-        args, stepwise = part.values(graph.inputs), part.values(graph.outputs)
-        self.on_progress(f"cutting the program down: {len(graph.equations):,} equations")
-        try:
-            observed = self.device.part(graph, args)
-        except DeviceFailure:
-            return []
-        if not self.is_sharded and all(
-            a.tobytes() == b.tobytes() for a, b in zip(observed, stepwise, strict=True)
-        ):
-            return []
-        legal = None if self.is_sharded else stepwise
-        return spreads(graph.outputs, observed, self.rounding.exact(graph, args), legal, runs(graph, args))
-
-    def _is_suspect(self, part: Part) -> bool:
-        return any(spread.is_suspect() for spread in self._spreads(part, self.rounding.typical))
-
-    def _wrong_elements(self, part: Part) -> str:
-        return next(filter(None, map(Spread.wrong_elements, self._spreads(part, self.rounding.worst))), "")
-
-    def _cut_down_wrong(self, whole_is_off: str) -> bool:
-        """The worst that rounding can do to a long program may hide a fault that a short part shows."""
-        step = self.stepwise.unjudged_step
-        part = whole = Part.of(self.graph, self.args, step)
-        message = self._is_suspect(whole) and self._wrong_elements(
-            part := smallest(whole, self._is_suspect, step)
-        )
-        if not message and whole_is_off:
-            part = smallest(whole, lambda part: bool(self._wrong_elements(part)), step)
-            message = self._wrong_elements(part) or whole_is_off
-        if message:
-            self._blame(part, Failure("wrong", "judge", message))
-        return bool(message)
-
-    def _cut_down_failure(self, failure: Failure) -> None:
-        def fails(part: Part) -> bool:
-            self.on_progress(f"cutting the program down: {len(part.graph.equations):,} equations")
-            if not self.may_die and self.device.label_of(part.graph) not in self.device.deaths:
-                return False
-            try:
-                self.device.part(part.graph, part.values(part.graph.inputs))
-            except DeviceFailure as error:
-                return (error.failure.kind, error.failure.types) == (failure.kind, failure.types)
-            return False
-
-        step = self.stepwise.unjudged_step
-        self._blame(smallest(Part.of(self.graph, self.args, step), fails, step), failure)
+    def _judge_failure(self, failure: Failure) -> None:
+        if part := self.cutter.failing_part(failure):
+            self._blame(part, failure)
+        else:
+            self.doubts.append(
+                f"the whole program, which fails only with its calls and effects: {failure.message}"
+            )
 
     def _blame(self, part: Part, failure: Failure) -> None:
         equations = part.graph.equations
-        which = "this one is" if len(equations) == 1 else f"these {len(equations)} are"
+        names = {0: "the program", 1: "this one"}
+        which = f"{names[len(equations)]} is" if len(equations) in names else f"these {len(equations)} are"
         how = "wrong" if failure.kind == "wrong" else f"at fault ({failure.kind})"
         self.headline = f"each equation is right alone, but {which} {how} as compiled: {failure.message}"
         for equation in equations:
-            # An entry for wrong values is about one primitive alone, which is right here.
-            known = [] if failure.kind == "wrong" else fitting(self.entries, equation, failure)
-            self.culprits.append(self._culprit(equation, failure, [entry.name for entry in known], None))
+            # Other entries for wrong values are about one primitive alone, which is right here.
+            find = about_constant if failure.kind == "wrong" else fitting
+            known = [entry.name for entry in find(self.entries, equation, failure)]
+            self.culprits.append(self._culprit(equation, failure, known, None))
 
     def _culprit(
         self, equation: Equation, failure: Failure, known: list[str], excess: float | None
@@ -252,8 +216,10 @@ class _Judgement:
         number = self.device.numbers[equation]
         if any(culprit.number == number for culprit in self.culprits):
             status = "wrong"
-        elif record.doubt or record.failure or equation.name == "shard_map":
+        elif record.doubt or record.failure:
             status = "unjudged"
+        elif record.is_open:
+            status = "open"
         else:
             status = "limited" if record.limitations else "right"
         return Row(

@@ -1,7 +1,8 @@
 """Finds the limitation entries that fit the failure of one equation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.dtypes import NEEDS_X64
@@ -28,25 +29,42 @@ def main_value(equation: Equation) -> Value:
 
 def fitting(entries: Sequence[Limitation], equation: Equation, failure: Failure) -> list[Limitation]:
     """An entry's input families mean nothing here, so it fits by primitive, dtype, shape and bound."""
-    primitive, value = _FUNCTIONS.get(equation.name, equation.name.replace("-", "_")), main_value(equation)
-    found: dict[str, Limitation] = {}
-    for suite in ("lax", "linalg"):
-        case = Case(
-            id=f"{suite}.{primitive}.{value.dtype_name}.jit",
-            suite=suite,
-            primitive=primitive,
-            aspect="",
-            dtype=value.dtype_name,
-            variant="jit",
-            x64=value.dtype_name in NEEDS_X64,
-            params={"shape": value.shape},
-            tier="standard",
-            declaration=None,  # type: ignore[arg-type]
-        )
-        found |= {
-            each.name: each for each in for_case(entries, case) if _for_any_input(each).excuses(failure)
-        }
-    return list(found.values())
+    params = {"shape": main_value(equation).shape}
+    cases = [_case(equation, suite, "", params) for suite in ("lax", "linalg")]
+    found = (
+        each for case in cases for each in for_case(entries, case) if _for_any_input(each).excuses(failure)
+    )
+    return list({entry.name: entry for entry in found}.values())
+
+
+def about_constant(entries: Sequence[Limitation], equation: Equation, failure: Failure) -> list[Limitation]:
+    """Entries for what a compiler makes of this very constant, as the last operand."""
+    constant = equation.inputs[-1].constant if equation.inputs else None
+    if constant is None or constant.shape or constant.dtype.kind != "f":
+        return []
+    # By its shortest digits, as a table spells it.
+    case = _case(equation, "lax", "constant", {"y": float(str(constant))})
+    about_it = (
+        each for each in for_case(entries, case) if any("y" in clause.params for clause in each.match)
+    )
+    return [each for each in about_it if _for_any_input(each).names(failure.kind, (), "values")]
+
+
+def _case(equation: Equation, suite: str, aspect: str, params: Mapping[str, Any]) -> Case:
+    primitive = _FUNCTIONS.get(equation.name, equation.name.replace("-", "_"))
+    dtype = main_value(equation).dtype_name
+    return Case(
+        id=f"{suite}.{primitive}.{dtype}.jit",
+        suite=suite,
+        primitive=primitive,
+        aspect=aspect,
+        dtype=dtype,
+        variant="jit",
+        x64=dtype in NEEDS_X64,
+        params=params,
+        tier="standard",
+        declaration=None,  # type: ignore[arg-type]
+    )
 
 
 def _for_any_input(entry: Limitation) -> Limitation:

@@ -11,13 +11,14 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
 from jax_conformance.harness.programs.device import Device, DeviceFailure
 from jax_conformance.harness.semantics.equations import applying_rule, listed, oracle_of, right_results
-from jax_conformance.harness.semantics.graph import Equation, Graph
+from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 from jax_conformance.harness.semantics.rule import Oracle, Unjudged
 
 TYPICAL_RUNS = 4
 # In pairs with opposite noise, so that a near tie falls both ways.
 WORST_RUNS = 16
+FUSED_RUNS = 4
 # The worst runs move a result by its whole bound, and by at least this many typical errors.
 WORST_GAIN = 4
 # In eps: what a backward stable factorisation may in effect do to its operand.
@@ -29,6 +30,8 @@ class Noise:
     rng: np.random.Generator
     sign: int
     is_worst: bool
+    # In a fused run: the values so far that depend on some rounding.
+    inexact: set[Value] | None = None
 
     def draw(self, like: np.ndarray) -> np.ndarray:
         """Uniform between -1 and 1."""
@@ -56,7 +59,15 @@ class Rounding:
         for seed in range(WORST_RUNS // 2):
             for sign in (1, -1):
                 noise = Noise(np.random.default_rng(seed), sign, is_worst=True)
-                yield self._run(partial(self._noisy_step, noise), graph, args)
+                yield (last := self._run(partial(self._noisy_step, noise), graph, args))
+        # A fusion may round a value for one use and not for another, so that x - max(x) is not zero at the
+        # maximum. That explains a small error. It does not explain an overflow or a NaN.
+        for seed in range(FUSED_RUNS // 2):
+            for sign in (1, -1):
+                noise = Noise(np.random.default_rng(seed), sign, is_worst=True, inexact=set())
+                yield list(
+                    map(_unless_overflowed, self._run(partial(self._noisy_step, noise), graph, args), last)
+                )
 
     def _run(self, step: Any, graph: Graph, args: Arrays) -> Arrays:
         limits = {loop: 2 * self.trips.get(loop, 50) + 10 for loop in graph.walk() if loop.name == "while"}
@@ -100,6 +111,8 @@ class Rounding:
                 sizes = list(_error_sizes(equation, oracle, operands, filled, noise.is_worst))
         except Unjudged:
             return self._on_device(equation, operands)
+        if noise.inexact is not None:
+            sizes = _with_fusion(equation, operands, sizes, noise.inexact)
         moved = []
         for right, result, size, value in zip(results, filled, sizes, equation.outputs, strict=True):
             if np.any(size):
@@ -108,6 +121,21 @@ class Rounding:
                 result = _other_choice(result, np.ma.getmask(right), value.dtype)
             moved.append(dtypes.cast(result, value.dtype))
         return moved
+
+
+def _with_fusion(equation: Equation, operands: Arrays, sizes: list[Any], inexact: set[Value]) -> list[Any]:
+    rounded = [x for x, value in zip(operands, equation.inputs, strict=True) if value in inexact]
+    if rounded or any(map(np.any, sizes)):
+        inexact.update(equation.outputs)
+    if equation.name not in ("add", "sub", "add_any") or not dtypes.is_inexact(equation.outputs[0].dtype):
+        return sizes
+    return [sizes[0] + sum(WORST_GAIN * dtypes.spacing(dtypes.widen(x), x.dtype) * (x != 0) for x in rounded)]
+
+
+def _unless_overflowed(result: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    if not dtypes.is_inexact(result.dtype):
+        return result
+    return np.where(np.isfinite(result) & np.isfinite(otherwise), result, otherwise)
 
 
 def _has_open_elements(result: np.ndarray) -> bool:

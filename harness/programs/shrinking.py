@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class Part:
             if len(calls.setdefault(body, [])) < TRIPS_TRIED:
                 calls[body].append(args)
 
-        Interpreter(step, enters_shards=False, on_graph=keep_call, on_results=keep_results).run(graph, args)
+        Interpreter(step, on_graph=keep_call, on_results=keep_results).run(graph, args)
         return cls(graph, recorded, calls)
 
     def values(self, wanted: Sequence[Value]) -> Arrays:
@@ -58,13 +57,17 @@ def smallest(part: Part, fails: Callable[[Part], bool], step: Step) -> Part:
         # From the end, since what follows a fault only blurs it.
         while end > 0:
             equations = part.graph.equations
-            rest = [*islice(equations, max(end - size, 0)), *equations[end:]]
+            rest = [*equations[: max(end - size, 0)], *equations[end:]]
             if rest and fails(candidate := part.keeping(rest)):
                 part = candidate
             end -= size
         left = len(part.graph.equations)
-        size = min(size // 2, left // 2) or int(1 < left < before or (size > 1 and left > 1))
-    for body in (body for equation in part.graph.equations for body in equation.bodies if body.equations):
+        if left == 1 or (size == 1 and left == before):
+            break
+        size = max(min(size, left) // 2, 1)
+    # A shard_map's body cannot run without it.
+    loops = [equation for equation in part.graph.equations if equation.name != "shard_map"]
+    for body in (body for equation in loops for body in equation.bodies if body.equations):
         for args in part.calls.get(body, ()):
             if fails(inner := Part.of(body, args, step)):
                 return smallest(inner, fails, step)

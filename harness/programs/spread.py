@@ -14,7 +14,7 @@ from jax_conformance.harness.semantics.interpreter import Arrays
 
 # An output is suspect at this many typical spreads overall, or in one element. A few runs estimate one
 # element's spread poorly, hence the wide margin there.
-OVERALL, ONE_ELEMENT = 6, 50
+OVERALL, ONE_ELEMENT, MOST_RAISED = 6, 50, 10
 # It is wrong at this many times the furthest that any worst run went.
 PAST_THE_WORST = 3
 # Nothing can be said of an output that rounding moves by this share of its size.
@@ -48,11 +48,18 @@ class Spread:
         self.is_discrete = ~np.isfinite(self.exact) if self.is_float else np.ones(self.exact.shape, bool)
         # Where the runs disagree on such a value.
         self.is_open = np.zeros(self.exact.shape, bool)
+        # Where some run gave the observed value or, for a finite float, any finite one.
+        self.is_seen = self._is_like_observed(self.exact)
         self.runs, self.norm, self.furthest = 0, np.zeros(self.exact.shape), np.zeros(self.exact.shape)
         self.stepwise = self.exact if stepwise is None else _comparable(stepwise)
         self.stepwise_distance = self._distance(self.stepwise)
 
+    def _is_like_observed(self, run: np.ndarray) -> np.ndarray:
+        same = _same(run, self.observed)
+        return same | (np.isfinite(run) & np.isfinite(self.observed)) if self.is_float else same
+
     def _distance(self, run: np.ndarray) -> np.ndarray:
+        self.is_seen |= self._is_like_observed(run)
         if not self.is_float:
             self.is_open |= run != self.exact
             return np.zeros(run.shape)
@@ -81,18 +88,21 @@ class Spread:
         slack = dtypes.spacing(self.exact, self.value.dtype) + dtypes.tiny(self.value.dtype)
         return np.where(is_discrete, distance, np.maximum(nearest - slack, 0)).astype(np.float64)
 
-    def _exceeds(self, allowed: np.ndarray) -> np.ndarray:
-        """An element may be as far off as most others, since a fusion may round it where no run did."""
-        return self.unexplained > np.maximum(allowed, np.quantile(allowed, 0.75) if allowed.size else 0)
+    def _has_unseen_choice(self) -> bool:
+        """Rounding decides an element, and the device chose what no run did."""
+        return bool((self.is_open & ~self.is_seen).any())
 
     def is_suspect(self) -> bool:
         """After typical runs."""
+        # An element whose few runs happen to lie close is taken to be more like the others.
+        common = np.quantile(self.typical, 0.75) if self.typical.size else 0
+        spread = np.maximum(self.typical, np.minimum(common, MOST_RAISED * self.typical))
         overall = rms(self.unexplained) > OVERALL * rms(self.typical)
-        return overall or bool(self._exceeds(ONE_ELEMENT * self.typical).any())
+        return overall or self._has_unseen_choice() or bool((self.unexplained > ONE_ELEMENT * spread).any())
 
     def wrong_elements(self) -> str:
         """After worst runs. Empty if there is none."""
-        wrong = self._exceeds(PAST_THE_WORST * np.maximum(self.furthest, self.stepwise_distance))
+        wrong = self.unexplained > PAST_THE_WORST * np.maximum(self.furthest, self.stepwise_distance)
         if not wrong.any():
             return ""
         i = np.where(wrong, self.unexplained, 0).argmax()
@@ -104,6 +114,8 @@ class Spread:
 
     def is_lost(self, program_size: float) -> bool:
         """Whether rounding decides it. `program_size` is that of the largest argument or output."""
+        if self._has_unseen_choice():
+            return True
         if self.exact.size and np.mean(self.is_open & ~_same(self.observed, self.stepwise)) > LOST:
             return True
         spread, size = rms(self.typical), rms(self.exact) if self.is_float else 0.0

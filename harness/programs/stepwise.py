@@ -5,8 +5,9 @@ values of this run are one legal answer to the whole program.
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
@@ -17,10 +18,10 @@ from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.programs.device import Device, DeviceFailure, signature
 from jax_conformance.harness.programs.known import fitting
+from jax_conformance.harness.programs.sharpening import Trial, halved, thinned
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.equations import (
     applying_rule,
-    listed,
     oracle_of,
     require_shapes,
     right_results,
@@ -28,14 +29,9 @@ from jax_conformance.harness.semantics.equations import (
 )
 from jax_conformance.harness.semantics.graph import Equation
 from jax_conformance.harness.semantics.interpreter import Arrays
-from jax_conformance.harness.semantics.rule import Oracle, Tolerance, Unjudged
+from jax_conformance.harness.semantics.rule import Tolerance, Unjudged
 from jax_conformance.harness.semantics.rules.identities import ANNOTATIONS
 from jax_conformance.harness.tables.schema import Limitation
-
-# An error of this many times the typical one is worth a closer look.
-UNUSUAL = 4
-# So is a bound of this share of the results' size.
-BLUNT = 1 / 8
 
 
 @dataclass
@@ -48,6 +44,8 @@ class Record:
     # Entries that fit the failure or, without one, that allow an error past the bound.
     limitations: list[str] = field(default_factory=list)
     doubt: str = ""
+    # Whether JAX leaves all of its values to the device.
+    is_open: bool = False
 
 
 @dataclass
@@ -55,23 +53,26 @@ class Stepwise:
     device: Device
     entries: Sequence[Limitation]
     records: dict[Equation, Record] = field(default_factory=dict)
-    _probed: dict[Hashable, list[Measure]] = field(default_factory=dict)
+    _sharpened: dict[Hashable, list[Measure]] = field(default_factory=dict)
 
     def unjudged_step(self, equation: Equation, operands: Arrays) -> Arrays:
-        return operands if equation.name in ANNOTATIONS else self.device.step(equation, operands)
+        return (
+            _stand_in(equation, operands)
+            if _needs_program(equation)
+            else self.device.step(equation, operands)
+        )
 
     def step(self, equation: Equation, operands: Arrays) -> Arrays:
+        if _needs_program(equation):
+            return _stand_in(equation, operands)
         record = self.records.setdefault(equation, Record())
         try:
-            results = self.unjudged_step(equation, operands)
+            results = self.device.step(equation, operands)
         except DeviceFailure as error:
             self._note(equation, error.failure, math.inf)
-            # The right values stand in, so that the rest is judged too.
-            right = map(np.ma.getdata, right_results(equation, operands))
-            return [
-                dtypes.cast(each, value.dtype) for each, value in zip(right, equation.outputs, strict=True)
-            ]
-        if equation.name in (*ANNOTATIONS, "shard_map") or record.doubt:
+            # So that the rest is judged too.
+            return _stand_in(equation, operands)
+        if record.doubt:
             return results
         try:
             with applying_rule(equation):
@@ -79,6 +80,7 @@ class Stepwise:
         except Unjudged as doubt:
             record.doubt = str(doubt)
             return results
+        record.is_open = any(each.size for each in results) and not any(each.size for each in measures)
         for measure in measures:
             if measure.ok:
                 record.excess = max(record.excess, _excess(measure))
@@ -98,47 +100,54 @@ class Stepwise:
             record.failure, record.limitations = replace(failure, measure=None), [e.name for e in entries]
         record.excess = max(record.excess, excess)
 
-    def _measures(self, equation: Equation, operands: Arrays, results: Arrays) -> list[Measure]:
-        oracle = oracle_of(equation)
-        wide = list(map(dtypes.widen, operands))
-        expected: Arrays = []
-        if oracle.reference and oracle.tolerance is not None:
-            expected = require_shapes(equation, typed_results(equation, oracle.reference(*wide)))
-        measures = list(_judged(oracle, operands, wide, results, expected))
-        if not oracle.noise or not expected or not all(measure.ok for measure in measures):
-            return measures
-        key = signature(equation)
-        is_unusual = _is_unusual(results[0], expected[0], oracle.noise(*wide))
-        if key not in self._probed and (is_unusual or _is_blunt(results[0], expected[0], measures[0])):
-            self._probed[key] = [each for each in self._probe(equation, oracle, operands) if not each.ok]
-        return measures + self._probed.get(key, [])
+    def _measures(self, equation: Equation, operands: Arrays, results: Arrays) -> Sequence[Measure]:
+        oracle, trial = oracle_of(equation), _judged(equation, operands, results)
+        has_floats = all(
+            any(dtypes.is_inexact(x.dtype) for x in arrays) for arrays in (operands, results[:1])
+        )
+        if not has_floats or not oracle.noise or not all(measure.ok for measure in trial.measures):
+            return trial.measures
+        is_unusual = trial.is_unusual(oracle.noise(*map(dtypes.widen, operands)))
+        if (key := (signature(equation), is_unusual)) not in self._sharpened and (
+            is_unusual or trial.is_blunt()
+        ):
+            self._sharpened[key] = self._sharpen(equation, operands, trial if is_unusual else None)
+        return [*trial.measures, *self._sharpened.get(key, [])]
 
-    def _probe(self, equation: Equation, oracle: Oracle, operands: Arrays) -> Iterator[Measure]:
-        """The bound of a long sum hides much. With most terms set to zero it is sharp again."""
-        assert oracle.reference
-        rng = np.random.default_rng(0)
-        for share in (1 / 4, 1 / 16, 4 / max(operand.size for operand in operands)):
-            thin = [
-                np.where(rng.random(x.shape, np.float32) < share, x, np.zeros((), x.dtype))
-                if dtypes.is_inexact(x.dtype)
-                else x
-                for x in operands
-            ]
-            wide, results = list(map(dtypes.widen, thin)), self.device.step(equation, thin)
-            for measure in _judged(oracle, thin, wide, results, listed(oracle.reference(*wide))):
-                yield replace(measure, detail=f"with most terms set to zero, {measure.detail}")
+    def _sharpen(self, equation: Equation, operands: Arrays, unusual: Trial | None) -> list[Measure]:
+        """The first failure on fewer terms, if there is one."""
+
+        def attempt(fewer: Arrays) -> Trial:
+            return _judged(equation, fewer, self.device.step(equation, fewer))
+
+        for trial in chain(thinned(attempt, operands), halved(attempt, operands, unusual) if unusual else ()):
+            for measure in trial.measures:
+                if not measure.ok:
+                    return [replace(measure, detail=f"with most terms set to zero, {measure.detail}")]
+        return []
 
 
-def _judged(
-    oracle: Oracle, operands: Arrays, wide: Arrays, results: Arrays, expected: Arrays
-) -> Iterator[Measure]:
-    if expected:
-        assert oracle.reference and oracle.tolerance is not None
+def _needs_program(equation: Equation) -> bool:
+    """An annotation or a collective means nothing alone, so only the second view judges it."""
+    return equation.name in ANNOTATIONS or "group_size" in equation.params
+
+
+def _stand_in(equation: Equation, operands: Arrays) -> Arrays:
+    right = map(np.ma.getdata, right_results(equation, operands))
+    return [dtypes.cast(each, value.dtype) for each, value in zip(right, equation.outputs, strict=True)]
+
+
+def _judged(equation: Equation, operands: Arrays, results: Arrays) -> Trial:
+    oracle, wide = oracle_of(equation), list(map(dtypes.widen, operands))
+    expected, measures = results, list[Measure]()
+    if oracle.reference and oracle.tolerance is not None:
+        expected = require_shapes(equation, typed_results(equation, oracle.reference(*wide)))
         observed, right = ([_words(each) for each in arrays] for arrays in (results, expected))
-        yield from against_reference(oracle.reference, oracle.tolerance, operands, wide, observed, right)
+        measures += against_reference(oracle.reference, oracle.tolerance, operands, wide, observed, right)
     if oracle.check:
         outputs = list(map(dtypes.widen, results))
-        yield from oracle.check(wide, outputs[0] if len(outputs) == 1 else outputs)
+        measures += oracle.check(wide, outputs[0] if len(outputs) == 1 else outputs)
+    return Trial(results[0], expected[0], measures)
 
 
 def _describe(measure: Measure, tolerance: Tolerance | None) -> str:
@@ -160,23 +169,3 @@ def _excess(measure: Measure) -> float:
     if measure.tolerance and not math.isnan(measure.error):
         return measure.error / measure.tolerance
     return 0.0 if measure.ok else math.inf
-
-
-def _distance(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    distance = np.ma.filled(np.abs(dtypes.widen(observed) - expected), 0)
-    return np.where(np.isfinite(distance), distance, 0)
-
-
-def _is_unusual(observed: np.ndarray, expected: np.ndarray, noise: np.ndarray) -> bool:
-    if not dtypes.is_inexact(observed.dtype):
-        return False
-    typical = noise + dtypes.spacing(np.ma.getdata(expected), observed.dtype)
-    return bool((_distance(observed, expected) > UNUSUAL * typical).any())
-
-
-def _is_blunt(observed: np.ndarray, expected: np.ndarray, measure: Measure) -> bool:
-    """The measure's errors are distances over the bound, so the two give the bound back."""
-    if measure.errors is None or not (inexact := measure.errors > 0).any():
-        return False
-    bounds = _distance(observed, expected)[inexact] / measure.errors[inexact] * measure.tolerance
-    return bool(np.median(bounds) > BLUNT * np.median(np.abs(np.ma.getdata(expected))[inexact]))

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend import core
 from jax.sharding import Mesh, NamedSharding
 
 from jax_conformance.harness.model.errors import UsageError, one_line
@@ -59,7 +60,7 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
             for leaf, value in zip(leaves, graph.inputs, strict=True)
         ],
         [f"output{path}" for path in paths],
-        next((mesh for mesh in _meshes(graph, shardings) if isinstance(mesh, Mesh) and not mesh.empty), None),
+        next((mesh for mesh in _meshes(jaxpr, shardings) if isinstance(mesh, Mesh) and not mesh.empty), None),
         shardings,
     )
 
@@ -72,13 +73,17 @@ def _named(sharding: Any) -> NamedSharding | None:
     return sharding if isinstance(sharding, NamedSharding) else None
 
 
-def _meshes(graph: Graph, shardings: Sequence[NamedSharding | None]) -> Iterator[Any]:
+def _meshes(jaxpr: Any, shardings: Sequence[NamedSharding | None]) -> Iterator[Any]:
     yield from (sharding.mesh for sharding in shardings if sharding)
     yield jax.sharding.get_mesh()
-    for equation in graph.walk():
-        for param in jax.tree.leaves([each for each in equation.params.values() if isinstance(each, tuple)]):
-            yield getattr(param, "mesh", None)
-        yield from (getattr(param, "mesh", param) for param in equation.params.values())
+    yield from _meshes_in(jaxpr.jaxpr)
+
+
+def _meshes_in(jaxpr: Any) -> Iterator[Any]:
+    for param in (param for eqn in jaxpr.eqns for param in eqn.params.values()):
+        yield from (getattr(each, "mesh", each) for each in (param if type(param) is tuple else [param]))
+    for inner in core.subjaxprs(jaxpr):
+        yield from _meshes_in(inner)
 
 
 def steps_of(graph: Graph) -> int:

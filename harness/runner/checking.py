@@ -20,6 +20,7 @@ from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.options import device_name
 from jax_conformance.harness.runner.parcel import packed
 from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.semantics.rule import Unjudged
 
 # Gives `(fn, args)`. It is called in the worker.
 Loader = Callable[[], Any]
@@ -121,6 +122,8 @@ def check_here(
             return judge(device, worker.entries, on_progress=journal.on_progress, may_die=may_die)
         except UsageError as error:
             return error
+        except Unjudged as doubt:
+            return Findings("undecided", "the program cannot be judged", doubts=[str(doubt)])
         except MemoryError:
             return UsageError("the program is too large for the host's memory; check it on smaller arguments")
         except Exception as error:

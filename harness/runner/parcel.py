@@ -35,7 +35,13 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(obj, Primitive):
             # A copy would have no lowering, since JAX keeps those in tables of its own.
             return _imported, (_homes_of(obj),)
+        if isinstance(obj, jax.Device):
+            return _device, (obj.platform, obj.id)
         return super().reducer_override(obj)
+
+
+def _device(platform: str, number: int) -> Any:
+    return next(device for device in jax.devices(platform) if device.id == number)
 
 
 def _homes_of(primitive: Primitive) -> list[str]:

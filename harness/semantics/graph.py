@@ -14,10 +14,12 @@ from jax.extend import core
 import jax_conformance
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.registry import KEY
+from jax_conformance.harness.semantics.rule import Unjudged
 
 # Primitives that compute what their jaxpr does, and the param that holds it.
 CALLS = {
-    **dict.fromkeys(("jit", "remat2", "checkpoint"), "jaxpr"),
+    **dict.fromkeys(("jit", "remat2", "checkpoint", "composite"), "jaxpr"),
+    "custom_vmap_call": "call",
     **dict.fromkeys(
         ("closed_call", "call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
     ),
@@ -36,6 +38,8 @@ class Value:
     dtype: np.dtype
     # Of a constant, which the compiler sees.
     constant: np.ndarray | None = None
+    # How it is split over the explicit axes of a mesh.
+    spec: tuple[Any, ...] = ()
 
     @property
     def dtype_name(self) -> str:
@@ -124,8 +128,11 @@ def graph_of(jaxpr: Any, source: str = "", consts: Sequence[Any] = ()) -> Graph:
 def _value(aval: Any, constant: Any = None) -> Value:
     if isinstance(aval, core.AbstractToken):
         return Value((0,), np.dtype(bool))
+    if isinstance(aval, jax.ref.AbstractRef):
+        raise Unjudged("mutable references (jax.Ref) have no rule")
     dtype = host_dtype(aval.dtype)
-    return Value(aval.shape, dtype, None if constant is None else np.asarray(on_host(constant), dtype))
+    constant = None if constant is None else np.asarray(on_host(constant), dtype)
+    return Value(aval.shape, dtype, constant, tuple(aval.sharding.spec))
 
 
 @dataclass

@@ -24,8 +24,6 @@ class Interpreter:
     step: Step
     # Where to cut each `while` short. A loop that ends on the device may never end in other arithmetic.
     trip_limits: Mapping[Equation, int] = field(default_factory=dict)
-    # If False, `step` is given each `shard_map` whole.
-    enters_shards: bool = True
     # Told the arguments of each graph as it starts, and each value as it is made.
     on_graph: Callable[[Graph, Arrays], None] = lambda graph, args: None
     on_results: Callable[[Equation, Arrays], None] = lambda equation, results: None
@@ -61,7 +59,7 @@ class Interpreter:
                 return (yield from self._while(equation, operands))
             case "scan":
                 return (yield from self._scan(equation, operands))
-            case "shard_map" if self.enters_shards:
+            case "shard_map":
                 courses = [self._graph(equation.bodies[0], each) for each in shards.split(equation, operands)]
                 return shards.join(equation, shards.side_by_side(equation, courses, self.step))
         return list((yield equation, operands))
