@@ -239,6 +239,11 @@ def test_a_high_level_primitive_is_expanded_and_keeps_its_source_line():
     assert {row.source for row in findings.equations} == {f"{__file__}:{first + n}" for n in (1, 2)}
 
 
+def test_composites_and_iterative_solves_are_inlined():
+    double = lax.composite(lambda x: x * 2, name="mine.double")
+    assert judged(lambda x: jax.scipy.sparse.linalg.cg(lambda v: 3 * v, double(x))[0], (X[0],))
+
+
 def test_float64_is_judged_to_its_own_precision():
     backend = spoiling("sin", "exp", spoil=lambda self, outputs: [outputs[0] * (1 + 1e-13)])
     with jax.enable_x64():

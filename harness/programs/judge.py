@@ -55,7 +55,7 @@ class _Judgement:
         self.graph, self.args = self.device.traced.graph, self.device.traced.args
         self.stepwise = Stepwise(self.device, self.entries)
         self.interpreter = Interpreter(self._counted_step)
-        self.rounding = Rounding(self.device, self.interpreter.trips)
+        self.rounding = Rounding(self.device, self.interpreter.trips, self.stepwise.is_at_fault)
         self.steps, self.total_steps = 0, steps_of(self.graph)
         self.cutter = Cutter(
             self.device, self.rounding, self.stepwise.unjudged_step, self.on_progress, self.may_die

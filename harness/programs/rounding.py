@@ -1,6 +1,6 @@
 """Runs a program on the host: once exactly, and again with each result moved as rounding might move it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -46,6 +46,8 @@ class Rounding:
     device: Device
     # The most trips that each `while` made on the device.
     trips: Mapping[Equation, int]
+    # Whether the first view found an equation wrong. Its error must then not pass for rounding.
+    is_at_fault: Callable[[Equation], bool]
 
     def exact(self, graph: Graph, args: Arrays) -> Arrays:
         return self._run(self._exact_step, graph, args)
@@ -104,7 +106,11 @@ class Rounding:
         try:
             oracle = oracle_of(equation)
             if oracle.tolerance is None:
-                return self._on_device(equation, [_disturbed(each, noise) for each in operands])
+                compute = self._exact_step if self.is_at_fault(equation) else self._on_device
+                results = compute(equation, [_disturbed(each, noise) for each in operands])
+                return [
+                    dtypes.cast(x, value.dtype) for x, value in zip(results, equation.outputs, strict=True)
+                ]
             results = right_results(equation, operands)
             filled = self._filled(equation, operands, results)
             with applying_rule(equation):

@@ -55,6 +55,9 @@ class Stepwise:
     records: dict[Equation, Record] = field(default_factory=dict)
     _sharpened: dict[Hashable, list[Measure]] = field(default_factory=dict)
 
+    def is_at_fault(self, equation: Equation) -> bool:
+        return bool(self.records.get(equation, Record()).failure)
+
     def unjudged_step(self, equation: Equation, operands: Arrays) -> Arrays:
         return (
             _stand_in(equation, operands)

@@ -3,7 +3,7 @@
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,11 @@ from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.registry import KEY
 from jax_conformance.harness.semantics.rule import Unjudged
 
-# Primitives that compute what their jaxpr does, and the param that holds it.
-CALLS = {
-    **dict.fromkeys(("jit", "remat2", "checkpoint", "composite"), "jaxpr"),
-    "custom_vmap_call": "call",
-    **dict.fromkeys(
-        ("closed_call", "call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
-    ),
-}
+# Primitives that compute what their jaxpr does.
+CALLS = (
+    *("jit", "remat2", "checkpoint", "closed_call", "call", "eval_jaxpr", "composite"),
+    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call"),
+)
 # Primitives whose jaxprs the interpreter runs itself.
 CONTROL_FLOW = ("cond", "while", "scan", "shard_map")
 _LIBRARIES = (
@@ -157,7 +154,13 @@ class _Flattener:
     def _add(self, eqn: Any, inputs: list[Value], source: str) -> list[Value]:
         name, params = eqn.primitive.name, eqn.params
         if name in CALLS:
-            return self.inline(params[CALLS[name]], inputs, source)
+            callee = next(params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in params)
+            return self.inline(callee, inputs, source)
+        if name == "call_hi_primitive":
+            # A high-level primitive, such as that of searchsorted, is defined by its expansion.
+            types = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in eqn.invars]
+            expanded = jax.jit(partial(eqn.primitive.bind, **params)).trace(*types).lojax
+            return self.inline(expanded.jaxpr, inputs, source)
         if name == "custom_linear_solve":
             counts = params["const_lengths"]
             start = counts.matvec + counts.vecmat
