@@ -110,6 +110,13 @@ def test_a_known_rewrite_of_a_constant_names_its_entry():
     assert [each.limitations for each in findings.culprits] == [["div-by-huge-constant"]]
 
 
+def test_a_loop_that_a_fault_keeps_from_ending_is_left():
+    findings = judged(
+        lambda x: lax.while_loop(lambda v: v != 1, lambda v: jnp.exp(v - v), x), (2.0,), Triggered
+    )
+    assert named(findings) == ["exp"]
+
+
 def test_a_recorded_accuracy_widens_the_bound_and_no_further(tmp_path):
     text = 'format = 1\n[exp]\nmatch = {{ primitive = "exp" }}\nexpect = "assert"\nreason = "Coarse."\n'
     text += 'assert = {{ comparator = "limit", error = {} }}\n'

@@ -54,6 +54,12 @@ class Checker:
         if change:
             change.plant()
 
+    def forget(self, *primitives: str) -> None:
+        """Drops their compiled equations. A key is a mesh and a signature, which starts with the primitive."""
+        self.executables = {
+            key: each for key, each in self.executables.items() if key[1][0].name not in primitives
+        }
+
     def __call__(self, traced: Traced) -> Findings:
         return judge(Device(self.backend, traced, executables=self.executables), self.entries)
 
@@ -115,19 +121,23 @@ def no_false_alarm(title: str, backends: Sequence[str], seeds: Sequence[int] = S
     return "wrong" not in verdicts and verdicts.count("undecided") <= len(verdicts) / 10
 
 
-def _narrowed(share: int, primitive: str) -> list[tuple[str, str, set[str]]]:
-    check, outcomes = Checker(backend=Narrowed(primitive)), []
+def _narrowed(primitives: Sequence[str], name: str) -> list[tuple[str, str, set[str]]]:
+    check, outcomes = Checker(backend=(backend := Narrowed())), []
     # At the default precision a product may keep 8 bits, so 13 would be no fault.
-    jax.config.update("jax_default_matmul_precision", "highest")
-    for name in list(PROGRAMS)[::share]:
-        if uses(traced := trace(*PROGRAMS[name](0)), [primitive], ["float32", "complex64"]):
+    with jax.default_matmul_precision("highest"):
+        traced = trace(*PROGRAMS[name](0))
+    for primitive in primitives:
+        if uses(traced, [primitive], ["float32", "complex64"]):
+            check.forget(backend.primitive, primitive)
+            backend.primitive = primitive
             outcomes.append((primitive, name, {culprit.primitive for culprit in check(traced).culprits}))
     return outcomes
 
 
 def faults(primitives: Sequence[str] = NARROWED, share: int = 1) -> bool:
     counts: Counter[str] = Counter()
-    for primitive, program, named in in_fresh_processes(partial(_narrowed, share), primitives):
+    jobs = list(PROGRAMS)[::share]
+    for primitive, program, named in in_fresh_processes(partial(_narrowed, primitives), jobs):
         outcome = "alone" if named == {primitive} else "with others" if primitive in named else "missed"
         counts[outcome] += 1
         if outcome != "alone":

@@ -21,9 +21,7 @@ _WITH_OPERATORS = ("scatter", "reduce", "select_and_scatter")
 
 
 class Narrowed(Backend):
-    def __init__(self, primitive: str) -> None:
-        super().__init__("cpu")
-        self.primitive = primitive
+    primitive = ""
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         return super().compile(core.jaxpr_as_fun(self._changed(jax.make_jaxpr(fn)(*args))), args)

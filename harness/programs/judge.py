@@ -26,6 +26,9 @@ from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 from jax_conformance.harness.semantics.rule import Unjudged
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
+# Once an equation is wrong, `while` loops may add about this many steps.
+PATIENCE = 5000
+
 
 def judge(
     device: Device,
@@ -94,6 +97,9 @@ class _Judgement:
         self.steps += 1
         self.on_progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
         results = self.stepwise.step(equation, operands)
+        overrun = self.steps - self.total_steps
+        if overrun > 0 and overrun % PATIENCE == 0 and self._failed_alone(["wrong"]):
+            raise Unjudged("the rest of the program, since a loop may never end on wrong values")
         if not self.may_die and self._failed_alone(FATAL):
             raise Unjudged("the rest of the program, since the device died too often")
         return results
