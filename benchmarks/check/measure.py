@@ -55,7 +55,7 @@ class Checker:
             change.plant()
 
     def forget(self, *primitives: str) -> None:
-        """Drops their compiled equations. A key is a mesh and a signature, which starts with the primitive."""
+        """Drops their compiled equations. The second part of a key starts with the primitive."""
         self.executables = {
             key: each for key, each in self.executables.items() if key[1][0].name not in primitives
         }

@@ -221,11 +221,8 @@ class Residual(Comparator):
 
 
 @dataclass(frozen=True)
-class Close(Comparator):
-    """|observed - expected| / (atol + rtol · |expected|) is at most 1."""
-
-    atol: float = 0.0
-    rtol: float = 0.0
+class _Allowance(Comparator):
+    """Its unit is the whole of what is allowed."""
 
     @property
     def tolerance(self) -> float:
@@ -233,23 +230,24 @@ class Close(Comparator):
 
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
         return _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
+
+
+@dataclass(frozen=True)
+class Close(_Allowance):
+    """|observed - expected| / (atol + rtol · |expected|) is at most 1."""
+
+    atol: float = 0.0
+    rtol: float = 0.0
 
     def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
         return self.atol + self.rtol * _finite_size(expected)
 
 
 @dataclass(frozen=True)
-class Within(Comparator):
+class Within(_Allowance):
     """|observed - expected| is at most `scale(*args)`, element by element."""
 
     scale: Callable[..., Any]
-
-    @property
-    def tolerance(self) -> float:
-        return 1.0
-
-    def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
-        return _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
 
     def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
         return scale
