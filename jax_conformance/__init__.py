@@ -15,6 +15,7 @@ from jax_conformance.harness.semantics.rule import Rule
 
 if TYPE_CHECKING:
     from jax_conformance.harness.backends.backend import Backend
+    from jax_conformance.harness.backends.hosted import Hosted
     from jax_conformance.harness.runner.checking import check
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Derivative",
     "Exact",
     "Harness",
+    "Hosted",
     "Measure",
     "Raises",
     "Requires",
@@ -47,7 +49,7 @@ __all__ = [
 
 
 # These import JAX, which `--help` and `report` do without.
-_IMPORTED_ON_USE = {"Backend": "backends.backend", "check": "runner.checking"}
+_IMPORTED_ON_USE = {"Backend": "backends.backend", "Hosted": "backends.hosted", "check": "runner.checking"}
 
 
 def __getattr__(name: str) -> Any:

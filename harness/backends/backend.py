@@ -36,6 +36,14 @@ class Backend:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.workers: int = min(cores, {"cpu": 16, "gpu": 4}.get(self.name, 1))
 
+    def supports_dtype(self, dtype: str) -> bool:
+        """A case that uses a dtype which the backend lacks is "unsupported", and is not run."""
+        return True
+
+    def supports_primitive(self, primitive: str, dtype: str) -> bool:
+        """The same for a jaxpr primitive, asked for the dtype of each of its operands and results."""
+        return True
+
     def scope(self, mesh: jax.sharding.Mesh | None) -> AbstractContextManager[Any]:
         """Is entered around a case, and says where JAX puts what the case does not place itself."""
         return jax.set_mesh(mesh) if mesh else jax.default_device(self.devices[0])

@@ -1,6 +1,7 @@
 """Executes one case on a backend and observes it: compile once, judge every input, call again."""
 
 import hashlib
+import itertools
 import pkgutil
 import re
 import traceback
@@ -15,6 +16,7 @@ import numpy as np
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.execution.profile import error_profile
 from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial, fingerprint, redrawn
+from jax_conformance.harness.execution.survey import survey, unsupported
 from jax_conformance.harness.execution.variants import build_program, requirements
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Ulp
@@ -23,6 +25,7 @@ from jax_conformance.harness.model.errors import HarnessError, one_line, text_of
 from jax_conformance.harness.model.measures import Measure, at_most, holds
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
 from jax_conformance.harness.model.records import REDRAWN, Requires
+from jax_conformance.harness.model.uses import Uses
 
 # A small input sees little of its family, and costs little beside the compilation. So it is drawn again,
 # until its arguments and outputs have had this many elements. Smoke cases are spared, to stay quick.
@@ -36,15 +39,25 @@ StageListener = Callable[[str, Sequence[str], Observation], None]
 def execute(
     subject: Subject, backend: Backend, *, compile_only: bool, on_stage: StageListener
 ) -> Observation:
-    for needs in (subject.harness.requires, requirements(subject.case)):
-        if reason := _unmet(needs, backend):
-            return Observation(skipped=reason)
+    if reason := _unmet_by(subject, backend):
+        return Observation(skipped=reason)
     return _Execution(subject, backend, compile_only, on_stage).observe()
+
+
+def uses_of(subject: Subject, backend: Backend) -> Uses:
+    """Traces the case, and gives the backend nothing to do."""
+    if _unmet_by(subject, backend):
+        return {}
+    return _Execution(subject, backend, False, lambda *_: None).observe(only_trace=True).uses
 
 
 def suite_fault(error: BaseException) -> Failure:
     place = traceback.extract_tb(error.__traceback__)[-1]
     return Failure("error", "judge", f"{one_line(error)} ({place.filename}:{place.lineno})")
+
+
+def _unmet_by(subject: Subject, backend: Backend) -> str:
+    return _unmet(subject.harness.requires, backend) or _unmet(requirements(subject.case), backend)
 
 
 def _unmet(needs: Requires, backend: Backend) -> str:
@@ -81,8 +94,10 @@ class _Execution:
         self.first_outputs: tuple[Any, bytes] | None = None
         self.distinct_arguments: set[bytes] = set()
         self.executables: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        # One plain function, since JAX finds a trace again by the function's identity.
+        self.counted: Callable[..., Any] = lambda *args: self._trace(*args)
 
-    def observe(self) -> Observation:
+    def observe(self, *, only_trace: bool = False) -> Observation:
         try:
             self._enter("inputs")
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -90,7 +105,10 @@ class _Execution:
                 if self.compile_only and self.program.eager:
                     return Observation(skipped="an eager case has no one program to compile")
                 with self._configured():
-                    self._run_trials()
+                    first = next(self.program.trials)
+                    self._survey(first)
+                    if not only_trace and not self.observation.unsupported:
+                        self._run_trials(itertools.chain([first], self.program.trials))
         except (Exception, SystemExit) as error:
             self.observation.failures.append(self._failure(error))
         return self.observation
@@ -117,10 +135,30 @@ class _Execution:
                 stack.enter_context(self.harness.context(self.backend))
             yield
 
-    def _run_trials(self) -> None:
+    def _survey(self, trial: Trial) -> None:
+        """`jit` keeps the trace, so a backend that is built on it does not pay for a second one."""
+        self._enter("trace")
+        sharding = self.program.sharding or (lambda shape: None)
+        specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding(a.shape)) for a in trial.args]
+        uses = survey(self.program.fn if self.program.eager else self.counted, specs)
+        if self.program.exported:
+            uses = {**uses, **survey(self.program.exported, specs)}
+        self.observation.uses = uses
+        self._enter("inputs")
+        self.observation.unsupported = unsupported(uses, self.backend)
+
+    def _trace(self, *args: Any) -> Any:
+        self.traces += 1
+        resume = self.stage, self.at_hand
+        self._enter("trace")
+        outputs = self.program.fn(*args)
+        self._enter(*resume)
+        return outputs
+
+    def _run_trials(self, trials: Iterator[Trial]) -> None:
         first: tuple[Trial, bytes] | None = None
         digest = hashlib.sha256()
-        for trial in self.program.trials:
+        for trial in trials:
             if self.harness.raises:
                 self._expect_refusal(trial)
             elif self.compile_only:
@@ -178,17 +216,8 @@ class _Execution:
                 raise HarnessError(
                     f"input {trial.inputs[0]!r} differs in shape or dtype from the first input"
                 )
-
-            def counted(*args: Any) -> Any:
-                self.traces += 1
-                resume = self.stage, self.at_hand
-                self._enter("trace")
-                outputs = self.program.fn(*args)
-                self._enter(*resume)
-                return outputs
-
             self._enter("compile")
-            self.executables[signature] = self.backend.compile(counted, self._placed(trial.args))
+            self.executables[signature] = self.backend.compile(self.counted, self._placed(trial.args))
         return self.executables[signature]
 
     def _call(self, trial: Trial) -> Any:

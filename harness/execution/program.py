@@ -59,6 +59,8 @@ class Program:
     eager: bool = False
     # Compiled again for each shape of arguments. Otherwise a second shape is the suite's mistake.
     polymorphic: bool = False
+    # The function that `fn` exports, whose primitives a trace of `fn` does not show.
+    exported: Callable[..., Any] | None = None
     mesh: jax.sharding.Mesh | None = None
     sharding: Callable[[Sequence[int]], jax.sharding.Sharding] | None = None
 

@@ -107,6 +107,7 @@ def _vmapped(subject: Subject) -> Program:
 def _exported(subject: Subject, backend: Backend) -> Program:
     platforms = [backend.lowering] if backend.lowering else None
     axes = _batch_axes(subject, lambda position, arg: 0)
+    batched = jax.vmap(lambda *member: _serialisable(subject.harness.fn(*member)), in_axes=axes)
     restored: list[Callable[..., Any]] = []
 
     def call_exported(*args: Any) -> Any:
@@ -117,13 +118,12 @@ def _exported(subject: Subject, backend: Backend) -> Program:
                 jax.ShapeDtypeStruct(arg.shape if axis is None else (batch, *arg.shape[1:]), arg.dtype)
                 for arg, axis in zip(args, axes, strict=True)
             ]
-            batched = jax.vmap(lambda *member: _serialisable(subject.harness.fn(*member)), in_axes=axes)
             exported = jax.export.export(jax.jit(batched), platforms=platforms)(*specs)
             restored.append(jax.export.deserialize(exported.serialize()).call)
         return restored[0](*args)
 
     trials = (_batch_trial(subject, members, axes) for members in _batches(subject, EXPORT_BATCHES))
-    return Program(call_exported, trials, polymorphic=True)
+    return Program(call_exported, trials, polymorphic=True, exported=batched)
 
 
 def _serialisable(outputs: Any) -> Any:

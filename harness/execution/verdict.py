@@ -7,6 +7,7 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.deviations import Deviation
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
 from jax_conformance.harness.model.results import Result, bare_result, finite_or_none, gist
+from jax_conformance.harness.tables.lookup import for_uses
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 MAX_MESSAGE = 2000
@@ -20,13 +21,19 @@ def decide(
     withheld: Sequence[Limitation] = (),
 ) -> Result:
     """`entries` expect failures of the inputs that ran; `withheld` kept other inputs from running."""
+    uses = {primitive: list(names) for primitive, names in observation.uses.items()}
+    if lacking := list(observation.unsupported):
+        cause = f"unsupported: {', '.join(lacking)}"
+        return bare_result(case, "none", "skipped", cause=cause, uses=uses, blocked_by=lacking)
+    entries = for_uses(entries, uses)
     excuses = [excusing(failure, entries) for failure in observation.failures]
     failures = [*map(failure_fields, observation.failures, excuses), *observation.before_death]
     failures.sort(key=lambda failure: SEVERITY.index(failure["kind"]))
     news = [failure for failure in failures if not failure["limitation"]]
     applied = {name for names in excuses for name in names}
     applied |= {failure["limitation"] for failure in failures if failure["limitation"]}
-    stale = [e.name for e in entries if e.name not in applied and _should_have_shown(e, observation)]
+    due = [entry for entry in entries if entry.name not in applied and entry.must_show(case.id)]
+    stale = [entry.name for entry in due if _should_have_shown(entry, observation)]
     applied |= {entry.name for entry in withheld}
     ran = "compiled" if observation.compiled_only else "ok" if observation.judged else "none"
     observed = next((each["kind"] for each in failures if not _is_suites(each["kind"], each["stage"])), ran)
@@ -44,6 +51,13 @@ def decide(
         status, cause = "compiled", ""
     else:
         status, cause = "limited" if applied else "pass", ""
+
+    # A backend names only the first feature that it misses, and the case needs the others too.
+    blocking = [e for e in (*entries, *withheld) if e.name in applied or not (e.examples or e.intermittent)]
+    is_blocked = status in ("limited", "skipped") and applied and not observation.judged
+    blocked_by = sorted({name for e in blocking for name in e.blockers(uses)}) if is_blocked else []
+    if blocked_by and not cause:
+        cause = f"blocked by {', '.join(blocked_by)}"
 
     for failure in news:
         known = [
@@ -67,6 +81,8 @@ def decide(
         profile=[list(map(finite_or_none, point)) for point in sorted(observation.profile.items())],
         digest=observation.digest,
         stderr=observation.stderr if news else "",
+        uses=uses,
+        blocked_by=blocked_by,
     )
 
 
@@ -80,7 +96,7 @@ def _is_suites(kind: str, stage: str) -> bool:
 
 def _should_have_shown(entry: Limitation, observation: Observation) -> bool:
     """Whether the case got far enough to show the entry's failure, and showed nothing of its kind."""
-    if not entry.must_show or any(failure.kind != "wrong" for failure in observation.failures):
+    if any(failure.kind != "wrong" for failure in observation.failures):
         return False
     if any(entry.names(failure.kind, failure.inputs, failure.check) for failure in observation.failures):
         return False

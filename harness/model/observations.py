@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jax_conformance.harness.model.measures import Measure
+from jax_conformance.harness.model.uses import Uses
 
 # In these stages the backend is at work. In the others, "inputs" and "judge", the suite is.
 BACKEND_STAGES = ("trace", "compile", "run")
@@ -53,6 +54,9 @@ class Observation:
     digest: str = ""
     # The unmet requirement that kept the case from running.
     skipped: str = ""
+    uses: Uses = field(default_factory=dict)
+    # What it uses of the features that the backend declares missing.
+    unsupported: Sequence[str] = ()
     stderr: str = ""
 
     def record(self, name: str | None, measure: Measure) -> None:

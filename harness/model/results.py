@@ -98,6 +98,10 @@ class Result:
     after: list[str] = field(default_factory=list)
     # Entries taken from documentation that match the case, and that excused nothing in this run.
     documented: list[str] = field(default_factory=list)
+    # For each jaxpr primitive in the traced program, its dtypes.
+    uses: dict[str, list[str]] = field(default_factory=dict)
+    # The missing features that kept it from an answer, as the backend or a table says.
+    blocked_by: list[str] = field(default_factory=list)
 
     @property
     def new_failures(self) -> list[dict[str, Any]]:
@@ -111,6 +115,11 @@ class Result:
     @property
     def judged_nothing(self) -> bool:
         return self.status == "skipped" and not self.inputs
+
+    @property
+    def is_unsupported(self) -> bool:
+        """Whether the backend itself declared that it lacks something that the case uses."""
+        return self.status == "skipped" and bool(self.blocked_by) and not self.limitations
 
     def with_rerun(self, command: Callable[[str], str]) -> "Result":
         return replace(self, rerun=command(self.id)) if self.status in (*NEWS, "stale") else self

@@ -7,18 +7,10 @@ from typing import Any
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.dtypes import NEEDS_X64
 from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.semantics.graph import Equation, Value
-from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.lookup import for_case, for_uses
 from jax_conformance.harness.tables.schema import Limitation
-
-# Tables name the public function.
-_FUNCTIONS = {
-    **{name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
-    **{f"reduce_window_{name}": "reduce_window" for name in ("sum", "max", "min")},
-    "regularized_incomplete_beta": "betainc",
-    "while": "while_loop",
-    "geqrf": "qr",
-}
 
 
 def main_value(equation: Equation) -> Value:
@@ -29,6 +21,8 @@ def main_value(equation: Equation) -> Value:
 
 def fitting(entries: Sequence[Limitation], equation: Equation, failure: Failure) -> list[Limitation]:
     """An entry's input families mean nothing here, so it fits by primitive, dtype, shape and bound."""
+    uses = {equation.name: [value.dtype_name for value in (*equation.inputs, *equation.outputs)]}
+    entries = for_uses(entries, uses)
     params = {"shape": main_value(equation).shape}
     cases = [_case(equation, suite, "", params) for suite in ("lax", "linalg")]
     found = (
@@ -51,7 +45,7 @@ def about_constant(entries: Sequence[Limitation], equation: Equation, failure: F
 
 
 def _case(equation: Equation, suite: str, aspect: str, params: Mapping[str, Any]) -> Case:
-    primitive = _FUNCTIONS.get(equation.name, equation.name.replace("-", "_"))
+    primitive = function_of(equation.name)
     dtype = main_value(equation).dtype_name
     return Case(
         id=f"{suite}.{primitive}.{dtype}.jit",

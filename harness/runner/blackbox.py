@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_conformance.harness.model.observations import Failure, Observation
+from jax_conformance.harness.model.uses import Uses
 
 STDERR_LINES = 15
 STDERR_BYTES = 4000
@@ -41,9 +42,9 @@ class BlackBox:
         folder.mkdir(exist_ok=True)
         self.folder = folder
         self._state = os.open(folder / "state", os.O_WRONLY | os.O_CREAT)
-        self._stderr, self._traceback, self._failures = (
+        self._stderr, self._traceback, self._failures, self._uses = (
             os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-            for name in ("stderr", "traceback", "failures")
+            for name in ("stderr", "traceback", "failures", "uses")
         )
         self.mark(OPENING)
 
@@ -57,14 +58,17 @@ class BlackBox:
         """So that a crash on a later input does not erase it."""
         os.write(self._failures, json.dumps(failure).encode() + b"\n")
 
+    def keep_uses(self, uses: Uses) -> None:
+        os.write(self._uses, json.dumps(uses).encode() + b"\n")
+
     def stderr(self) -> str:
         return _tail(self.folder / "stderr")
 
     @contextmanager
     def recording(self, timeout: float) -> Iterator[None]:
         """Keeps stderr, and ends the process after `timeout`, even if C code holds the interpreter lock."""
-        os.ftruncate(self._stderr, 0)
-        os.ftruncate(self._failures, 0)
+        for descriptor in (self._stderr, self._failures, self._uses):
+            os.ftruncate(descriptor, 0)
         # LAPACK and some drivers complain on stdout, so that goes to the same file.
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         for descriptor in originals:
@@ -111,11 +115,15 @@ class Wreck:
             kind, how = "crash", f"the process exited with code {exit_code}"
         if kind == "crash" and self.pid:
             how += _failed_check(self.folder / "stderr")
-        # The last line is empty, or torn.
-        kept = (self.folder / "failures").read_bytes().split(b"\n")[:-1] if self.pid else []
         return Observation(
             [Failure(kind, self.stage, how, tuple(self.inputs), untried=tuple(self.untried))],
             judged=self.judged,
-            before_death=list(map(json.loads, kept)),
+            before_death=self._kept("failures"),
+            uses=next(iter(self._kept("uses")), {}),
             stderr=self.stderr(),
         )
+
+    def _kept(self, name: str) -> list[Any]:
+        # The last line is empty, or torn.
+        lines = (self.folder / name).read_bytes().split(b"\n")[:-1] if self.pid else []
+        return list(map(json.loads, lines))

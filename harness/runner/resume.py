@@ -9,11 +9,11 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.results import NEWS, WORSE_FACTOR, Header, Result, error_size, load_run
-from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.lookup import for_case, for_uses
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # The keys of an entry that can change a verdict.
-_DECISIVE = ("match", "expect", "error", "assert", "bound", "intermittent")
+_DECISIVE = ("match", "expect", "error", "assert", "bound", "intermittent", "example")
 # Variables that change what a device computes.
 _ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
 
@@ -37,6 +37,8 @@ def still_valid(
 
     def stands(result: Result) -> bool:
         touching = for_case(edited_entries, cases[result.id])
+        # A case that was skipped, or run by the first release, has not said what it uses.
+        touching = for_uses(touching, result.uses) if result.uses else touching
         applied = {*result.limitations, *(failure["limitation"] for failure in result.failures)}
         if result.status in NEWS and not result.failures:
             # All that the first release kept of a cleared failure is that there was one.
@@ -45,7 +47,7 @@ def still_valid(
 
     def annotated(result: Result) -> Result:
         case = cases[result.id]
-        matching = for_case(documented, case)
+        matching = for_uses(for_case(documented, case), result.uses)
         names = list(case.harness().inputs) if matching and result.observed != "none" else []
         untried = [e.name for e in matching if names and e.covers_input(names)]
         return replace(result, documented=sorted(set(untried) - set(result.limitations)))
@@ -66,6 +68,7 @@ def still_valid(
 
 def unless_erased(waiting: Result, result: Result, entries: Sequence[Limitation]) -> Result:
     """A failure that does not come back stands, unless an entry would have excused it for certain."""
+    entries = for_uses(entries, result.uses)
     if result.status in NEWS or all(
         any(_recurs_as(failure, again) for again in result.failures)
         or any(_settles(entry, failure) for entry in entries)
@@ -100,7 +103,7 @@ def _could_change(entry: Limitation, result: Result) -> bool:
     """Whether an entry could withhold an input of the case, excuse one of its failures, or be stale in it."""
     if entry.expect in ("skip", *FATAL) or (result.failures and entry.expect != "pass"):
         return True
-    return entry.must_show and (result.observed != "compiled" or entry.expect == "error")
+    return entry.must_show(result.id) and (result.observed != "compiled" or entry.expect == "error")
 
 
 def _terms(entry: Mapping[str, Any] | None) -> list[Any] | None:

@@ -8,16 +8,17 @@ from pathlib import Path
 import jax
 
 from jax_conformance.harness.backends.choice import open_backend
-from jax_conformance.harness.execution.execute import execute, suite_fault
+from jax_conformance.harness.execution.execute import execute, suite_fault, uses_of
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.execution.verdict import decide, excusing, failure_fields
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.records import Harness
-from jax_conformance.harness.model.results import NEWS, Result, bare_result
+from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
+from jax_conformance.harness.model.uses import Uses
 from jax_conformance.harness.runner.blackbox import BlackBox
-from jax_conformance.harness.tables.lookup import for_case, in_force, load_tables
+from jax_conformance.harness.tables.lookup import for_case, for_uses, in_force, load_tables
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # Eager calls leave about a megabyte a case in JAX's caches.
@@ -64,21 +65,26 @@ class Worker:
     def _run(self, case: Case) -> Result:
         harness = case.harness()
         entries = [e for e in for_case(self.entries, case) if e.covers_input(list(harness.inputs))]
+        uses: Uses = {}
+        if any(entry.needs_trace and entry.expect in ("skip", *FATAL) for entry in entries):
+            self.box.mark("trace")
+            uses = uses_of(Subject(case, harness, list(harness.inputs), self.settings.seed), self.backend)
+            self.box.mark("inputs")
+            entries = for_uses(entries, uses)
         # The inputs that are known to be safe go first, so that a known death cannot hide news in them.
-        result = self._run_without(("skip", *FATAL), case, harness, entries)
+        result = self._run_without(("skip", *FATAL), case, harness, entries, uses)
         has_fatal = any(entry.expect in FATAL for entry in entries)
         if has_fatal and self.settings.tier == "full" and result.status not in NEWS:
-            return self._run_without(("skip",), case, harness, entries)
+            return self._run_without(("skip",), case, harness, entries, uses)
         return result
 
     def _run_without(
-        self, avoided: tuple[str, ...], case: Case, harness: Harness, entries: list[Limitation]
+        self, avoided: tuple[str, ...], case: Case, harness: Harness, entries: list[Limitation], uses: Uses
     ) -> Result:
         withheld = [entry for entry in entries if entry.expect in avoided]
         inputs = [name for name in harness.inputs if not any(e.covers_input([name]) for e in withheld)]
         if not inputs:
-            names = sorted(entry.name for entry in withheld)
-            return bare_result(case, "none", "skipped", limitations=names, cause=withheld[0].reason)
+            return decide(case, Observation(skipped=withheld[0].reason, uses=uses), withheld=withheld)
         subject = Subject(case, harness, inputs, self.settings.seed)
         expecting = [e for e in entries if e.expect not in avoided and e.covers_input(inputs)]
         recorder = _Recorder(self.box, inputs, expecting)
@@ -96,8 +102,12 @@ class _Recorder:
         self.box, self.inputs, self.entries = box, inputs, entries
         self.survived: set[str] = set()
         self.failures_kept = 0
+        self.uses_kept = False
 
     def __call__(self, stage: str, at_hand: Sequence[str], seen: Observation) -> None:
+        if seen.uses and not self.uses_kept:
+            self.box.keep_uses(seen.uses)
+            self.entries, self.uses_kept = for_uses(self.entries, seen.uses), True
         for failure in seen.failures[self.failures_kept :]:
             self.box.keep(failure_fields(failure, excusing(failure, self.entries)))
         self.failures_kept = len(seen.failures)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from jax_conformance.harness.model.declarations import Case, label
 from jax_conformance.harness.model.errors import UsageError, one_line, suggestion
+from jax_conformance.harness.model.uses import any_glob
 from jax_conformance.harness.tables.parsing import EntryError
-from jax_conformance.harness.tables.schema import Limitation, Match, Range, admits, any_glob, family_of
+from jax_conformance.harness.tables.schema import Limitation, Match, Range, admits, family_of
 
 
 def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:

@@ -8,6 +8,7 @@ import jax_conformance
 from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.loading import load_name, registered
+from jax_conformance.harness.model.uses import Uses
 from jax_conformance.harness.tables.parsing import SHARED_LAYERS, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
 
@@ -53,6 +54,11 @@ def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list
 def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
     about_suite = (entry for entry in entries if not entry.suites or case.suite in entry.suites)
     return _narrowed(about_suite, lambda clause: clause.covers_case(case))
+
+
+def for_uses(entries: Iterable[Limitation], uses: Uses) -> list[Limitation]:
+    """Narrows a case's entries once it is traced."""
+    return _narrowed(entries, lambda clause: clause.covers_uses(uses))
 
 
 def _narrowed(entries: Iterable[Limitation], keep: Callable[[Match], bool]) -> list[Limitation]:

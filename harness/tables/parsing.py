@@ -17,13 +17,13 @@ from jax_conformance.harness.model.errors import UsageError, suggestion
 from jax_conformance.harness.model.loading import load_name
 from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.observations import BACKEND_STAGES
+from jax_conformance.harness.model.uses import Feature, Globs
 from jax_conformance.harness.tables.bounds import RELATIONS, Interval, Limits, ValueSet
 from jax_conformance.harness.tables.schema import (
     CASE_KEYS,
     EXPECTATIONS,
     Bound,
     ExpectedError,
-    Globs,
     Limitation,
     Match,
     Range,
@@ -43,12 +43,13 @@ _ENTRY_KEYS = (
     "bound",
     "unbounded",
     "intermittent",
+    "example",
     "link",
     "measured",
     "documented",
     "shared",
 )
-_MATCH_KEYS = (*CASE_KEYS, "params", "x64", "input", "check", "device_kind", "jax")
+_MATCH_KEYS = (*CASE_KEYS, "params", "uses", "x64", "input", "check", "device_kind", "jax")
 _SIZE_KEYS = ("error", "absolute", "relative", "share")
 _LIMIT_KEYS = (*_SIZE_KEYS, "observed", "expected", "args")
 _NOUNS = {str: "text in quotes", bool: "true or false", dict: "a table", float: "a number"}
@@ -141,7 +142,7 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
     clauses = [parse_clause(clause) for clause in scope]
     if expect not in ("wrong", "assert") and any(clause.check for clause in clauses):
         raise EntryError("match.check", 'goes only with expect = "wrong" or "assert"')
-    written = {"match": scope} | {key: table[key] for key in ("error", "assert") if key in table}
+    written = {"match": scope} | {key: table[key] for key in ("error", "assert", "example") if key in table}
     if "bound" in table:
         written["bound"] = _one_or_more("bound", table["bound"])
     return Limitation(
@@ -155,6 +156,7 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
         bounds=list(map(_bound, written["bound"])) if "bound" in table else None,
         unbounded=words["unbounded"],
         intermittent=_typed("intermittent", table.get("intermittent", False), bool),
+        examples=_globs("example", table["example"]) if "example" in table else (),
         link=words["link"],
         measured=words["measured"],
         documented=_typed("documented", table.get("documented", False), bool),
@@ -177,19 +179,27 @@ def _match(parent: str, table: Mapping[str, Any]) -> Match:
         raise EntryError(
             f"{parent}.jax", f'{table["jax"]!r} is not a version range such as ">=0.10,<0.11"'
         ) from error
-    globs = {
-        key: _globs(f"{parent}.{key}", v) for key, v in table.items() if key not in ("params", "x64", "jax")
-    }
+    plain = {key: value for key, value in table.items() if key not in ("params", "uses", "x64", "jax")}
+    globs = {key: _globs(f"{parent}.{key}", value) for key, value in plain.items()}
     params = _typed(f"{parent}.params", table.get("params", {}), dict)
     return Match(
         fields={key: globs[key] for key in CASE_KEYS if key in globs},
         params={name.lower(): _parameter(f"{parent}.params.{name}", v) for name, v in params.items()},
         x64=_typed(f"{parent}.x64", table["x64"], bool) if "x64" in table else None,
+        uses=_feature(f"{parent}.uses", table["uses"]) if "uses" in table else None,
         input=globs.get("input", ()),
         check=globs.get("check", ()),
         device_kind=globs.get("device_kind", ()),
         jax=versions,
     )
+
+
+def _feature(key: str, value: Any) -> Feature:
+    if not value or not isinstance(value, dict):
+        raise EntryError(key, 'must be a table such as { primitive = "sort" } or { dtype = "complex*" }')
+    table = _table(key, value, ("primitive", "dtype"))
+    sides = {name: _globs(f"{key}.{name}", item) for name, item in table.items()}
+    return Feature(sides.get("primitive", ()), sides.get("dtype", ()))
 
 
 def _bound(value: Any) -> Bound:

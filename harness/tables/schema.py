@@ -1,6 +1,5 @@
 """A limitation, and which cases and failures it covers."""
 
-import fnmatch
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,19 +13,13 @@ from jax_conformance.harness.model.deviations import Deviation
 from jax_conformance.harness.model.measures import PROTOCOL_CHECKS, Measure
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.records import REDRAWN
+from jax_conformance.harness.model.uses import Feature, Globs, Uses, any_glob
 from jax_conformance.harness.tables.bounds import Limits, within
 
 EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass")
 FATAL = ("crash", "timeout")
 # Keys of `match` that are compared with the case's field of the same name.
 CASE_KEYS = ("suite", "primitive", "aspect", "dtype", "variant", "id")
-
-Globs = tuple[str, ...]
-
-
-def any_glob(globs: Globs, text: str) -> bool:
-    """Globs are held in lower case."""
-    return any(fnmatch.fnmatchcase(text.lower(), glob) for glob in globs)
 
 
 def family_of(input_name: str) -> str:
@@ -58,17 +51,22 @@ class Match:
     fields: Mapping[str, Globs] = field(default_factory=dict)
     params: Mapping[str, Globs | Range] = field(default_factory=dict)
     x64: bool | None = None
+    uses: Feature | None = None
     input: Globs = ()
     check: Globs = ()
     device_kind: Globs = ()
     jax: SpecifierSet = field(default_factory=SpecifierSet)
 
     def covers_case(self, case: Case) -> bool:
+        """As far as can be said before the case is traced."""
         return (
             all(any_glob(globs, getattr(case, key)) for key, globs in self.fields.items())
             and all(name in case.params and admits(p, case.params[name]) for name, p in self.params.items())
             and self.x64 in (None, case.x64)
         )
+
+    def covers_uses(self, uses: Uses) -> bool:
+        return not self.uses or bool(self.uses.found_in(uses))
 
     def covers_device(self, kind: str, jax_version: str) -> bool:
         # A nightly counts as the release that it leads to.
@@ -123,6 +121,8 @@ class Limitation:
     # Why garbage can pass for this fault.
     unbounded: str = ""
     intermittent: bool = False
+    # If only some of the matched cases fail, the ids of those that must.
+    examples: Globs = ()
     link: str = ""
     # What it was measured on, and whether JAX or the vendor documents it.
     measured: str = ""
@@ -141,9 +141,20 @@ class Limitation:
         return self.documented and not self.measured
 
     @property
-    def must_show(self) -> bool:
-        """Whether a case that does not fail as the entry says makes it stale."""
-        return not (self.intermittent or self.borrowed or self.expect == "pass")
+    def needs_trace(self) -> bool:
+        return any(clause.uses for clause in self.match)
+
+    def must_show(self, case_id: str) -> bool:
+        """Whether a matched case that does not fail as the entry says makes it stale."""
+        if self.intermittent or self.borrowed or self.expect == "pass":
+            return False
+        return not self.examples or any_glob(self.examples, case_id)
+
+    def blockers(self, uses: Uses) -> list[str]:
+        """The missing features that it finds in a program."""
+        if self.expect not in ("error", "skip", *FATAL):
+            return []
+        return [name for clause in self.match if clause.uses for name in clause.uses.found_in(uses)]
 
     def covers_input(self, names: Sequence[str]) -> bool:
         return any(clause.covers_input(names) for clause in self.match)

@@ -6,9 +6,10 @@ from typing import Any
 
 from jax_conformance.harness.model.declarations import Case, label
 from jax_conformance.harness.model.results import bare_result
+from jax_conformance.harness.model.uses import any_glob
 from jax_conformance.harness.tables.drafting.clauses import cover, with_version_ranges
 from jax_conformance.harness.tables.parsing import parse_clause
-from jax_conformance.harness.tables.schema import CASE_KEYS, any_glob, family_of
+from jax_conformance.harness.tables.schema import CASE_KEYS, family_of
 
 Clause = dict[str, Any]
 
