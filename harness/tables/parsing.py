@@ -49,7 +49,9 @@ _ENTRY_KEYS = (
     "documented",
     "shared",
 )
-_MATCH_KEYS = (*CASE_KEYS, "params", "uses", "x64", "input", "check", "device_kind", "jax")
+_UNLESS_KEYS = (*CASE_KEYS, "params", "x64")
+_GLOB_KEYS = (*CASE_KEYS, "input", "check", "device_kind")
+_MATCH_KEYS = (*_UNLESS_KEYS, "uses", "unless", "input", "check", "device_kind", "jax")
 _SIZE_KEYS = ("error", "absolute", "relative", "share")
 _LIMIT_KEYS = (*_SIZE_KEYS, "observed", "expected", "args")
 _NOUNS = {str: "text in quotes", bool: "true or false", dict: "a table", float: "a number"}
@@ -179,19 +181,26 @@ def _match(parent: str, table: Mapping[str, Any]) -> Match:
         raise EntryError(
             f"{parent}.jax", f'{table["jax"]!r} is not a version range such as ">=0.10,<0.11"'
         ) from error
-    plain = {key: value for key, value in table.items() if key not in ("params", "uses", "x64", "jax")}
-    globs = {key: _globs(f"{parent}.{key}", value) for key, value in plain.items()}
+    globs = {key: _globs(f"{parent}.{key}", value) for key, value in table.items() if key in _GLOB_KEYS}
+    exceptions = _one_or_more(f"{parent}.unless", table["unless"]) if "unless" in table else []
     params = _typed(f"{parent}.params", table.get("params", {}), dict)
     return Match(
         fields={key: globs[key] for key in CASE_KEYS if key in globs},
         params={name.lower(): _parameter(f"{parent}.params.{name}", v) for name, v in params.items()},
         x64=_typed(f"{parent}.x64", table["x64"], bool) if "x64" in table else None,
         uses=_feature(f"{parent}.uses", table["uses"]) if "uses" in table else None,
+        unless=[_exception(f"{parent}.unless", each) for each in exceptions],
         input=globs.get("input", ()),
         check=globs.get("check", ()),
         device_kind=globs.get("device_kind", ()),
         jax=versions,
     )
+
+
+def _exception(key: str, value: Any) -> Match:
+    if not (table := _table(key, value, _UNLESS_KEYS)):
+        raise EntryError(key, "is empty, and would leave no case")
+    return _match(key, table)
 
 
 def _feature(key: str, value: Any) -> Feature:
@@ -203,7 +212,7 @@ def _feature(key: str, value: Any) -> Feature:
 
 
 def _bound(value: Any) -> Bound:
-    table = _table("bound", value, (*_LIMIT_KEYS, *_MATCH_KEYS))
+    table = _table("bound", value, (*_LIMIT_KEYS, *(key for key in _MATCH_KEYS if key != "uses")))
     if table.keys().isdisjoint((*_LIMIT_KEYS, "check")):
         raise EntryError("bound", f"limits nothing; give one of {', '.join(_LIMIT_KEYS)}")
     sizes = {key: _typed(f"bound.{key}", table[key], float) for key in _SIZE_KEYS if key in table}

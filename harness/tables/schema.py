@@ -52,6 +52,7 @@ class Match:
     params: Mapping[str, Globs | Range] = field(default_factory=dict)
     x64: bool | None = None
     uses: Feature | None = None
+    unless: Sequence["Match"] = ()
     input: Globs = ()
     check: Globs = ()
     device_kind: Globs = ()
@@ -63,6 +64,7 @@ class Match:
             all(any_glob(globs, getattr(case, key)) for key, globs in self.fields.items())
             and all(name in case.params and admits(p, case.params[name]) for name, p in self.params.items())
             and self.x64 in (None, case.x64)
+            and not any(exception.covers_case(case) for exception in self.unless)
         )
 
     def covers_uses(self, uses: Uses) -> bool:
