@@ -20,10 +20,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from saboteur import GARBAGE, Saboteur
 
-from jax_conformance.harness.execution.execute import execute
+from jax_conformance.harness.execution.execute import execute, uses_of
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.execution.verdict import decide
 from jax_conformance.harness.model.declarations import TIERS, Case, stable_hash
+from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.lookup import FOLDER, for_case, load_tables
 from jax_conformance.harness.tables.schema import Limitation, Match
@@ -64,10 +65,17 @@ def shuffled_cases() -> list[Case]:
 
 def subjects_of(clause: Match) -> Iterator[Subject]:
     """With only the inputs that the clause matches."""
-    for case in filter(clause.covers_case, shuffled_cases()):
+    cases = list(filter(clause.covers_case, shuffled_cases()))
+    if clause.uses:
+        # Only a trace shows what a case uses, so the likely ones go first.
+        functions = set(map(function_of, clause.uses.primitives))
+        cases.sort(key=lambda case: case.primitive not in functions)
+    for case in cases:
         harness = case.harness()
         if inputs := [name for name in harness.inputs if clause.covers_input([name])]:
-            yield Subject(case, harness, inputs, seed=0)
+            subject = Subject(case, harness, inputs, seed=0)
+            if not clause.uses or clause.covers_uses(uses_of(subject, saboteur())):
+                yield subject
 
 
 def fails(subject: Subject, entry: Limitation, entries: Sequence[Limitation]) -> bool | None:

@@ -26,12 +26,14 @@ class Onnx(Hosted):
         return dtype.startswith(("bool", "int", "uint", "float")) and np.dtype(dtype).isbuiltin == 1
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
-        structure = jax.tree.structure(jax.eval_shape(fn, *args))
+        outputs, structure = jax.tree.flatten(jax.eval_shape(fn, *args))
+        # This makes every float a double, so it is no match for JAX's x64 mode.
+        has_doubles = any(each.dtype == "float64" for each in (*args, *outputs))
         names = [f"arg{position}" for position in range(len(args))]
         # jax2onnx patches jax.numpy while it traces, so a trace from either side is wrong for the other.
         jax.clear_caches()
         try:
-            model = to_onnx(fn, args, enable_double_precision=jax.config.jax_enable_x64, input_names=names)
+            model = to_onnx(fn, args, enable_double_precision=has_doubles, input_names=names)
         finally:
             jax.clear_caches()
         session = onnxruntime.InferenceSession(model.SerializeToString(), self.options)

@@ -13,7 +13,7 @@ from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.ownership import exclusive, is_free
 from jax_conformance.harness.model.results import FILE_NAME, Run
 from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings
-from jax_conformance.harness.reports.progress import progress
+from jax_conformance.harness.reports.progress import progress, status_line
 from jax_conformance.harness.reports.saving import (
     check_run_folder,
     remove_reports,
@@ -52,7 +52,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         type=options.whole_number(0),
         default=3,
         metavar="N",
-        help="confirm N failures of each cause and primitive in fresh processes (default: 3)",
+        help="confirm N failures of each root cause in fresh processes (default: 3)",
     )
     parsed = parser.parse_args(argv)
     settings = replace(device_settings(parser, parsed), shard=parsed.shard or _bazel_shard())
@@ -96,7 +96,8 @@ def _run_cases(
         remove_reports(out)
         run.save(out)
         count = 1 if settings.in_order else workers or checked.default_workers
-        Runner(run, out, settings, cases, checked.entries, count, progress).complete(confirmations)
+        runner = Runner(run, out, settings, cases, checked.entries, count, progress, status_line)
+        runner.complete(confirmations)
         run.save(out)
         write_reports(run, out)
     return run

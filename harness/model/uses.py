@@ -8,6 +8,7 @@ from dataclasses import dataclass
 Uses = Mapping[str, Sequence[str]]
 # Stands for the program's own arguments and results, which no equation need touch.
 ARGUMENT = "argument"
+COMPLEX = "complex*"
 Globs = tuple[str, ...]
 
 _FUNCTIONS = {
@@ -51,5 +52,20 @@ class Feature:
         )
         return sorted(set(map(str, names)))
 
+    def parts(self) -> list["Feature"]:
+        """One for each of its dtypes."""
+        return [Feature(self.primitives, (dtype,)) for dtype in self.dtypes] or [self]
+
     def __str__(self) -> str:
         return " in ".join(", ".join(side) for side in (self.primitives, self.dtypes) if side)
+
+
+def features_in(uses: Uses) -> set[Feature]:
+    """Each single primitive, dtype, and pair of the two. The complex types also count as one."""
+    found = set()
+    for primitive, dtypes in uses.items():
+        for dtype in (*dtypes, *(COMPLEX for name in dtypes if name.startswith("complex"))):
+            found.add(Feature(dtypes=(dtype,)))
+            if primitive != ARGUMENT:
+                found |= {Feature((primitive,)), Feature((primitive,), (dtype,))}
+    return found

@@ -41,7 +41,7 @@ def about_constant(entries: Sequence[Limitation], equation: Equation, failure: F
     about_it = (
         each for each in for_case(entries, case) if any("y" in clause.params for clause in each.match)
     )
-    return [each for each in about_it if _for_any_input(each).names(failure.kind, (), "values")]
+    return [each for each in about_it if _for_any_input(each).excuses(failure)]
 
 
 def _case(equation: Equation, suite: str, aspect: str, params: Mapping[str, Any]) -> Case:

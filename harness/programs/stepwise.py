@@ -17,7 +17,7 @@ from jax_conformance.harness.model.comparators import Exact, Ulp
 from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.programs.device import Device, DeviceFailure, signature
-from jax_conformance.harness.programs.known import fitting
+from jax_conformance.harness.programs.known import about_constant, fitting
 from jax_conformance.harness.programs.sharpening import Trial, halved, thinned
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.equations import (
@@ -99,6 +99,7 @@ class Stepwise:
         if accuracy := [entry.name for entry in entries if entry.expect == "assert"]:
             record.limitations = record.limitations if record.failure else accuracy
         elif not record.failure or excess > record.excess:
+            entries = entries or about_constant(self.entries, equation, failure)
             # Without its measure, which holds the arrays.
             record.failure, record.limitations = replace(failure, measure=None), [e.name for e in entries]
         record.excess = max(record.excess, excess)

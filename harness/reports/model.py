@@ -8,10 +8,20 @@ from typing import Any
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.results import NEWS, Result, Run
-from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.model.uses import function_of
+from jax_conformance.harness.reports.summary import UNSUPPORTED, counted_as
+from jax_conformance.harness.tables.lookup import for_case, for_uses
 from jax_conformance.harness.tables.schema import Limitation
 
-_MARKS = {"limited": "L", "documented": "D", "skipped": "S", "compiled": "C", "stale": "T", "not-run": "N"}
+_MARKS = {
+    "limited": "L",
+    "documented": "D",
+    "skipped": "S",
+    UNSUPPORTED: "U",
+    "compiled": "C",
+    "stale": "T",
+    "not-run": "N",
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ def outcome(result: Result, run: Run) -> str:
     return (
         "documented"
         if sources == {"documented"} and result.status in ("limited", "skipped")
-        else result.status
+        else counted_as(result)
     )
 
 
@@ -121,8 +131,14 @@ class TableView:
 def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]) -> TableView:
     covered: Counter[str] = Counter()
     named: dict[tuple[str, str, str, str], list[bool]] = defaultdict(list)
+    jaxpr_names = defaultdict(list)
+    for clause in (clause for entry in entries for clause in entry.match):
+        for primitive in clause.uses.primitives if clause.uses else ():
+            jaxpr_names[function_of(primitive)].append(primitive)
     for case in cases:
-        names = [entry.name for entry in for_case(entries, case)]
+        # Nothing is traced here, so a case is taken to use only its own primitive and dtype.
+        own = {primitive: [case.dtype] for primitive in (case.primitive, *jaxpr_names[case.primitive])}
+        names = [entry.name for entry in for_uses(for_case(entries, case), own)]
         covered.update(names)
         named[case.suite, case.primitive, device, case.dtype].append(bool(names))
     affected = {key[:2] for key, flags in named.items() if any(flags)}

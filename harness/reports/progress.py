@@ -9,12 +9,11 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from jax_conformance.harness.model.results import NEWS, Result
-from jax_conformance.harness.reports.summary import counts_line
+from jax_conformance.harness.model.results import Result
+from jax_conformance.harness.reports.summary import counted_as, counts_line
 
 SECONDS_BETWEEN_LINES = 20
 SECONDS_BETWEEN_STATUSES = 10
-MAX_ANNOUNCED = 20
 
 
 @contextmanager
@@ -31,10 +30,8 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
 
     def advance(result: Result) -> None:
         nonlocal last_line
-        counts[result.status] += 1
+        counts[counted_as(result)] += 1
         bar.update(task, advance=1, description=counts_line(counts))
-        if result.status in NEWS and sum(counts[status] for status in NEWS) <= MAX_ANNOUNCED:
-            console.print(f"{result.status}: {result.id}")
         if not console.is_terminal and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
             console.print(f"{counts.total()}/{total}: {counts_line(counts)}")
             last_line = time.monotonic()

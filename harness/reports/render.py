@@ -10,8 +10,9 @@ import jinja2
 
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import sealed
-from jax_conformance.harness.model.results import NEWS, Run
+from jax_conformance.harness.model.results import NEWS, Result, Run
 from jax_conformance.harness.reports import model, summary
+from jax_conformance.harness.tables.causes.roots import root_causes
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
@@ -38,7 +39,11 @@ def _scope_text(value: Any) -> str:
 
 
 def _expectation(entry: Mapping[str, Any]) -> str:
-    notes = {"no bound": model.has_no_bound(entry), "intermittent": entry.get("intermittent")}
+    notes = {
+        "no bound": model.has_no_bound(entry),
+        "intermittent": entry.get("intermittent"),
+        "in some of the cases": entry.get("example"),
+    }
     return ", ".join([entry["expect"], *(note for note, holds in notes.items() if holds)])
 
 
@@ -83,11 +88,19 @@ def _run_view(run: Run) -> dict[str, Any]:
         "header": run.header,
         "cases": len(run.results),
         "inputs": sum(result.inputs for result in run.results.values()),
-        "counts": summary.counts_line(Counter(result.status for result in run.results.values())),
-        "news": summary.by_cause(summary.with_status(run, *NEWS)),
+        "counts": summary.counts_line(Counter(map(summary.counted_as, run.results.values()))),
+        "causes": root_causes(run.results.values()),
+        "missing": summary.missing_features(run),
         "limitations": model.applied_limitations([run]),
         "notes": summary.notes(run, with_skips=True),
     }
+
+
+def _detail(result: Result) -> str:
+    if result.status in NEWS:
+        return result.describe()
+    blocked = result.cause if result.blocked_by else ""
+    return blocked or next((failure["message"] for failure in result.failures), result.cause)
 
 
 def _page_data(runs: Sequence[Run]) -> dict[str, Any]:
@@ -102,7 +115,7 @@ def _page_data(runs: Sequence[Run]) -> dict[str, Any]:
                 model.outcome(r, run),
                 r.checks,
                 [*r.limitations, *r.documented],
-                r.describe() if r.status in NEWS else next((f["message"] for f in r.failures), r.cause),
+                _detail(r),
                 r.profile,
             ]
             for r in run.results.values()

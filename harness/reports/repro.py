@@ -158,6 +158,8 @@ def _execute(
         _record(worker, subject, out, blamed[0], lambda: blamed[0] in at_hand)
     with worker.box.recording(worker.settings.timeout):
         seen = execute(subject, worker.backend, compile_only=worker.settings.compile_only, on_stage=on_stage)
+    if seen.unsupported:
+        raise UsageError(f"{case_id} cannot run: the backend does not support {', '.join(seen.unsupported)}")
     return [replace(f, measure=f.measure and replace(f.measure, rejudge=None)) for f in seen.failures]
 
 

@@ -1,16 +1,26 @@
 """Counts and groups results, and says in plain text how a run went."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.results import NEWS, STATUSES, Result, Run, wholly_skipped
+from jax_conformance.harness.tables.causes.roots import RootCause, root_causes
 
-MAX_CAUSES = 25
+MAX_CAUSES = 15
+# With more causes than this, their examples would push the list off the screen.
+MAX_EXAMPLES = 10
+MAX_NOTES = 25
+UNSUPPORTED = "unsupported"
+
+
+def counted_as(result: Result) -> str:
+    return UNSUPPORTED if result.is_unsupported else result.status
 
 
 def counts_line(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts.get(status)) or "no case"
+    words = (*STATUSES, UNSUPPORTED)
+    return ", ".join(f"{counts[word]} {word}" for word in words if counts.get(word)) or "no case"
 
 
 def by_cause(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
@@ -57,7 +67,9 @@ def notes(run: Run, *, with_skips: bool = False) -> list[str]:
         "poisoned": [result for result in run.results.values() if result.recheck == "poisoned"],
         "stale": with_status(run, "stale"),
         "skipped": [
-            result for result in with_status(run, "skipped") if with_skips and not result.limitations
+            result
+            for result in with_status(run, "skipped")
+            if with_skips and not (result.limitations or result.blocked_by)
         ],
     }
     return [
@@ -67,15 +79,33 @@ def notes(run: Run, *, with_skips: bool = False) -> list[str]:
     ]
 
 
+def missing_features(run: Run) -> list[tuple[str, int, int]]:
+    """Each that is known to be missing, with the cases that it blocks, and those that it alone blocks."""
+    blocked = [result.blocked_by for result in run.results.values() if result.blocked_by]
+    counts = Counter(name for names in blocked for name in names)
+    alone = Counter(names[0] for names in blocked if len(names) == 1)
+    rows = [(name, count, alone[name]) for name, count in counts.items()]
+    return sorted(rows, key=lambda row: (-row[2], -row[1], row[0]))
+
+
+def _to_do_list(causes: Sequence[RootCause]) -> list[str]:
+    lines = ["", "Root causes, worst first:", f"  {'severity':18} cases unblocks  cause (smallest example)"]
+    for cause in causes[:MAX_CAUSES]:
+        counts = f"{len(cause.results):5} {cause.unblocks:8}"
+        lines.append(f"  {cause.severity!s:18} {counts}  {cause.title} ({cause.smallest.result.id})")
+    if rest := Counter(cause.severity for cause in causes[MAX_CAUSES:]):
+        kinds = ", ".join(f"{severity}: {count}" for severity, count in rest.items())
+        lines.append(f"  and {rest.total()} more, in the report ({kinds})")
+    return lines
+
+
 def console_summary(run: Run) -> str:
-    lines = []
-    news = by_cause(with_status(run, *NEWS))
-    for cause, group in news[:MAX_CAUSES]:
-        lines += ["", f"{cases_text(len(group))}: {cause}", group[0].describe(max_failures=3)]
-    if len(news) > MAX_CAUSES:
-        lines += ["", f"and {len(news) - MAX_CAUSES} more causes, in the report"]
-    lines += notes(run)[:MAX_CAUSES]
-    counts = Counter(result.status for result in run.results.values())
+    causes = root_causes(run.results.values())
+    lines = _to_do_list(causes) if causes else []
+    for cause in causes if len(causes) <= MAX_EXAMPLES else causes[:1]:
+        lines += ["", cause.smallest.result.describe(max_failures=3)]
+    lines += notes(run)[:MAX_NOTES]
+    counts = Counter(map(counted_as, run.results.values()))
     judged = sum(result.inputs for result in run.results.values())
     lines += ["", f"{cases_text(len(run.results))}, {judged:,} inputs judged: {counts_line(counts)}"]
     return printable("\n".join(lines))

@@ -14,6 +14,7 @@ from typing import Any
 from jax_conformance.harness.model.declarations import stable_hash
 from jax_conformance.harness.model.results import NEWS, Result, gist
 from jax_conformance.harness.runner.sequences import Replay, Steps, shortened
+from jax_conformance.harness.tables.causes.roots import RootCause
 
 # After so many failures that pass alone, the run is red and more of them would tell nothing new.
 MOST_UNSTABLE = 8
@@ -22,17 +23,22 @@ GROWTH = 8
 # A failure that strikes at random could otherwise pass for one that a sequence causes.
 REPEATS = 2
 
+# Failures that are confirmed together: those of one root cause, with the same types of exception.
+Group = tuple[RootCause, frozenset[str | None]]
+
 
 class Rechecker:
     def __init__(
         self,
         failed: Sequence[Result],
+        causes: Sequence[RootCause],
         processes: Sequence[Sequence[str]],
         rerun_command: Callable[..., str],
         *,
         confirmations: int,
         seconds: float,
         on_result: Callable[[Result], None],
+        on_status: Callable[[str], None],
     ) -> None:
         """`processes` has the ids that each worker ran, in order. `seconds` is for finding sequences."""
         self.rerun_command, self.confirmations, self.on_result = rerun_command, confirmations, on_result
@@ -43,8 +49,11 @@ class Rechecker:
         errors = sorted(filter(_only_raised, failed), key=lambda r: self.places.get(r.id, ((), 0))[1])
         others = sorted((r for r in failed if not _only_raised(r)), key=lambda r: stable_hash(r.id))
         self.queue = {result.id: result for result in (*errors, *others)}
-        self.confirmed: Counter[tuple[str, str]] = Counter()
-        self.passed_alone: set[tuple[str, str]] = set()
+        self.on_status, self.total, self.replays = on_status, len(failed), 0
+        # A case with several causes is counted under the worst.
+        self.causes = {result.id: cause for cause in reversed(causes) for result in cause.results}
+        self.confirmed: Counter[Group] = Counter()
+        self.passed_alone: set[Group] = set()
         self.unstable = 0
         self.sequences: list[list[str]] = []
         # Wrong answers and deaths that any replay met, each with the cases before it.
@@ -54,8 +63,9 @@ class Rechecker:
         """Takes failures until none is left. Several of these can run side by side."""
         while self.queue and self.unstable < MOST_UNSTABLE:
             suspect = self.queue.pop(next(iter(self.queue)))
-            group = suspect.primitive, suspect.cause
-            if self.confirmed[group] >= self.confirmations and group not in self.passed_alone:
+            group = self.causes[suspect.id], frozenset(each.get("type") for each in suspect.new_failures)
+            wanted = 1 if _is_plain_refusal(suspect) else self.confirmations
+            if self.confirmed[group] >= wanted and group not in self.passed_alone:
                 continue
             (alone,) = yield from self._replay([suspect.id])
             if alone.status in NEWS:
@@ -66,6 +76,9 @@ class Rechecker:
                 yield from self._explain(suspect, alone)
 
     def _replay(self, ids: Sequence[str], *, until_failure: bool = False) -> Steps[list[Result]]:
+        self.replays += 1
+        taken = self.total - len(self.queue)
+        self.on_status(f"rechecking failure {taken} of {self.total}, in fresh process {self.replays}")
         results = yield Replay(ids, until_failure)
         for place, result in enumerate(results):
             if result.status in NEWS and not _only_raised(result):
@@ -195,6 +208,11 @@ class Rechecker:
 
 def _only_raised(result: Result) -> bool:
     return result.status == "fail" and result.only_raised
+
+
+def _is_plain_refusal(result: Result) -> bool:
+    """Whether it raised before anything ran. Confirming one of a cause is then enough."""
+    return _only_raised(result) and all(each["stage"] != "run" for each in result.new_failures)
 
 
 def _is_excusable(victim: Result, causes: Sequence[Result]) -> bool:

@@ -29,6 +29,7 @@ from jax_conformance.harness.runner.preflight import Preflight
 from jax_conformance.harness.runner.recheck import Rechecker
 from jax_conformance.harness.runner.resume import unless_erased
 from jax_conformance.harness.runner.sequences import drive
+from jax_conformance.harness.tables.causes.roots import root_causes
 from jax_conformance.harness.tables.lookup import for_case
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
@@ -47,6 +48,7 @@ class Runner:
     workers: int
     # Given the number of cases, it yields what to tell of each result.
     progress: Callable[[int], AbstractContextManager[Callable[[Result], None]]]
+    status_line: Callable[[], AbstractContextManager[Callable[[str], None]]]
     # The ids that each worker has run, in order.
     processes: list[list[str]] = field(default_factory=list)
 
@@ -110,16 +112,20 @@ class Runner:
         failed = [result for result in results.values() if result.status in NEWS and not result.recheck]
         if not failed or not confirmations:
             return
-        print(f"rechecking {len(failed)} failures in fresh processes", flush=True)
-        rechecker = Rechecker(
-            failed,
-            self.processes,
-            self.settings.rerun_command,
-            confirmations=confirmations,
-            seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
-            on_result=lambda result: results.update({result.id: result}),
-        )
-        drive([rechecker.investigate() for _ in range(self.workers)], self.settings, self._crash_report)
+        causes = root_causes(results.values())
+        print(f"rechecking {len(failed)} failures, of {len(causes)} causes, in fresh processes", flush=True)
+        with self.status_line() as on_status:
+            rechecker = Rechecker(
+                failed,
+                causes,
+                self.processes,
+                self.settings.rerun_command,
+                confirmations=confirmations,
+                seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
+                on_result=lambda result: results.update({result.id: result}),
+                on_status=on_status,
+            )
+            drive([rechecker.investigate() for _ in range(self.workers)], self.settings, self._crash_report)
         results |= {
             key: met for key, met in rechecker.met_on_the_way.items() if results[key].status not in NEWS
         }

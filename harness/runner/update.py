@@ -14,8 +14,10 @@ from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.model.results import Run
 from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.drafting import editing
-from jax_conformance.harness.tables.drafting.drafts import new_entries, release_of
-from jax_conformance.harness.tables.drafting.narrowing import Clause, matched_cases, narrowed
+from jax_conformance.harness.tables.drafting.drafts import new_entries
+from jax_conformance.harness.tables.drafting.evidence import release_of
+from jax_conformance.harness.tables.drafting.narrowing import Clause, listed, matched_cases, narrowed
+from jax_conformance.harness.tables.drafting.pruning import Pruned, pruned
 from jax_conformance.harness.tables.parsing import FORMAT, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
 
@@ -89,20 +91,46 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
     if any(len(flags) > 1 for flags in stale.values()):
         table[keys.get("intermittent", "intermittent")] = True
         return tomlkit.dumps(document), f"marked [{entry.name}] intermittent: the runs disagree"
-    match = table[keys["match"]].unwrap()
-    clauses = match if isinstance(match, list) else [match]
-    replacements = {
-        position: narrower
-        for position, (written, clause) in enumerate(zip(clauses, entry.match, strict=True))
-        if (narrower := _replacement(written, clause, stale, runs)) != [written]
-    }
-    if not replacements:
+    clauses = listed(table[keys["match"]].unwrap())
+    examples = before = listed(entry.written.get("example", []))
+    if entry.needs_trace or entry.examples:
+        outcome = _pruned(entry, clauses, stale, runs)
+        replacements, examples = outcome.replacements, outcome.examples or before
+    else:
+        replacements = {
+            position: narrower
+            for position, (written, clause) in enumerate(zip(clauses, entry.match, strict=True))
+            if (narrower := _replacement(written, clause, stale, runs)) != [written]
+        }
+    if not replacements and examples == before:
         return text, f"kept [{entry.name}]: it is stale in some cases, but others that it matches did not run"
     if len(replacements) == len(clauses) and not any(replacements.values()):
         removed = editing.without_entry(text, entry.name)
         return removed, f"removed [{entry.name}]: every case that it matches now passes"
+    if examples != before:
+        table[keys.get("example", "example")] = editing.inline(examples if examples[1:] else examples[0])
+    if not replacements:
+        return tomlkit.dumps(document), f"gave [{entry.name}] an example: only some of its cases fail"
     editing.replace_clauses(table, keys["match"], replacements)
     return tomlkit.dumps(document), f"narrowed [{entry.name}] to the cases that still fail"
+
+
+def _pruned(entry: Limitation, clauses: Sequence[Clause], stale: Staleness, runs: Sequence[Run]) -> Pruned:
+    seen = [
+        (result, stale.get((release_of(run), result.id)))
+        for run in runs
+        for result in run.results.values()
+        if result.status != "not-run"
+    ]
+    ids = {result.id for result, _ in seen}
+    return pruned(
+        clauses,
+        listed(entry.written.get("example", [])),
+        stale=[result for result, flags in seen if flags == {True}],
+        excused=[result for result, flags in seen if flags == {False}],
+        cases={case.id: case for run in runs for case in every_case(run.header.settings().suite)},
+        has_result=ids.__contains__,
+    )
 
 
 def _replacement(written: Clause, clause: Match, stale: Staleness, runs: Sequence[Run]) -> list[Clause]:

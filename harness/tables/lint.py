@@ -1,10 +1,17 @@
 """Finds entries, and single values in them, that can match no case."""
 
+import gc
+import importlib
 from collections.abc import Iterable, Sequence
+from functools import cache
 
+import ml_dtypes
+
+from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.declarations import Case, label
 from jax_conformance.harness.model.errors import UsageError, one_line, suggestion
-from jax_conformance.harness.model.uses import any_glob
+from jax_conformance.harness.model.uses import ARGUMENT, Feature, any_glob
+from jax_conformance.harness.semantics.registry import built_in_rules
 from jax_conformance.harness.tables.parsing import EntryError
 from jax_conformance.harness.tables.schema import Limitation, Match, Range, admits, family_of
 
@@ -20,6 +27,9 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
                 cases, key=lambda case: not any(each.covers_case(case) for each in entry.match)
             )
             clauses += [("bound", scope, own_first) for scope in scopes]
+        if entry.examples:
+            matched = [case for case in cases if any(each.covers_case(case) for each in entry.match)]
+            clauses.append(("example", Match({"id": entry.examples}), matched))
         for parent, clause, candidates in clauses:
             try:
                 _check_clause(parent, clause, candidates)
@@ -35,7 +45,29 @@ def _require_each(key: str, globs: Iterable[str], known: set[str]) -> None:
             raise EntryError(key, f"{glob!r} matches no case that the other keys leave{hint}")
 
 
+@cache
+def _primitive_names() -> set[str]:
+    """JAX has no public list of them. The rules also name those of the other supported releases."""
+    from jax.extend.core import Primitive
+
+    # Cases import it only as they run.
+    importlib.import_module("jax.experimental.pallas.tpu")
+    loaded = (each.name.lower() for each in gc.get_objects() if issubclass(type(each), Primitive))
+    return {ARGUMENT, *built_in_rules(), *loaded}
+
+
+def _check_uses(key: str, feature: Feature) -> None:
+    """Only the names, since tracing every case takes minutes."""
+    _require_each(f"{key}.dtype", feature.dtypes, {*dtypes.ALL, *ml_dtypes.__all__})
+    for glob in feature.primitives:
+        if glob not in built_in_rules() and not any(any_glob((glob,), name) for name in _primitive_names()):
+            hint = suggestion(glob, _primitive_names())
+            raise EntryError(f"{key}.primitive", f"{glob!r} is no jaxpr primitive{hint}")
+
+
 def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> None:
+    if clause.uses:
+        _check_uses(f"{parent}.uses", clause.uses)
     for key, globs in clause.fields.items():
         known = {getattr(case, key) for case in cases}
         _require_each(f"{parent}.{key}", globs, known)
@@ -47,6 +79,8 @@ def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> None:
         if not isinstance(wanted, Range):
             _require_each(f"{parent}.params.{name}", wanted, {label(case.params[name]) for case in cases})
         cases = [case for case in cases if admits(wanted, case.params[name])]
+    for exception in clause.unless:
+        _check_clause(f"{parent}.unless", exception, cases)
     cases = [case for case in cases if clause.covers_case(case)]
     if not cases:
         raise EntryError(parent, "no case has all of these values at once")

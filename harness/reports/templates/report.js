@@ -6,7 +6,7 @@ const dialog = document.getElementById("cell");
 // Gravest first. A sign goes with each colour, so that the page reads without colour.
 const SIGNS = {
   crash: "✗", timeout: "✗", fail: "✗", error: "✗", "not-run": "?", stale: "T",
-  limited: "▲", documented: "D", compiled: "C", pass: "✓", skipped: "–",
+  limited: "▲", documented: "D", compiled: "C", pass: "✓", skipped: "–", unsupported: "U",
 };
 const GRAVITY = Object.keys(SIGNS);
 const CASES_A_PAGE = 200;

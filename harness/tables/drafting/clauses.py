@@ -102,6 +102,26 @@ def cover(
     return clauses
 
 
+def cover_by_size(
+    failed: Sequence[Result], others: Sequence[Result]
+) -> list[tuple[dict[str, Any], list[Result]]]:
+    """For time-outs: a function that is too slow at one size is too slow past it, in any dtype or variant."""
+    clauses, left = [], list(failed)
+    for suite, function in sorted({(result.suite, result.primitive) for result in failed}):
+        own = [result for result in failed if (result.suite, result.primitive) == (suite, function)]
+        # One that raised might have been slow too.
+        done = [r for r in others if (r.suite, r.primitive) == (suite, function) and r.observed != "error"]
+        for name in own[0].params:
+            largest = max((size for r in done if (size := _size(r.params.get(name))) >= 0), default=math.nan)
+            if past := [r for r in own if r in left and _size(r.params.get(name)) > largest]:
+                least = min(_size(result.params[name]) for result in past)
+                clauses.append(
+                    ({"suite": suite, "primitive": function, "params": {name: {"min": least}}}, past)
+                )
+                left = [result for result in left if result not in past]
+    return clauses + cover(left, others)
+
+
 def with_version_ranges(by_release: Mapping[str, Sequence[dict[str, Any]]]) -> list[dict[str, Any]]:
     """One list of clauses, in which those that only some JAX releases need say so."""
     match: list[dict[str, Any]] = []

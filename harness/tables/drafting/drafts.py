@@ -1,132 +1,136 @@
-"""Drafts limitation entries from the failures in one or more runs of one device."""
+"""Drafts limitation entries from the root causes of the failures in one or more runs of one device."""
 
-import glob
+import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import starmap, takewhile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from jax_conformance.harness.model.results import Result, Run, gist
-from jax_conformance.harness.tables.drafting.clauses import cover, one_or_list, with_version_ranges
-from jax_conformance.harness.tables.drafting.margins import draft_bounds
-from jax_conformance.harness.tables.schema import family_of
+from jax_conformance.harness.model.results import Run
+from jax_conformance.harness.tables.causes.roots import RootCause, root_causes
+from jax_conformance.harness.tables.causes.symptoms import Symptom
+from jax_conformance.harness.tables.drafting import messages
+from jax_conformance.harness.tables.drafting.evidence import Evidence
+from jax_conformance.harness.tables.drafting.margins import draft_bounds, is_by_kind
+from jax_conformance.harness.tables.drafting.scopes import (
+    Scope,
+    by_cases,
+    by_features,
+    by_functions,
+    is_missing,
+)
 
-MESSAGE_LENGTH = 100
-SHORTEST_MESSAGE = 12
-MANY_FAMILIES = 4
-RecordedFailure = Mapping[str, Any]
-Found = dict[tuple[int, str], list[RecordedFailure]]
-# A case's result in each run, with those of its failures that one entry is about.
-Shown = list[tuple[Result, list[RecordedFailure]]]
-
-
-def release_of(run: Run) -> str:
-    return ".".join(run.header.versions["jax"].split(".")[:2])
-
-
-def _cause(result: Result, failure: RecordedFailure) -> tuple[str, str]:
-    """One error message is one cause, whatever the primitive. Wrong values and deaths go by primitive."""
-    kind, message = failure["kind"], gist(failure["message"])
-    if kind == "error":
-        return kind, message
-    return kind, result.primitive if kind == "wrong" else f"{result.primitive} {failure['stage']} {message}"
+# So many causes whose messages share a phrase are one fact, such as "no rule for this primitive".
+CAUSES_OF_ONE_FACT = 3
 
 
-def _to_draft(run: Run, result: Result) -> list[RecordedFailure]:
-    # The entry for an exception covers the later ones that it causes, by way of the recheck.
-    return [] if result.status == "error" or run.is_victim(result) else list(result.new_failures)
+@dataclass(frozen=True)
+class _Draft:
+    name: str
+    symptoms: Sequence[Symptom]
+    scope: Scope
+    # What the messages have in common, where that is why they are together.
+    phrase: str = ""
 
 
 def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
-    # For each cause, its failures by the position of their run and the id of their case.
-    causes: dict[tuple[str, str], Found] = defaultdict(lambda: defaultdict(list))
-    for position, run in enumerate(runs):
-        for result in run.results.values():
-            for failure in _to_draft(run, result):
-                causes[_cause(result, failure)][position, result.id].append(failure)
-    for _, found in sorted(causes.items()):
-        examples = [(runs[i].results[key], failure) for (i, key), each in found.items() for failure in each]
-        for intermittent in (False, True):
-            if match := _clauses(runs, found, intermittent=intermittent):
-                name, entry = _entry(runs, match, examples)
-                yield (
-                    (f"{name}-intermittent", entry | {"intermittent": True})
-                    if intermittent
-                    else (name, entry)
-                )
+    """Worst first."""
+    evidence = Evidence(runs)
+    drafts: list[_Draft] = []
+    refusals: list[RootCause] = []
+    for cause in root_causes(evidence.results, by_recheck=False):
+        steady = [symptom for symptom in cause.symptoms if evidence.is_steady(symptom)]
+        if unsteady := [symptom for symptom in cause.symptoms if symptom not in steady]:
+            scope = replace(by_cases(unsteady, evidence), intermittent=True)
+            drafts.append(_Draft(f"{_name(cause)}-intermittent", unsteady, scope))
+        if steady and cause.kind == "error":
+            refusals.append(replace(cause, symptoms=steady))
+        elif steady:
+            drafts.append(_Draft(_name(cause), steady, _scope(replace(cause, symptoms=steady), evidence)))
+    for draft in (*_joined_by_kind(drafts), *_refusals(refusals, evidence)):
+        yield draft.name, _entry(draft, runs)
 
 
-def _is_steady(result: Result, failures: Sequence[RecordedFailure]) -> bool:
-    return result.recheck in ("", "confirmed") and any(each.get("recurred", True) for each in failures)
+def _name(cause: RootCause) -> str:
+    subject = cause.name if cause.features else cause.smallest.result.primitive
+    return _slug(f"{subject}-{cause.kind}")
 
 
-def _clauses(runs: Sequence[Run], found: Found, *, intermittent: bool) -> list[dict[str, Any]]:
-    """Covers the cases that show the failures every time on a JAX release, or only sometimes."""
-    by_release: dict[str, list[dict[str, Any]]] = {}
-    for release in sorted({release_of(run) for run in runs}):
-        seen: dict[str, Shown] = defaultdict(list)
-        for position, run in enumerate(runs):
-            for result in run.results.values() if release_of(run) == release else ():
-                if result.observed != "none":
-                    seen[result.id].append((result, found.get((position, result.id), [])))
-        failed = {
-            key
-            for key, each in seen.items()
-            if any(failures for _, failures in each) and all(starmap(_is_steady, each)) != intermittent
-        }
-        first = [each[0][0] for _, each in sorted(seen.items())]
-        covers = cover([r for r in first if r.id in failed], [r for r in first if r.id not in failed])
-        by_release[release] = [
-            clause | _inputs_and_checks([pair for result in covered for pair in seen[result.id]])
-            for clause, covered in covers
-        ]
-    return with_version_ranges(by_release)
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
-def _inputs_and_checks(shown: Shown) -> dict[str, Any]:
-    failures = [failure for _, each in shown for failure in each]
-    # After a death, the inputs that were not reached may be as fatal.
-    families = {family_of(name) for each in failures for name in (*each["inputs"], *each.get("untried", ()))}
-    checks = {failure["check"] for failure in failures if "check" in failure}
-    # So many that the fault is not about the input, and the bounds say what may happen on each.
-    if len(families) >= MANY_FAMILIES and all("extent" in failure for failure in failures):
-        families.clear()
-    # An input is to blame only where another got through.
-    if not all(
-        failure["inputs"] and (r.inputs or "check" in failure) for r, each in shown for failure in each
-    ):
-        families.clear()
-    named = {"input": families, "check": checks}
-    return {key: one_or_list(map(glob.escape, names)) for key, names in named.items() if names}
+def _scope(cause: RootCause, evidence: Evidence) -> Scope:
+    if cause.kind == "wrong":
+        return by_functions(cause.symptoms, evidence)
+    # An entry for a crash or a hang keeps its cases from running, so it must take no sound one.
+    is_sure = is_missing(cause) and not any(each["inputs"] for s in cause.symptoms for each in s.failures)
+    return by_features([cause], evidence) if is_sure else by_cases(cause.symptoms, evidence)
 
 
-def _entry(
-    runs: Sequence[Run], match: list[dict[str, Any]], examples: Sequence[tuple[Result, RecordedFailure]]
-) -> tuple[str, dict[str, Any]]:
-    result, failure = examples[0]
-    entry: dict[str, Any] = {"match": match, "expect": failure["kind"]}
-    if failure["kind"] == "error":
-        entry["error"] = _expected_error([failure for _, failure in examples])
-    if failure["kind"] == "wrong" and (bounds := draft_bounds(examples)):
+def _bounds(symptoms: Sequence[Symptom]) -> list[dict[str, Any]]:
+    return draft_bounds([(symptom.result, failure) for symptom in symptoms for failure in symptom.failures])
+
+
+def _joined_by_kind(drafts: Sequence[_Draft]) -> Iterator[_Draft]:
+    """Functions that go wrong in the very same way, such as by losing a NaN, share an entry."""
+    groups = defaultdict(list)
+    for draft in drafts:
+        bounds = _bounds(draft.symptoms) if draft.symptoms[0].kind == "wrong" else []
+        is_alike = bounds and all(map(is_by_kind, bounds)) and not draft.scope.intermittent
+        groups[json.dumps([bounds, bool(draft.scope.examples)]) if is_alike else id(draft)].append(draft)
+    for first, *others in groups.values():
+        joined = first
+        for other in others:
+            name = first.name.replace("-wrong", "-and-others-wrong")
+            joined = _Draft(name, [*joined.symptoms, *other.symptoms], joined.scope + other.scope)
+        yield joined
+
+
+def _refusals(causes: Sequence[RootCause], evidence: Evidence) -> Iterator[_Draft]:
+    stems = {symptom: messages.stem(symptom.message) for cause in causes for symptom in cause.symptoms}
+    # A dtype and a primitive are different facts, whatever the words. So are a whole feature and a part.
+    kinds = defaultdict(list)
+    for cause in causes:
+        kinds[any(not feature.primitives for feature in cause.features), is_missing(cause)].append(cause)
+    for (_, are_missing), alike in sorted(kinds.items(), reverse=True):
+        while True:
+            left = [(cause, stems[s]) for cause in alike for s in cause.symptoms if s in stems]
+            phrase, count = messages.most_shared(left)
+            if count < CAUSES_OF_ONE_FACT:
+                break
+            parts = [
+                _part(cause, [s for s in cause.symptoms if phrase in stems.get(s, "")]) for cause in alike
+            ]
+            parts = [part for part in parts if part.symptoms]
+            symptoms = [symptom for part in parts for symptom in part.symptoms]
+            for symptom in symptoms:
+                del stems[symptom]
+            name = _slug(" ".join(phrase.split()[:6]) + ("" if are_missing else " at times"))
+            yield _Draft(name, symptoms, by_features(parts, evidence, are_missing), phrase)
+        for cause in alike:
+            if rest := [symptom for symptom in cause.symptoms if symptom in stems]:
+                yield _Draft(_name(cause), rest, by_features([_part(cause, rest)], evidence, are_missing))
+
+
+def _part(cause: RootCause, symptoms: list[Symptom]) -> RootCause:
+    return replace(cause, symptoms=symptoms)
+
+
+def _entry(draft: _Draft, runs: Sequence[Run]) -> dict[str, Any]:
+    first = draft.symptoms[0]
+    entry: dict[str, Any] = {"match": draft.scope.match, "expect": first.kind}
+    if first.kind == "error":
+        failures = [failure for symptom in draft.symptoms for failure in symptom.failures]
+        entry["error"] = messages.expected_error(failures, draft.phrase)
+    if first.kind == "wrong" and (bounds := _bounds(draft.symptoms)):
         entry["bound"] = bounds
-    observed = failure["message"][: 3 * MESSAGE_LENGTH]
-    entry["reason"] = f"Draft, cause not yet known. {result.id} gave: {observed}"
+    if draft.scope.examples:
+        entry["example"] = draft.scope.examples if draft.scope.examples[1:] else draft.scope.examples[0]
+    if draft.scope.intermittent:
+        entry["intermittent"] = True
+    observed = first.message[: 3 * messages.LONGEST]
+    entry["reason"] = f"Draft, cause not yet known. {first.result.id} gave: {observed}"
     entry["measured"] = "; ".join(dict.fromkeys(run.header.title for run in runs))
-    others = "-and-others" * any(other.primitive != result.primitive for other, _ in examples)
-    return re.sub(r"[^a-z0-9]+", "-", f"{result.primitive}{others}-{failure['kind']}".lower()), entry
-
-
-def _expected_error(failures: Sequence[RecordedFailure]) -> dict[str, Any]:
-    texts = [
-        (failure["message"].partition(": ")[2] or failure["message"])[:MESSAGE_LENGTH] for failure in failures
-    ]
-    common = "".join(
-        letters[0] for letters in takewhile(lambda each: len(set(each)) == 1, zip(*texts, strict=False))
-    )
-    error = {
-        "type": one_or_list(failure["type"] for failure in failures),
-        "message": common.strip() if len(common) >= SHORTEST_MESSAGE else one_or_list(texts),
-    }
-    stages = {failure["stage"] for failure in failures}
-    return error | ({"stage": stages.pop()} if len(stages) == 1 else {})
+    return entry

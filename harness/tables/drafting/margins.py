@@ -29,12 +29,16 @@ def draft_bounds(examples: Iterable[tuple[Result, Mapping[str, Any]]]) -> list[d
     """Empty if some failure does not say how far it went, as in results of the first release."""
     # By check, dtype and the kind of limit, and then by input family.
     found: dict[tuple[Any, ...], dict[str, list[Limits]]] = defaultdict(lambda: defaultdict(list))
+    by_kind: list[Limits] = []
     for result, failure in examples:
         if "extent" not in failure and failure.get("error") is None:
             return []
         family = family_of(failure["inputs"][0]) if failure["inputs"] else ""
         for group in failure.get("extent") or [{"count": 1, "of": 1, "error": [failure["error"]] * 2}]:
             limits = _limits(group)
+            if is_by_kind(limits):
+                by_kind.append({"check": [glob.escape(failure["check"])], **limits})
+                continue
             kind = tuple((key, value if isinstance(value, str) else None) for key, value in limits.items())
             found[failure["check"], result.dtype, kind][family].append(limits)
     bounds = [
@@ -42,9 +46,15 @@ def draft_bounds(examples: Iterable[tuple[Result, Mapping[str, Any]]]) -> list[d
         for (check, dtype, _), by_family in found.items()
         for bound in _scoped({family: _widest(each) for family, each in by_family.items()})
     ]
+    bounds += sorted(by_kind, key=json.dumps)
     for key in ("input", "dtype", "check"):
         bounds = _merged(bounds, key)
     return [{key: one_or_list(v) if isinstance(v, list) else v for key, v in b.items()} for b in bounds]
+
+
+def is_by_kind(limits: Limits) -> bool:
+    """Whether it admits only a lost NaN or infinity, or a zero of the other sign: the same in any dtype."""
+    return "expected" in limits or limits.get("absolute") == 0
 
 
 def _limits(group: Mapping[str, Any]) -> Limits:
@@ -52,6 +62,8 @@ def _limits(group: Mapping[str, Any]) -> Limits:
     if "expected" in limits:
         # How many NaNs an input has is random, and each may be lost.
         return limits
+    if group.get("observed") == "zero" and group.get("absolute") == [0, 0]:
+        return limits | {"absolute": 0}
     slight = "relative" in group and _with_margin(group["relative"], group["count"]) <= GROSS
     gross = "error" not in group or ("absolute" in group and not slight)
     if "error" in group and "observed" not in group:

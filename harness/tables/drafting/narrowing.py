@@ -34,11 +34,11 @@ def narrowed(written: Clause, cases: Sequence[Case], stale: Mapping[str, set[str
     return with_version_ranges(by_release)
 
 
-def _spelling(table: Mapping[str, Any], key: str) -> str:
+def spelling(table: Mapping[str, Any], key: str) -> str:
     return next((each for each in table if each.lower() == key.lower()), key)
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -47,11 +47,11 @@ def _tightened(written: Clause, box: Clause, cases: Sequence[Case]) -> Clause:
     clause = dict(written)
     for key, values in box.items():
         if key == "params":
-            name = _spelling(clause, key)
+            name = spelling(clause, key)
             params = clause.get(name, {})
-            clause[name] = params | {_spelling(params, each): value for each, value in values.items()}
-        elif not all(getattr(case, key) in _listed(values) for case in cases):
-            clause[_spelling(clause, key)] = values
+            clause[name] = params | {spelling(params, each): value for each, value in values.items()}
+        elif not all(getattr(case, key) in listed(values) for case in cases):
+            clause[spelling(clause, key)] = values
     return clause
 
 

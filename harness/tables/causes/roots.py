@@ -1,0 +1,122 @@
+"""The root causes of new failures, worst first."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from jax_conformance.harness.model.results import NEWS, Result, gist
+from jax_conformance.harness.model.uses import Feature, features_in, function_of
+from jax_conformance.harness.tables.causes import refusals, wrong_values
+from jax_conformance.harness.tables.causes.symptoms import Severity, Symptom, symptoms_of
+
+
+@dataclass(eq=False)
+class RootCause:
+    kind: str
+    # A primitive, a dtype or a function; failing that, a message.
+    name: str
+    symptoms: list[Symptom] = field(default_factory=list)
+    features: set[Feature] = field(default_factory=set)
+    # Of a refusal: whether some cases that use its features got through.
+    is_partial: bool = False
+    # The cases that it alone stands in the way of.
+    unblocks: int = 0
+
+    @property
+    def severity(self) -> Severity:
+        return min(symptom.severity for symptom in self.symptoms)
+
+    @property
+    def results(self) -> list[Result]:
+        return list({symptom.result.id: symptom.result for symptom in self.symptoms}.values())
+
+    @property
+    def parts(self) -> set[Feature]:
+        return {part for feature in self.features for part in feature.parts()}
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the backend's own message names the feature."""
+        return any(refusals.is_named(f, symptom.message) for f in self.features for symptom in self.symptoms)
+
+    @property
+    def functions(self) -> list[str]:
+        return sorted({symptom.result.primitive for symptom in self.symptoms})
+
+    @property
+    def smallest(self) -> Symptom:
+        """Of the worst ones: the fewest primitives, the plainest variant and then the smallest arrays."""
+
+        def size(symptom: Symptom) -> tuple[object, ...]:
+            result = symptom.result
+            shapes = [label for label in result.params.values() if re.fullmatch(r"\d+(x\d+)*", label)]
+            elements = sum(math.prod(map(int, label.split("x"))) for label in shapes)
+            plainness = len(result.uses), result.variant != "jit", elements, len(result.id)
+            return symptom.severity, function_of(self.name) != result.primitive, *plainness, result.id
+
+        return min(self.symptoms, key=size)
+
+    @property
+    def title(self) -> str:
+        names = sorted({name for feature in self.features for name in feature.dtypes})
+        if self.kind != "wrong" and all(feature.primitives and feature.dtypes for feature in self.features):
+            return " in ".join(filter(None, [self.name, ", ".join(names)]))
+        return f"some uses of {self.name}" if self.is_partial else self.name
+
+
+def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[RootCause]:
+    """`results` are all of one device's, since those that passed are evidence too."""
+    results = list(results)
+    causes: dict[tuple[str, str], RootCause] = {}
+
+    def add(symptom: Symptom, name: str, feature: Feature | None = None) -> None:
+        cause = causes.setdefault((symptom.kind, name), RootCause(symptom.kind, name))
+        cause.symptoms.append(symptom)
+        cause.features.update([feature] if feature else [])
+
+    by_kind = defaultdict(list)
+    for result in sorted((each for each in results if each.status in NEWS), key=lambda each: each.id):
+        symptoms = symptoms_of(result)
+        # A recheck has said more of these than their programs can.
+        is_unstable = result.recheck not in ("", "confirmed") or not symptoms
+        if result.status == "error" or (by_recheck and is_unstable):
+            for symptom in symptoms or [Symptom(result, "wrong", ())]:
+                add(symptom, result.cause)
+        else:
+            for symptom in symptoms:
+                by_kind[symptom.kind].append(symptom)
+    for kind, symptoms in by_kind.items():
+        explained = (wrong_values if kind == "wrong" else refusals).explain(symptoms, results)
+        for symptom in symptoms:
+            add(symptom, _name(symptom, explained.get(symptom)), explained.get(symptom))
+    _count_unblocked(list(causes.values()), results)
+    return sorted(causes.values(), key=lambda c: (c.severity, -c.unblocks, -len(c.results), c.name))
+
+
+def _name(symptom: Symptom, feature: Feature | None) -> str:
+    if symptom.kind == "wrong" and feature and feature.primitives:
+        return function_of(feature.primitives[0])
+    if feature:
+        return (feature.primitives or feature.dtypes)[0]
+    if symptom.kind == "error":
+        return gist(symptom.message)
+    return symptom.result.primitive
+
+
+def _count_unblocked(causes: Sequence[RootCause], results: Sequence[Result]) -> None:
+    """A case that stops at one missing feature may need a second."""
+    working = {each for result in filter(refusals.got_through, results) for each in features_in(result.uses)}
+    missing = defaultdict(set)
+    for cause in causes:
+        if cause.kind != "wrong":
+            cause.is_partial = not working.isdisjoint(cause.parts)
+            for part in cause.parts - working:
+                missing[part].add(cause)
+    obstacles = defaultdict(set)
+    for cause in causes:
+        for result in cause.results:
+            obstacles[result.id] |= {cause}.union(*(missing[each] for each in features_in(result.uses)))
+    for cause in causes:
+        cause.unblocks = sum(obstacles[result.id] == {cause} for result in cause.results)

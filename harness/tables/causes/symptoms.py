@@ -1,0 +1,68 @@
+"""One case's new failures of one kind, and how bad they are."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.results import Result, error_size, gist
+
+# An error that leaves the first four bits right is a loss of accuracy, and a larger one a wrong value.
+LARGEST_INACCURACY = 2.0**-4
+RecordedFailure = Mapping[str, Any]
+
+
+class Severity(IntEnum):
+    WRONG_VALUES = 0
+    CRASH_OR_HANG = 1
+    LOSS_OF_ACCURACY = 2
+    REFUSAL = 3
+    FAULT_OF_THE_SUITE = 4
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+@dataclass(frozen=True, eq=False)
+class Symptom:
+    result: Result
+    kind: str
+    failures: Sequence[RecordedFailure]
+
+    @property
+    def message(self) -> str:
+        return str(self.failures[0]["message"]) if self.failures else self.result.cause
+
+    @property
+    def severity(self) -> Severity:
+        if self.result.status == "error":
+            return Severity.FAULT_OF_THE_SUITE
+        if self.kind != "wrong":
+            return Severity.REFUSAL if self.kind == "error" else Severity.CRASH_OR_HANG
+        is_slight = self.failures and all(_is_inaccuracy(self.result, each) for each in self.failures)
+        return Severity.LOSS_OF_ACCURACY if is_slight else Severity.WRONG_VALUES
+
+
+def symptoms_of(result: Result) -> list[Symptom]:
+    """All wrong answers are one symptom, and each distinct message is another."""
+    groups = defaultdict(list)
+    for failure in result.new_failures:
+        kind = failure["kind"]
+        groups[kind, "" if kind == "wrong" else gist(failure["message"])].append(failure)
+    return [Symptom(result, kind, failures) for (kind, _), failures in groups.items()]
+
+
+def _is_inaccuracy(result: Result, failure: RecordedFailure) -> bool:
+    # Checks of rounding count in eps and allow at least a fraction of one. Statistical tests do neither.
+    tolerance = result.checks.get(failure["check"], [None, None])[1] or 0
+    in_eps = tolerance >= 0.5 and result.dtype in dtypes.ALL and dtypes.is_inexact(result.dtype)
+    is_few_eps = in_eps and error_size(failure) * dtypes.eps(result.dtype) <= LARGEST_INACCURACY
+    return math.isfinite(error_size(failure)) and all(
+        "expected" not in group
+        and group.get("observed") in (None, "zero")
+        and (is_few_eps or group.get("relative", [math.inf])[-1] <= LARGEST_INACCURACY)
+        for group in failure.get("extent") or [{}]
+    )
