@@ -138,8 +138,11 @@ class _Execution:
     def _survey(self, trial: Trial) -> None:
         """`jit` keeps the trace, so a backend that is built on it does not pay for a second one."""
         self._enter("trace")
-        sharding = self.program.sharding or (lambda shape: None)
-        specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding(a.shape)) for a in trial.args]
+        sharding = self.program.sharding
+        specs = [
+            jax.ShapeDtypeStruct(arg.shape, arg.dtype, sharding=sharding(arg.shape) if sharding else None)
+            for arg in trial.args
+        ]
         uses = survey(self.program.fn if self.program.eager else self.counted, specs)
         if self.program.exported:
             uses = {**uses, **survey(self.program.exported, specs)}

@@ -252,7 +252,9 @@ def _ends(key: str, value: Any) -> dict[str, float]:
 
 def _parameter(key: str, value: Any) -> Globs | Range:
     if isinstance(value, dict):
-        return Range(**_ends(key, value))
+        table = _table(key, value, ("min", "max", "square"))
+        square = _typed(f"{key}.square", table.pop("square"), bool) if "square" in table else None
+        return Range(**_ends(key, table), square=square)
     values = _one_or_more(key, value)
     if not all(isinstance(item, str | int | float) for item in values):
         raise EntryError(key, 'write each value as case ids do, such as "8x9" for a shape')

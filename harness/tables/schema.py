@@ -33,11 +33,14 @@ class Range:
 
     min: float = -math.inf
     max: float = math.inf
+    # Whether a shape's last two axes are equal, where that matters.
+    square: bool | None = None
 
     def __contains__(self, value: Any) -> bool:
         parts = value if isinstance(value, tuple) else (value,)
         numeric = all(isinstance(part, int | float) for part in parts)
-        return numeric and self.min <= math.prod(parts) <= self.max
+        is_square = len(parts) > 1 and parts[-1] == parts[-2]
+        return numeric and self.min <= math.prod(parts) <= self.max and self.square in (None, is_square)
 
 
 def admits(wanted: Globs | Range, value: Any) -> bool:

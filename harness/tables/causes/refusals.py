@@ -17,6 +17,8 @@ from jax_conformance.harness.tables.causes.symptoms import Symptom
 NAMED_WEIGHT = 4
 # A feature that no message names, and that is no case's own, must stop this share of its users.
 LEAST_SHARE = 0.5
+# Fewer refusals than this, with none to the contrary, may be chance.
+REFUSALS_OF_A_FACT = 3
 # These primitives are English words, so they count as named only in quotes.
 _COMMON_WORDS = {"and", "or", "not", "while"}
 
@@ -47,10 +49,20 @@ class _Evidence:
                 if not (feature.primitives and feature.dtypes):
                     users[feature].append(symptom)
         for feature, symptoms in sorted(users.items()):
+            if feature.primitives and all(self._is_blocked_anyway(each, feature) for each in symptoms):
+                continue
             if feature.primitives and self.through[feature] and (names := self._dtypes(feature, symptoms)):
                 yield Feature(feature.primitives, names), symptoms, 0
             else:
                 yield feature, symptoms, self.through[feature]
+
+    def _is_blocked_anyway(self, symptom: Symptom, suspect: Feature) -> bool:
+        """A missing dtype clears any primitive, and a missing primitive clears one that works elsewhere."""
+        return any(
+            not self.through[other] and self.stopped[other] >= REFUSALS_OF_A_FACT
+            for other in self.features[symptom]
+            if not other.primitives or (self.through[suspect] and not other.dtypes)
+        )
 
     def _dtypes(self, feature: Feature, symptoms: Sequence[Symptom]) -> tuple[str, ...]:
         """Those in which the primitive alone never got through, if they explain all of the symptoms."""

@@ -26,7 +26,7 @@ class RootCause:
 
     @property
     def severity(self) -> Severity:
-        return min(symptom.severity for symptom in self.symptoms)
+        return self.smallest.severity
 
     @property
     def results(self) -> list[Result]:
@@ -47,14 +47,14 @@ class RootCause:
 
     @property
     def smallest(self) -> Symptom:
-        """Of the worst ones: the fewest primitives, the plainest variant and then the smallest arrays."""
+        """The worst, of a primitive's own cases if it has any. Then the plainest and the smallest."""
 
         def size(symptom: Symptom) -> tuple[object, ...]:
             result = symptom.result
             shapes = [label for label in result.params.values() if re.fullmatch(r"\d+(x\d+)*", label)]
             elements = sum(math.prod(map(int, label.split("x"))) for label in shapes)
             plainness = len(result.uses), result.variant != "jit", elements, len(result.id)
-            return symptom.severity, function_of(self.name) != result.primitive, *plainness, result.id
+            return function_of(self.name) != result.primitive, symptom.severity, *plainness, result.id
 
         return min(self.symptoms, key=size)
 
@@ -114,7 +114,7 @@ def _count_unblocked(causes: Sequence[RootCause], results: Sequence[Result]) -> 
             cause.is_partial = not working.isdisjoint(cause.parts)
             for part in cause.parts - working:
                 missing[part].add(cause)
-    obstacles = defaultdict(set)
+    obstacles: dict[str, set[RootCause]] = defaultdict(set)
     for cause in causes:
         for result in cause.results:
             obstacles[result.id] |= {cause}.union(*(missing[each] for each in features_in(result.uses)))

@@ -59,8 +59,8 @@ def _candidates(symptoms: Sequence[Symptom]) -> Iterator[tuple[Feature, bool]]:
         if primitive := _own_primitive(result):
             names = result.uses[primitive]
             confirmed[primitive].update([result.dtype] if result.dtype in names else names)
-    for primitive, names in sorted(confirmed.items()):
-        yield Feature((primitive,), tuple(sorted(names))), True
+    for primitive, wrong_in in sorted(confirmed.items()):
+        yield Feature((primitive,), tuple(sorted(wrong_in))), True
     uses = [symptom.result.uses for symptom in symptoms]
     for primitive in sorted({primitive for each in uses for primitive in each} - {ARGUMENT, *confirmed}):
         yield Feature((primitive,)), False

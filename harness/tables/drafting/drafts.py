@@ -44,7 +44,7 @@ def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
         if unsteady := [symptom for symptom in cause.symptoms if symptom not in steady]:
             scope = replace(by_cases(unsteady, evidence), intermittent=True)
             drafts.append(_Draft(f"{_name(cause)}-intermittent", unsteady, scope))
-        if steady and cause.kind == "error":
+        if steady and cause.kind == "error" and (cause.features or evidence.is_sample):
             refusals.append(replace(cause, symptoms=steady))
         elif steady:
             drafts.append(_Draft(_name(cause), steady, _scope(replace(cause, symptoms=steady), evidence)))
@@ -63,7 +63,7 @@ def _slug(text: str) -> str:
 
 def _scope(cause: RootCause, evidence: Evidence) -> Scope:
     if cause.kind == "wrong":
-        return by_functions(cause.symptoms, evidence)
+        return (by_functions if evidence.is_sample else by_cases)(cause.symptoms, evidence)
     # An entry for a crash or a hang keeps its cases from running, so it must take no sound one.
     is_sure = is_missing(cause) and not any(each["inputs"] for s in cause.symptoms for each in s.failures)
     return by_features([cause], evidence) if is_sure else by_cases(cause.symptoms, evidence)

@@ -49,12 +49,27 @@ def draft_bounds(examples: Iterable[tuple[Result, Mapping[str, Any]]]) -> list[d
     bounds += sorted(by_kind, key=json.dumps)
     for key in ("input", "dtype", "check"):
         bounds = _merged(bounds, key)
+    for bound in list(bounds):
+        if any(other is not bound and _admits_all_of(other, bound) for other in bounds):
+            bounds.remove(bound)
     return [{key: one_or_list(v) if isinstance(v, list) else v for key, v in b.items()} for b in bounds]
 
 
 def is_by_kind(limits: Limits) -> bool:
     """Whether it admits only a lost NaN or infinity, or a zero of the other sign: the same in any dtype."""
     return "expected" in limits or limits.get("absolute") == 0
+
+
+def _admits_all_of(wider: Limits, narrower: Limits) -> bool:
+    """Two shares add up, so neither makes the other needless. A check's name alone admits no size."""
+
+    def holds(key: str, value: Any) -> bool:
+        if isinstance(value, list):
+            return set(narrower[key]) <= set(value)
+        return bool(narrower[key] == value if isinstance(value, str) else narrower[key] <= value)
+
+    has_limit = any(not isinstance(value, list) for value in wider.values())
+    return has_limit and "share" not in wider and all(k in narrower and holds(k, v) for k, v in wider.items())
 
 
 def _limits(group: Mapping[str, Any]) -> Limits:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.tables.causes.refusals import REFUSALS_OF_A_FACT
 from jax_conformance.harness.tables.causes.roots import RootCause
 from jax_conformance.harness.tables.causes.symptoms import Symptom
 from jax_conformance.harness.tables.drafting.clauses import (
@@ -19,10 +20,6 @@ from jax_conformance.harness.tables.drafting.evidence import Evidence
 from jax_conformance.harness.tables.schema import family_of
 
 MANY_FAMILIES = 4
-# More clauses than this for one function list its cases, and do not describe its fault.
-MOST_CLAUSES = 2
-# Fewer refusals than this, with none to the contrary, may be chance.
-REFUSALS_OF_A_FACT = 3
 Clause = dict[str, Any]
 
 
@@ -65,8 +62,8 @@ def by_features(causes: Sequence[RootCause], evidence: Evidence, are_missing: bo
                 functions.add(symptom.result.primitive)
             elif any(feature.primitives for feature in cause.features):
                 is_narrow = are_missing and all(feature.dtypes for feature in cause.features)
-                names = sorted(part.dtypes[0] for part in cause.parts) if is_narrow else []
-                primitives[tuple(names)].add(cause.name)
+                names = tuple(sorted(part.dtypes[0] for part in cause.parts)) if is_narrow else ()
+                primitives[names].add(cause.name)
             else:
                 whole_dtypes.add(cause.name)
         found = [{"uses": {"dtype": one_or_list(whole_dtypes)}}] if whole_dtypes else []
@@ -80,14 +77,10 @@ def by_features(causes: Sequence[RootCause], evidence: Evidence, are_missing: bo
 
 
 def by_functions(symptoms: Sequence[Symptom], evidence: Evidence) -> Scope:
-    """For wrong values. Where the failed cases cannot be told from the others, the bound alone does that."""
+    """For wrong values in a sample, which cannot show just which cases fail. The bound keeps it narrow."""
     groups = defaultdict(list)
     for symptom in symptoms:
         groups[symptom.result.suite, symptom.result.primitive].append(symptom)
-    if not evidence.is_sample:
-        exact = by_cases(symptoms, evidence)
-        if len(exact.match) <= MOST_CLAUSES * len(groups) * len(evidence.tried):
-            return exact
 
     def clauses(release: str, shown: list[Symptom]) -> list[Clause]:
         return [
