@@ -152,3 +152,15 @@ def test_a_primitive_that_works_in_part_stays_with_an_example(tmp_path):
     results = ran("clz", lambda place: place == 2)
     entry = drafted(tmp_path, *results)["missing"]
     assert (entry["match"], entry["example"]) == (tomllib.loads(MISSING)["missing"]["match"], results[2].id)
+
+
+def test_a_second_round_extends_a_draft_but_not_what_its_owner_has_explained(tmp_path):
+    first, second, third = (
+        [case("sort.0", "sort", refusal(f"sort needs {need}"))] for need in ("axes", "keys", "room")
+    )
+    drafted(tmp_path, *SOUND, *first)
+    (entry,) = drafted(tmp_path, *SOUND, *second).values()
+    assert entry["error"]["message"] == ["sort needs axes", "sort needs keys"]
+    path = tmp_path / "table.toml"
+    path.write_text(path.read_text().replace("Draft, cause not yet known.", "Ours."))
+    assert list(drafted(tmp_path, *SOUND, *third)) == ["sort-error", "sort-error-2"]

@@ -1,8 +1,10 @@
 """What a case's traced program uses, and the features that a backend may lack."""
 
 import fnmatch
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 # For each jaxpr primitive, the dtypes of its operands and results.
 Uses = Mapping[str, Sequence[str]]
@@ -25,9 +27,14 @@ def function_of(primitive: str) -> str:
     return _FUNCTIONS.get(primitive, primitive.replace("-", "_"))
 
 
+@cache
+def _pattern(globs: Globs) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))
+
+
 def any_glob(globs: Globs, text: str) -> bool:
     """Globs are held in lower case."""
-    return any(fnmatch.fnmatchcase(text.lower(), glob) for glob in globs)
+    return bool(globs and _pattern(globs).match(text.lower()))
 
 
 @dataclass(frozen=True, order=True)

@@ -14,7 +14,7 @@ from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.model.results import Run
 from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.drafting import editing
-from jax_conformance.harness.tables.drafting.drafts import new_entries
+from jax_conformance.harness.tables.drafting.drafts import extended, is_draft, new_entries
 from jax_conformance.harness.tables.drafting.evidence import release_of
 from jax_conformance.harness.tables.drafting.narrowing import Clause, listed, matched_cases, narrowed
 from jax_conformance.harness.tables.drafting.pruning import Pruned, pruned
@@ -54,10 +54,18 @@ def _updated(text: str, entries: Sequence[Limitation], runs: Sequence[Run]) -> t
             changes.append(change)
     document = tomlkit.parse(text).unwrap()
     taken = {*document, *(name for run in runs for name in run.header.limitations)}
-    present = [body | {"reason": ""} for body in document.values() if isinstance(body, dict)]
     for wanted, body in new_entries(runs):
+        present = {name: each for name, each in document.items() if isinstance(each, dict)}
         # The same runs, given twice, draft the same entry.
-        if tomlkit.parse(editing.with_entry("", wanted, body)).unwrap()[wanted] | {"reason": ""} in present:
+        if any(extended(each, body) == each for each in present.values()):
+            continue
+        if is_draft(present.get(wanted, {})) and (longer := extended(present[wanted], body)):
+            edited: Any = tomlkit.parse(text)
+            edited[wanted].update(
+                {k: editing.inline(v) for k, v in longer.items() if v != present[wanted][k]}
+            )
+            text = editing.with_comments_of(text, tomlkit.dumps(edited))
+            changes.append(f"extended the draft [{wanted}]")
             continue
         name = next(n for i in itertools.count(1) if (n := wanted + f"-{i}" * (i > 1)) not in taken)
         taken.add(name)

@@ -19,22 +19,24 @@ from jax_conformance.harness.tables.schema import Limitation, Match, Range, admi
 def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
     """One line for each clause at fault. `cases` are those of every tier and suite."""
     problems = []
+    families: dict[str, set[str]] = {}
+
+    def problem(parent: str, clause: Match, candidates: Sequence[Case]) -> str:
+        try:
+            _check_inputs(parent, clause, _check_clause(parent, clause, candidates), families)
+        except EntryError as error:
+            return str(error)
+        return ""
+
     for entry in entries:
-        clauses = [("match", clause, cases) for clause in entry.match]
-        if scopes := [bound.scope for bound in entry.bounds or () if bound.scope != Match()]:
+        found = [problem("match", clause, cases) for clause in entry.match]
+        scopes = [bound.scope for bound in entry.bounds or () if bound.scope != Match()]
+        if scopes or entry.examples:
+            own = [case for case in cases if any(each.covers_case(case) for each in entry.match)]
             # Building a case to learn its inputs is slow, and the entry's own are likely to have them.
-            own_first = sorted(
-                cases, key=lambda case: not any(each.covers_case(case) for each in entry.match)
-            )
-            clauses += [("bound", scope, own_first) for scope in scopes]
-        if entry.examples:
-            matched = [case for case in cases if any(each.covers_case(case) for each in entry.match)]
-            clauses.append(("example", Match({"id": entry.examples}), matched))
-        for parent, clause, candidates in clauses:
-            try:
-                _check_clause(parent, clause, candidates)
-            except EntryError as error:
-                problems.append(f"{entry.file}: entry [{entry.name}], {error}")
+            found += [problem("bound", each, own) and problem("bound", each, cases) for each in scopes]
+            found += [problem("example", Match({"id": entry.examples}), own)] if entry.examples else []
+        problems += [f"{entry.file}: entry [{entry.name}], {text}" for text in found if text]
     return problems
 
 
@@ -65,7 +67,8 @@ def _check_uses(key: str, feature: Feature) -> None:
             raise EntryError(f"{key}.primitive", f"{glob!r} is no jaxpr primitive{hint}")
 
 
-def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> None:
+def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> Sequence[Case]:
+    """Returns those that it matches."""
     if clause.uses:
         _check_uses(f"{parent}.uses", clause.uses)
     for key, globs in clause.fields.items():
@@ -84,16 +87,19 @@ def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> None:
     cases = [case for case in cases if clause.covers_case(case)]
     if not cases:
         raise EntryError(parent, "no case has all of these values at once")
-    _check_inputs(parent, clause, cases)
+    return cases
 
 
-def _check_inputs(parent: str, clause: Match, cases: Iterable[Case]) -> None:
+def _check_inputs(parent: str, clause: Match, cases: Iterable[Case], families: dict[str, set[str]]) -> None:
+    """`families` keeps the input families of each case that has been built."""
     seen: set[str] = set()
     for case in cases:
         if all(any(any_glob((glob,), name) for name in seen) for glob in clause.input):
             return
         try:
-            seen.update(map(family_of, case.harness().inputs))
+            if case.id not in families:
+                families[case.id] = set(map(family_of, case.harness().inputs))
+            seen.update(families[case.id])
         except Exception as error:
             raise UsageError(f"cannot build {case.id}: {one_line(error)}") from error
     _require_each(f"{parent}.input", clause.input, seen)

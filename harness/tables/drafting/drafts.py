@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from jax_conformance.harness.tables.causes.symptoms import Symptom
 from jax_conformance.harness.tables.drafting import messages
 from jax_conformance.harness.tables.drafting.evidence import Evidence
 from jax_conformance.harness.tables.drafting.margins import draft_bounds, is_by_kind
+from jax_conformance.harness.tables.drafting.narrowing import listed
 from jax_conformance.harness.tables.drafting.scopes import (
     Scope,
     by_cases,
@@ -23,6 +24,7 @@ from jax_conformance.harness.tables.drafting.scopes import (
 
 # So many causes whose messages share a phrase are one fact, such as "no rule for this primitive".
 CAUSES_OF_ONE_FACT = 3
+DRAFT = "Draft, cause not yet known."
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
             refusals.append(replace(cause, symptoms=steady))
         elif steady:
             drafts.append(_Draft(_name(cause), steady, _scope(replace(cause, symptoms=steady), evidence)))
-    for draft in (*_joined_by_kind(drafts), *_refusals(refusals, evidence)):
-        yield draft.name, _entry(draft, runs)
+    for draft in (*_joined_by_kind(drafts, evidence), *_refusals(refusals, evidence)):
+        yield draft.name, _entry(draft, evidence)
 
 
 def _name(cause: RootCause) -> str:
@@ -69,15 +71,16 @@ def _scope(cause: RootCause, evidence: Evidence) -> Scope:
     return by_features([cause], evidence) if is_sure else by_cases(cause.symptoms, evidence)
 
 
-def _bounds(symptoms: Sequence[Symptom]) -> list[dict[str, Any]]:
-    return draft_bounds([(symptom.result, failure) for symptom in symptoms for failure in symptom.failures])
+def _bounds(symptoms: Sequence[Symptom], evidence: Evidence) -> list[dict[str, Any]]:
+    failures = [(symptom.result, failure) for symptom in symptoms for failure in symptom.failures]
+    return draft_bounds(failures, is_sample=evidence.is_sample)
 
 
-def _joined_by_kind(drafts: Sequence[_Draft]) -> Iterator[_Draft]:
+def _joined_by_kind(drafts: Sequence[_Draft], evidence: Evidence) -> Iterator[_Draft]:
     """Functions that go wrong in the very same way, such as by losing a NaN, share an entry."""
     groups = defaultdict(list)
     for draft in drafts:
-        bounds = _bounds(draft.symptoms) if draft.symptoms[0].kind == "wrong" else []
+        bounds = _bounds(draft.symptoms, evidence) if draft.symptoms[0].kind == "wrong" else []
         is_alike = bounds and all(map(is_by_kind, bounds)) and not draft.scope.intermittent
         groups[json.dumps([bounds, bool(draft.scope.examples)]) if is_alike else id(draft)].append(draft)
     for first, *others in groups.values():
@@ -118,19 +121,43 @@ def _part(cause: RootCause, symptoms: list[Symptom]) -> RootCause:
     return replace(cause, symptoms=symptoms)
 
 
-def _entry(draft: _Draft, runs: Sequence[Run]) -> dict[str, Any]:
+def _entry(draft: _Draft, evidence: Evidence) -> dict[str, Any]:
     first = draft.symptoms[0]
     entry: dict[str, Any] = {"match": draft.scope.match, "expect": first.kind}
     if first.kind == "error":
         failures = [failure for symptom in draft.symptoms for failure in symptom.failures]
         entry["error"] = messages.expected_error(failures, draft.phrase)
-    if first.kind == "wrong" and (bounds := _bounds(draft.symptoms)):
+    if first.kind == "wrong" and (bounds := _bounds(draft.symptoms, evidence)):
         entry["bound"] = bounds
     if draft.scope.examples:
         entry["example"] = draft.scope.examples if draft.scope.examples[1:] else draft.scope.examples[0]
     if draft.scope.intermittent:
         entry["intermittent"] = True
     observed = first.message[: 3 * messages.LONGEST]
-    entry["reason"] = f"Draft, cause not yet known. {first.result.id} gave: {observed}"
-    entry["measured"] = "; ".join(dict.fromkeys(run.header.title for run in runs))
+    entry["reason"] = f"{DRAFT} {first.result.id} gave: {observed}"
+    entry["measured"] = evidence.title
     return entry
+
+
+def is_draft(entry: Mapping[str, Any]) -> bool:
+    """Once its owner has written the reason, an entry is never widened for them."""
+    return str(entry.get("reason")).startswith(DRAFT)
+
+
+def extended(entry: Mapping[str, Any], draft: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The entry with a further draft in it, or None if they are of different kinds."""
+
+    def union(old: Any, new: Any) -> Any:
+        added = [item for item in listed(new) if item not in listed(old)]
+        return [*listed(old), *added] if added else old
+
+    def kind(body: Mapping[str, Any]) -> tuple[Any, ...]:
+        error = body.get("error", {})
+        return set(body), body.get("expect"), set(error), error.get("stage")
+
+    if kind(entry) != kind(draft):
+        return None
+    joined = {key: union(entry[key], draft[key]) for key in ("match", "bound", "example") if key in draft}
+    if "error" in draft:
+        joined["error"] = {key: union(entry["error"][key], value) for key, value in draft["error"].items()}
+    return {**entry, **joined}

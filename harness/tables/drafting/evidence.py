@@ -26,6 +26,7 @@ class Evidence:
                     self.results.append(result)
                     self._releases[id(result)] = release_of(run)
                     cases[result.id].append(result)
+        self.title = "; ".join(dict.fromkeys(run.header.title for run in runs))
         self.is_sample = not _has_whole_selection(runs)
 
     def release(self, symptom: Symptom) -> str:

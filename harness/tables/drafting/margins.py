@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.results import Result
 from jax_conformance.harness.tables.drafting.clauses import one_or_list
 from jax_conformance.harness.tables.schema import family_of
@@ -25,7 +26,9 @@ OUTLYING = 32
 Limits = dict[str, Any]
 
 
-def draft_bounds(examples: Iterable[tuple[Result, Mapping[str, Any]]]) -> list[dict[str, Any]]:
+def draft_bounds(
+    examples: Iterable[tuple[Result, Mapping[str, Any]]], *, is_sample: bool = False
+) -> list[dict[str, Any]]:
     """Empty if some failure does not say how far it went, as in results of the first release."""
     # By check, dtype and the kind of limit, and then by input family.
     found: dict[tuple[Any, ...], dict[str, list[Limits]]] = defaultdict(lambda: defaultdict(list))
@@ -39,8 +42,13 @@ def draft_bounds(examples: Iterable[tuple[Result, Mapping[str, Any]]]) -> list[d
             if is_by_kind(limits):
                 by_kind.append({"check": [glob.escape(failure["check"])], **limits})
                 continue
+            if is_sample and _is_misplaced(result, failure["check"], group):
+                limits = {"share": min(_share(group), 1.0)}
+            # A sample has met few dtypes, and a limit with no unit holds in their like.
+            has_unit = "error" in limits or "absolute" in limits
+            dtype = result.dtype if has_unit or not is_sample else dtypes_like(result.dtype)
             kind = tuple((key, value if isinstance(value, str) else None) for key, value in limits.items())
-            found[failure["check"], result.dtype, kind][family].append(limits)
+            found[failure["check"], dtype, kind][family].append(limits)
     bounds = [
         {"check": [glob.escape(check)], "dtype": [dtype], **bound}
         for (check, dtype, _), by_family in found.items()
@@ -85,11 +93,26 @@ def _limits(group: Mapping[str, Any]) -> Limits:
         limits["error"] = _with_margin(group["error"], group["count"])
     if "absolute" in group and (gross or "observed" in group):
         limits["absolute"] = _with_margin(group["absolute"], group["count"])
-    share = (LEAST_MARGIN * group["count"] + 8) / group["of"]
-    if (gross or "observed" in group) and share <= 0.5:
-        limits["share"] = _rounded_up(share)
+    if (gross or "observed" in group) and _share(group) <= 0.5:
+        limits["share"] = _share(group)
     # Values that are too far apart for a float can be admitted in no other way.
     return limits or ({"share": 1.0} if group.get("compared") else {})
+
+
+def _share(group: Mapping[str, Any]) -> float:
+    return _rounded_up((LEAST_MARGIN * group["count"] + 8) / group["of"])
+
+
+def _is_misplaced(result: Result, check: str, group: Mapping[str, Any]) -> bool:
+    """Whether an exact check met quite another value. Its distance is then the data's, not the fault's."""
+    is_exact = result.checks.get(check, [None, None])[1] == 0
+    return bool(is_exact and group.get("compared") and group.get("relative", [math.inf])[-1] > GROSS)
+
+
+def dtypes_like(name: str) -> str:
+    """A glob."""
+    kinds = {"f": "*float*", "c": "complex*", "i": "*int*", "u": "*int*"}
+    return kinds.get(dtypes.kind(name), name) if name in dtypes.ALL else glob.escape(name)
 
 
 def _with_margin(sizes: Sequence[float], count: int) -> float:

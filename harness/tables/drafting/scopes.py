@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.tables.causes.refusals import REFUSALS_OF_A_FACT
 from jax_conformance.harness.tables.causes.roots import RootCause
 from jax_conformance.harness.tables.causes.symptoms import Symptom
@@ -17,6 +16,7 @@ from jax_conformance.harness.tables.drafting.clauses import (
     with_version_ranges,
 )
 from jax_conformance.harness.tables.drafting.evidence import Evidence
+from jax_conformance.harness.tables.drafting.margins import dtypes_like
 from jax_conformance.harness.tables.schema import family_of
 
 MANY_FAMILIES = 4
@@ -95,9 +95,7 @@ def by_functions(symptoms: Sequence[Symptom], evidence: Evidence) -> Scope:
 
 
 def _kinds_of(symptoms: Sequence[Symptom]) -> Any:
-    families = {"f": "*float*", "c": "complex*", "i": "*int*", "u": "*int*"}
-    names = {symptom.result.dtype for symptom in symptoms}
-    return one_or_list(families.get(dtypes.kind(n), n) if n in dtypes.ALL else glob.escape(n) for n in names)
+    return one_or_list(dtypes_like(symptom.result.dtype) for symptom in symptoms)
 
 
 def by_cases(symptoms: Sequence[Symptom], evidence: Evidence) -> Scope:
