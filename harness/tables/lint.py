@@ -2,7 +2,8 @@
 
 import gc
 import importlib
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import ml_dtypes
@@ -20,6 +21,9 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
     """One line for each clause at fault. `cases` are those of every tier and suite."""
     problems = []
     families: dict[str, set[str]] = {}
+    by_primitive = defaultdict(list)
+    for case in cases:
+        by_primitive[case.primitive].append(case)
 
     def problem(parent: str, clause: Match, candidates: Sequence[Case]) -> str:
         try:
@@ -32,12 +36,18 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
         found = [problem("match", clause, cases) for clause in entry.match]
         scopes = [bound.scope for bound in entry.bounds or () if bound.scope != Match()]
         if scopes or entry.examples:
-            own = [case for case in cases if any(each.covers_case(case) for each in entry.match)]
+            own = [case for each in entry.match for case in _covered(each, by_primitive)]
             # Building a case to learn its inputs is slow, and the entry's own are likely to have them.
             found += [problem("bound", each, own) and problem("bound", each, cases) for each in scopes]
             found += [problem("example", Match({"id": entry.examples}), own)] if entry.examples else []
         problems += [f"{entry.file}: entry [{entry.name}], {text}" for text in found if text]
     return problems
+
+
+def _covered(clause: Match, by_primitive: Mapping[str, Sequence[Case]]) -> Iterator[Case]:
+    for primitive, cases in by_primitive.items():
+        if any_glob(clause.fields.get("primitive", ("*",)), primitive):
+            yield from filter(clause.covers_case, cases)
 
 
 def _require_each(key: str, globs: Iterable[str], known: set[str]) -> None:
