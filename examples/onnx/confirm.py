@@ -13,7 +13,7 @@ from jax2onnx import to_onnx
 floats, doubles, ints = (partial(np.array, dtype=name) for name in ("float32", "float64", "int32"))
 NAN, INF = np.nan, np.inf
 SQUARE = floats([[2, 1], [1, 3]])
-ROWS = lax.GatherDimensionNumbers((1,), (0,), (0,))
+WINDOWS = lax.GatherDimensionNumbers((1,), (), (0,))
 INTO_ROWS = lax.ScatterDimensionNumbers((1,), (0,), (0,))
 
 CALLS: dict[str, tuple[Any, ...]] = {
@@ -24,7 +24,11 @@ CALLS: dict[str, tuple[Any, ...]] = {
         floats([1, 2, 3]),
         ints(-1),
     ),
-    "gather that clips": (lambda x, i: lax.gather(x, i, ROWS, (1, 2), mode="clip"), SQUARE, ints([[-1]])),
+    "gather by int8": (
+        lambda x, i: lax.gather(x, i, WINDOWS, (2,), mode="clip"),
+        floats(range(300)),
+        np.int8([[127]]),
+    ),
     "scatter that clips": (
         lambda x, i: lax.scatter_add(x, i, x[:1], INTO_ROWS, mode="clip"),
         SQUARE,
@@ -46,10 +50,10 @@ CALLS: dict[str, tuple[Any, ...]] = {
     "erfc": (lax.erfc, floats([5])),
     "logistic": (lax.logistic, floats([-18])),
     "cumlogsumexp": (lax.cumlogsumexp, floats([800, 800])),
-    "sin": (lax.sin, doubles([3 * np.pi])),
+    "sin": (lax.sin, doubles([-3 * np.pi] * 4)),
     "bessel_i0e": (lax.bessel_i0e, doubles([1])),
     "digamma": (lax.digamma, floats([-1000.5])),
-    "polygamma": (lax.polygamma, floats([1]), floats([-100.5])),
+    "polygamma": (lax.polygamma, floats([1]), floats([-2.5])),
     "igamma": (lax.igamma, floats([0.1, 200]), floats([1, 200])),
     "betainc": (lax.betainc, floats([0.1]), floats([0.1]), floats([0.5])),
     "qr of a large matrix": (lambda x: lax.linalg.qr(x)[1][0], SQUARE * 1e32),
