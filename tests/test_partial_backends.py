@@ -47,7 +47,7 @@ def test_two_missing_features_are_two_causes_and_two_entries_that_hold_elsewhere
         "{'uses': {'dtype': 'complex*'}}",
         "{'uses': {'primitive': 'sort'}}",
     ]
-    others = "--only=lax.sort.*int8*,lax.sort.complex*,lax.rev.*128*,random.choice.*,lax.abs.*64*"
+    others = "--only=lax.sort.*int8*,lax.sort.complex*,lax.rev.*128*,random.choice.*,lax.erf.*complex*"
     assert cli(device, others, f"--limitations={known}", "--strict", "--seed=1", out).returncode == 0
     blockers = {tuple(case["blocked_by"]) for case in read_results(tmp_path)[1].values()}
     assert blockers >= {(), ("sort",), ("complex128",), ("complex64", "sort")}
@@ -132,7 +132,7 @@ def test_only_the_example_of_an_entry_can_be_stale(tmp_path):
         ('{ uses.primitive = "sortt" }', "", "did you mean 'sort'"),
         ('{ uses.primitive = "permutation" }', "", "is no jaxpr primitive"),
         ('{ uses.dtype = "complex46" }', "", "match.uses.dtype"),
-        ('{ primitive = "qr", unless = { params.m = 0 } }', "", "match.unless.params"),
+        ('{ primitive = "qr", unless = { params.nn = 0 } }', "", "match.unless.params"),
         ('{ primitive = "qr" }', 'example = "lax.neg.float32.jit"', "example.id"),
     ],
 )

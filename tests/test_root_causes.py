@@ -1,4 +1,5 @@
 import tomllib
+from dataclasses import replace
 
 import pytest
 from support import failure, result, run_of, table
@@ -164,3 +165,23 @@ def test_a_second_round_extends_a_draft_but_not_what_its_owner_has_explained(tmp
     path = tmp_path / "table.toml"
     path.write_text(path.read_text().replace("Draft, cause not yet known.", "Ours."))
     assert list(drafted(tmp_path, *SOUND, *third)) == ["sort-error", "sort-error-2"]
+
+
+def test_pruning_spares_clauses_for_other_releases_and_leaves_no_dead_example(tmp_path):
+    clauses = '[{ uses.primitive = "clz" }, { uses.primitive = "clz", jax = "<0.10" }]'
+    text = MISSING.replace('{ uses.primitive = ["clz", "population_count"] }', clauses)
+    table(tmp_path, text + 'example = "lax.clz.int32.jit"\n')
+    entry = drafted(tmp_path, *ran("clz", lambda place: False))["missing"]
+    assert entry["match"] == [{"uses": {"primitive": "clz"}, "jax": "<0.10"}] and "example" not in entry
+
+
+def test_a_crash_does_not_withhold_a_feature_that_ran_in_part(tmp_path):
+    known = refusal("bad input") | {"stage": "run", "limitation": "known"}
+    ran_in_part = replace(case("sort.1", "sort", params={"n": "1"}), status="limited", failures=[known])
+    crash = case("sort.2", "sort", failure("crash", [], "SIGSEGV in sort"), params={"n": "2"})
+    assert "uses" not in drafted(tmp_path, *SOUND, ran_in_part, crash)["sort-crash"]["match"]
+
+
+def test_a_lost_nan_downstream_makes_an_inaccuracy_a_wrong_value():
+    slight = [case(f"log.{n}", "log", failure(**SLIGHT)) for n in range(3)]
+    assert summary(*slight, case("gamma.0", "log", failure(**LOST_NAN))) == [("wrong values", "log", 4, 4)]

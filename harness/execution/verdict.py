@@ -98,6 +98,9 @@ def _should_have_shown(entry: Limitation, observation: Observation) -> bool:
     """Whether the case got far enough to show the entry's failure, and showed nothing of its kind."""
     if any(failure.kind != "wrong" for failure in observation.failures):
         return False
+    # Invalid arguments are rejected before the backend can miss a feature.
+    if entry.needs_trace and "raises" in observation.worst:
+        return False
     if any(entry.names(failure.kind, failure.inputs, failure.check) for failure in observation.failures):
         return False
     if observation.compiled_only:

@@ -65,6 +65,7 @@ def _updated(text: str, entries: Sequence[Limitation], runs: Sequence[Run]) -> t
                 {k: editing.inline(v) for k, v in longer.items() if v != present[wanted][k]}
             )
             text = editing.with_comments_of(text, tomlkit.dumps(edited))
+            document[wanted] = longer
             changes.append(f"extended the draft [{wanted}]")
             continue
         name = next(n for i in itertools.count(1) if (n := wanted + f"-{i}" * (i > 1)) not in taken)
@@ -102,8 +103,13 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
     clauses = listed(table[keys["match"]].unwrap())
     examples = before = listed(entry.written.get("example", []))
     if entry.needs_trace or entry.examples:
+        if len({release for release, _ in stale}) > 1:
+            return (
+                text,
+                f"kept [{entry.name}]: prune it with runs of one JAX release, or give it a `jax` range",
+            )
         outcome = _pruned(entry, clauses, stale, runs)
-        replacements, examples = outcome.replacements, outcome.examples or before
+        replacements, examples = outcome.replacements, outcome.examples
     else:
         replacements = {
             position: narrower
@@ -115,7 +121,9 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
     if len(replacements) == len(clauses) and not any(replacements.values()):
         removed = editing.without_entry(text, entry.name)
         return removed, f"removed [{entry.name}]: every case that it matches now passes"
-    if examples != before:
+    if before and not examples:
+        del table[keys["example"]]
+    elif examples != before:
         table[keys.get("example", "example")] = editing.inline(examples if examples[1:] else examples[0])
     if not replacements:
         return tomlkit.dumps(document), f"gave [{entry.name}] an example: only some of its cases fail"
@@ -138,14 +146,17 @@ def _pruned(entry: Limitation, clauses: Sequence[Clause], stale: Staleness, runs
         excused=[result for result, flags in seen if flags == {False}],
         cases={case.id: case for run in runs for case in every_case(run.header.settings().suite)},
         has_result=ids.__contains__,
+        in_force=[any(_is_in_force(clause, run) for run in runs) for clause in entry.match],
     )
+
+
+def _is_in_force(clause: Match, run: Run) -> bool:
+    return clause.covers_device(run.header.device_kind, run.header.versions["jax"])
 
 
 def _replacement(written: Clause, clause: Match, stale: Staleness, runs: Sequence[Run]) -> list[Clause]:
     """The clause itself, unless every case that it matches has run."""
-    in_force = [
-        run for run in runs if clause.covers_device(run.header.device_kind, run.header.versions["jax"])
-    ]
+    in_force = [run for run in runs if _is_in_force(clause, run)]
     known = {case.id: case for run in in_force for case in every_case(run.header.settings().suite)}
     cases = matched_cases(written, known.values())
     ran = {key for run in in_force for key, result in run.results.items() if result.observed != "none"}

@@ -9,7 +9,7 @@ from functools import cache
 import ml_dtypes
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.declarations import Case, label
+from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case, label
 from jax_conformance.harness.model.errors import UsageError, one_line, suggestion
 from jax_conformance.harness.model.uses import ARGUMENT, Feature, any_glob
 from jax_conformance.harness.semantics.registry import built_in_rules
@@ -68,10 +68,10 @@ def _primitive_names() -> set[str]:
     return {ARGUMENT, *built_in_rules(), *loaded}
 
 
-def _check_uses(key: str, feature: Feature) -> None:
-    """Only the names, since tracing every case takes minutes."""
+def _check_uses(key: str, feature: Feature, only_built_in: bool) -> None:
+    """Only the names, since tracing every case takes minutes. Another suite may bring any primitive."""
     _require_each(f"{key}.dtype", feature.dtypes, {*dtypes.ALL, *ml_dtypes.__all__})
-    for glob in feature.primitives:
+    for glob in feature.primitives if only_built_in else ():
         if glob not in built_in_rules() and not any(any_glob((glob,), name) for name in _primitive_names()):
             hint = suggestion(glob, _primitive_names())
             raise EntryError(f"{key}.primitive", f"{glob!r} is no jaxpr primitive{hint}")
@@ -80,7 +80,9 @@ def _check_uses(key: str, feature: Feature) -> None:
 def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> Sequence[Case]:
     """Returns those that it matches."""
     if clause.uses:
-        _check_uses(f"{parent}.uses", clause.uses)
+        _check_uses(f"{parent}.uses", clause.uses, {case.suite for case in cases} <= set(BUILT_IN_SUITES))
+    for exception in clause.unless:
+        _check_clause(f"{parent}.unless", exception, cases)
     for key, globs in clause.fields.items():
         known = {getattr(case, key) for case in cases}
         _require_each(f"{parent}.{key}", globs, known)
@@ -92,8 +94,6 @@ def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> Sequence
         if not isinstance(wanted, Range):
             _require_each(f"{parent}.params.{name}", wanted, {label(case.params[name]) for case in cases})
         cases = [case for case in cases if admits(wanted, case.params[name])]
-    for exception in clause.unless:
-        _check_clause(f"{parent}.unless", exception, cases)
     cases = [case for case in cases if clause.covers_case(case)]
     if not cases:
         raise EntryError(parent, "no case has all of these values at once")

@@ -47,14 +47,24 @@ class RootCause:
 
     @property
     def smallest(self) -> Symptom:
-        """The worst, of a primitive's own cases if it has any. Then the plainest and the smallest."""
+        """The worst, and of those the plainest and the smallest.
+
+        Another function magnifies a primitive's error, so it comes first only with an error of no size.
+        """
 
         def size(symptom: Symptom) -> tuple[object, ...]:
             result = symptom.result
             shapes = [label for label in result.params.values() if re.fullmatch(r"\d+(x\d+)*", label)]
             elements = sum(math.prod(map(int, label.split("x"))) for label in shapes)
             plainness = len(result.uses), result.variant != "jit", elements, len(result.id)
-            return function_of(self.name) != result.primitive, symptom.severity, *plainness, result.id
+            is_own = function_of(self.name) == result.primitive
+            return (
+                not (is_own or symptom.is_immeasurable),
+                symptom.severity,
+                not is_own,
+                *plainness,
+                result.id,
+            )
 
         return min(self.symptoms, key=size)
 

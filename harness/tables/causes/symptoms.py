@@ -37,6 +37,11 @@ class Symptom:
         return str(self.failures[0]["message"]) if self.failures else self.result.cause
 
     @property
+    def is_immeasurable(self) -> bool:
+        """As a wrong NaN, shape or integer is."""
+        return any(math.isinf(error_size(failure)) for failure in self.failures)
+
+    @property
     def severity(self) -> Severity:
         if self.result.status == "error":
             return Severity.FAULT_OF_THE_SUITE
@@ -58,7 +63,8 @@ def symptoms_of(result: Result) -> list[Symptom]:
 def _is_inaccuracy(result: Result, failure: RecordedFailure) -> bool:
     # Checks of rounding count in eps and allow at least a fraction of one. Statistical tests do neither.
     tolerance = result.checks.get(failure["check"], [None, None])[1] or 0
-    in_eps = tolerance >= 0.5 and result.dtype in dtypes.ALL and dtypes.is_inexact(result.dtype)
+    counts_ulps = tolerance >= 0.5 or failure["check"] == "stream"
+    in_eps = counts_ulps and result.dtype in dtypes.ALL and dtypes.is_inexact(result.dtype)
     is_few_eps = in_eps and error_size(failure) * dtypes.eps(result.dtype) <= LARGEST_INACCURACY
     return math.isfinite(error_size(failure)) and all(
         "expected" not in group

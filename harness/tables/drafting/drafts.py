@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jax_conformance.harness.model.results import Run
+from jax_conformance.harness.model.uses import features_in
 from jax_conformance.harness.tables.causes.roots import RootCause, root_causes
 from jax_conformance.harness.tables.causes.symptoms import Symptom
 from jax_conformance.harness.tables.drafting import messages
@@ -65,9 +66,11 @@ def _slug(text: str) -> str:
 
 def _scope(cause: RootCause, evidence: Evidence) -> Scope:
     if cause.kind == "wrong":
-        return (by_functions if evidence.is_sample else by_cases)(cause.symptoms, evidence)
+        general = by_functions(cause.symptoms, evidence) if evidence.is_sample else None
+        return general if general and general.examples else by_cases(cause.symptoms, evidence)
     # An entry for a crash or a hang keeps its cases from running, so it must take no sound one.
-    is_sure = is_missing(cause) and not any(each["inputs"] for s in cause.symptoms for each in s.failures)
+    ran = (r for r in evidence.results if r.inputs or any(each["stage"] == "run" for each in r.failures))
+    is_sure = is_missing(cause) and all(cause.parts.isdisjoint(features_in(each.uses)) for each in ran)
     return by_features([cause], evidence) if is_sure else by_cases(cause.symptoms, evidence)
 
 

@@ -32,6 +32,11 @@ class Evidence:
     def release(self, symptom: Symptom) -> str:
         return self._releases[id(symptom.result)]
 
+    def is_in_every_release(self, symptom: Symptom) -> bool:
+        """Of those that tried the case."""
+        results = (each for cases in self.tried.values() for each in cases.get(symptom.result.id, ()))
+        return all(any(failure["kind"] == symptom.kind for failure in each.failures) for each in results)
+
     def is_steady(self, symptom: Symptom) -> bool:
         """Whether the case failed in this way each time that it ran on that release."""
         return any(each.get("recurred", True) for each in symptom.failures) and all(

@@ -42,8 +42,8 @@ def draft_bounds(
             if is_by_kind(limits):
                 by_kind.append({"check": [glob.escape(failure["check"])], **limits})
                 continue
-            if is_sample and _is_misplaced(result, failure["check"], group):
-                limits = {"share": min(_share(group), 1.0)}
+            if is_sample and _is_misplaced(result, failure["check"], group) and "share" in limits:
+                limits = {"share": limits["share"]}
             # A sample has met few dtypes, and a limit with no unit holds in their like.
             has_unit = "error" in limits or "absolute" in limits
             dtype = result.dtype if has_unit or not is_sample else dtypes_like(result.dtype)
@@ -93,14 +93,11 @@ def _limits(group: Mapping[str, Any]) -> Limits:
         limits["error"] = _with_margin(group["error"], group["count"])
     if "absolute" in group and (gross or "observed" in group):
         limits["absolute"] = _with_margin(group["absolute"], group["count"])
-    if (gross or "observed" in group) and _share(group) <= 0.5:
-        limits["share"] = _share(group)
+    share = (LEAST_MARGIN * group["count"] + 8) / group["of"]
+    if (gross or "observed" in group) and share <= 0.5:
+        limits["share"] = _rounded_up(share)
     # Values that are too far apart for a float can be admitted in no other way.
     return limits or ({"share": 1.0} if group.get("compared") else {})
-
-
-def _share(group: Mapping[str, Any]) -> float:
-    return _rounded_up((LEAST_MARGIN * group["count"] + 8) / group["of"])
 
 
 def _is_misplaced(result: Result, check: str, group: Mapping[str, Any]) -> bool:

@@ -42,7 +42,10 @@ def pruned(
     excused: Sequence[Result],
     cases: Mapping[str, Case],
     has_result: Callable[[str], bool],
+    in_force: Sequence[bool],
 ) -> Pruned:
+    """`in_force` says of each clause whether it is about the device and the JAX that ran."""
+
     def matched(part: Clause, results: Sequence[Result]) -> set[str]:
         match = parse_clause(part)
         return {
@@ -52,8 +55,8 @@ def pruned(
         }
 
     parts = {(place, name): part for place, clause in enumerate(clauses) for name, part in _parts(clause)}
-    stale_in = {key: matched(part, stale) for key, part in parts.items()}
-    excuses = {key: matched(part, excused) for key, part in parts.items()}
+    stale_in = {key: matched(part, stale if in_force[key[0]] else []) for key, part in parts.items()}
+    excuses = {key: matched(part, excused if in_force[key[0]] else []) for key, part in parts.items()}
     accounted = set[str]().union(*(excuses[key] for key in parts if not stale_in[key]))
 
     def is_fixed(key: tuple[int, Any]) -> bool:

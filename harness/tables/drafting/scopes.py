@@ -3,7 +3,7 @@
 import glob
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jax_conformance.harness.tables.causes.refusals import REFUSALS_OF_A_FACT
@@ -72,7 +72,11 @@ def by_features(causes: Sequence[RootCause], evidence: Evidence, are_missing: bo
             found.append({"uses": {"primitive": one_or_list(group), **narrowing}})
         return found + ([{"primitive": one_or_list(functions)}] if functions else [])
 
-    examples = [] if are_missing else sorted({cause.smallest.result.id for cause in causes})
+    def example(cause: RootCause) -> str:
+        lasting = list(filter(evidence.is_in_every_release, cause.symptoms))
+        return replace(cause, symptoms=lasting or cause.symptoms).smallest.result.id
+
+    examples = [] if are_missing else sorted(set(map(example, causes)))
     return Scope(_by_release(list(cause_of), evidence, clauses), examples)
 
 
@@ -90,7 +94,8 @@ def by_functions(symptoms: Sequence[Symptom], evidence: Evidence) -> Scope:
         ]
 
     # The case with the most failures is the likeliest to fail with another seed too.
-    surest = (max(group, key=lambda symptom: len(symptom.failures)) for group in groups.values())
+    candidates = (list(filter(evidence.is_in_every_release, group)) for group in groups.values())
+    surest = (max(group, key=lambda symptom: len(symptom.failures)) for group in candidates if group)
     return Scope(_by_release(symptoms, evidence, clauses), sorted(each.result.id for each in surest))
 
 
