@@ -76,7 +76,7 @@ def test_garbage_once_is_intermittent_and_stays_through_a_resume(run, tmp_path):
 def test_the_victims_of_a_new_error_are_one_group_and_still_fail(run):
     process, cases = run(faulty("Poisoned"), TOY, "--only=double")
     victims = [case for case in cases.values() if case["after"] == [double(22)]]
-    assert process.returncode == 1 and "13 cases: depends on earlier cases" in process.stdout
+    assert process.returncode == 1 and " 13       13  depends on earlier cases" in process.stdout
     assert len(victims) == 13 and {case["status"] for case in victims} == {"fail"}
     assert cases[double(22)]["recheck"] == "confirmed"
 

@@ -8,7 +8,7 @@ from jax_conformance.harness.model.results import NEWS, STATUSES, Result, Run, w
 from jax_conformance.harness.tables.causes.roots import RootCause, root_causes
 
 MAX_CAUSES = 15
-# With more causes than this, their examples would push the list off the screen.
+# More examples than this would push the list off the screen.
 MAX_EXAMPLES = 10
 MAX_NOTES = 25
 UNSUPPORTED = "unsupported"
@@ -102,8 +102,9 @@ def _to_do_list(causes: Sequence[RootCause]) -> list[str]:
 def console_summary(run: Run) -> str:
     causes = root_causes(run.results.values())
     lines = _to_do_list(causes) if causes else []
-    for cause in causes if len(causes) <= MAX_EXAMPLES else causes[:1]:
-        lines += ["", cause.smallest.result.describe(max_failures=3)]
+    examples = [result for cause in causes for result in cause.examples]
+    for result in examples if len(examples) <= MAX_EXAMPLES else examples[:1]:
+        lines += ["", result.describe(max_failures=3)]
     lines += notes(run)[:MAX_NOTES]
     counts = Counter(map(counted_as, run.results.values()))
     judged = sum(result.inputs for result in run.results.values())

@@ -4,12 +4,14 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jax_conformance.harness.model.results import NEWS, Result, gist
 from jax_conformance.harness.model.uses import Feature, features_in, function_of
 from jax_conformance.harness.tables.causes import refusals, wrong_values
 from jax_conformance.harness.tables.causes.symptoms import Severity, Symptom, symptoms_of
+
+MOST_EXAMPLES = 4
 
 
 @dataclass(eq=False)
@@ -67,6 +69,20 @@ class RootCause:
             )
 
         return min(self.symptoms, key=size)
+
+    def by_message(self) -> list["RootCause"]:
+        """Its parts that fail in the same words, at the same stage. All wrong values are one part."""
+        groups = defaultdict(list)
+        for symptom in self.symptoms:
+            stages = frozenset(failure["stage"] for failure in symptom.failures)
+            groups[None if self.kind == "wrong" else (gist(symptom.message), stages)].append(symptom)
+        return [replace(self, symptoms=symptoms) for symptoms in groups.values()]
+
+    @property
+    def examples(self) -> list[Result]:
+        """The smallest, and then one for each other message."""
+        others = (part.smallest for part in self.by_message() if self.smallest not in part.symptoms)
+        return [symptom.result for symptom in (self.smallest, *others)][:MOST_EXAMPLES]
 
     @property
     def title(self) -> str:

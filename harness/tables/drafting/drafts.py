@@ -1,10 +1,12 @@
 """Drafts limitation entries from the root causes of the failures in one or more runs of one device."""
 
 import json
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from jax_conformance.harness.model.results import Run
@@ -71,7 +73,9 @@ def _scope(cause: RootCause, evidence: Evidence) -> Scope:
     # An entry for a crash or a hang keeps its cases from running, so it must take no sound one.
     ran = (r for r in evidence.results if r.inputs or any(each["stage"] == "run" for each in r.failures))
     is_sure = is_missing(cause) and all(cause.parts.isdisjoint(features_in(each.uses)) for each in ran)
-    return by_features([cause], evidence) if is_sure else by_cases(cause.symptoms, evidence)
+    if is_sure:
+        return by_features([cause], evidence)
+    return reduce(operator.add, (by_cases(part.symptoms, evidence) for part in cause.by_message()))
 
 
 def _bounds(symptoms: Sequence[Symptom], evidence: Evidence) -> list[dict[str, Any]]:
