@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.backend import backends
 
 from jax_conformance.harness.model.errors import UsageError, one_line
-from jax_conformance.harness.model.settings import table_name
+from jax_conformance.harness.model.settings import TPU_MODEL, table_name, usable_cores
 
 VIRTUAL_CPU_DEVICES = 8
+_MOST_WORKERS = {"cpu": 16, "gpu": 4}
 
 
 class Backend:
@@ -30,11 +33,25 @@ class Backend:
         # as an eager call and `cost` do, would judge the CPU in its place.
         self._only_hosted = platform == "cpu" and type(self).compile is not Backend.compile
         self.features: set[str] = {self.name} if self._only_hosted else {self.name, "eager"}
-        # The platform that the `export` variant lowers for, where it is not JAX's default one.
-        self.lowering: str | None = None
-        # A TPU chip admits one process, and nothing is known of a plugin.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.workers: int = min(cores, {"cpu": 16, "gpu": 4}.get(self.name, 1))
+        # The platform that the `export` variant lowers for. JAX's default one may be the CPU beside it.
+        self.lowering: str | None = _platform_of(self.devices[0])
+        self._platform = self.name
+
+    @cached_property
+    def workers(self) -> int:
+        """How many processes may open the device. A TPU admits one, and nothing is known of a plugin."""
+        return 1 if self.name == "tpu" else min(usable_cores(), _MOST_WORKERS.get(self._platform, 1))
+
+    @cached_property
+    def shuffles_mesh(self) -> bool:
+        """Whether a mesh may have the devices in any order. On Neuron, unconnected neighbours can crash."""
+        return self.name in ("cpu", "gpu", "tpu", "tpu-lowering", TPU_MODEL)
+
+    def offline_compiler(self) -> Callable[[], "Backend"] | None:
+        """A picklable function that opens the device's compiler in another process, without the device."""
+        from jax_conformance.harness.backends.offline import tpu_compiler_for
+
+        return tpu_compiler_for(self.kind, self.devices) if self.name == "tpu" else None
 
     def supports_dtype(self, dtype: str) -> bool:
         """A case that uses a dtype which the backend lacks is "unsupported", and is not run."""
@@ -98,9 +115,15 @@ def _open(platform: str) -> Sequence[Any]:
         ) from error
 
 
-def _available() -> str:
-    from jax.extend.backend import backends
+def _platform_of(device: Any) -> str:
+    """As `jax.export` names it: cuda, where the device itself says gpu."""
+    return next(
+        (name for name, client in backends().items() if client is getattr(device, "client", None)),
+        device.platform,
+    )
 
+
+def _available() -> str:
     try:
         return ", ".join(sorted(backends()))
     except RuntimeError:

@@ -8,25 +8,29 @@ from jax_conformance.harness.backends.offline import CudaCompiler, TpuCompiler
 from jax_conformance.harness.backends.tpu_lowering import TpuLowering
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.loading import load_name
-from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, Target
+from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, TPU_MODEL, TPUS, Target
 
 
 def open_backend(target: Target) -> Backend:
     device = target.device
     for_tpu = target.compile_only and device == "tpu"
     for_cuda = target.compile_only and device in ("gpu", "cuda")
-    if target.topology and not for_tpu:
-        raise UsageError("--topology goes only with --device=tpu --compile-only")
+    if target.topology and not for_tpu and device != TPU_MODEL:
+        raise UsageError("--topology goes only with --device=tpu --compile-only, or --device=tpu-model")
     if target.target_config and not for_cuda:
         raise UsageError("--target-config goes only with --device=gpu --compile-only")
     if for_tpu:
         _require("tpu", ["libtpu"], "'jax[tpu]'")
-        return TpuCompiler(target.topology or DEFAULT_TOPOLOGY)
+        return TpuCompiler(TPUS[target.topology or DEFAULT_TOPOLOGY].topology)
     if for_cuda:
         _require("cuda", ["jax_cuda13_plugin", "jax_cuda12_plugin"], "'jax[cuda13]'")
         return CudaCompiler(target.target_config)
     if device == "tpu-lowering":
         return TpuLowering()
+    if device == TPU_MODEL:
+        from jax_conformance.harness.backends.tpu_model.backend import TpuModel
+
+        return TpuModel(target.topology or DEFAULT_TOPOLOGY)
     if device == "iree":
         _require("iree", ["iree.compiler"], "iree-base-compiler iree-base-runtime")
         _require("iree", ["iree.runtime"], "iree-base-compiler iree-base-runtime")

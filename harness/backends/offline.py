@@ -1,19 +1,21 @@
 """The real TPU and CUDA compilers, aimed at hardware that is only described. Nothing can run."""
 
+import importlib.util
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
 from jax.experimental.topologies import get_topology_desc
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.model.settings import TPU_TOPOLOGIES
+from jax_conformance.harness.model.settings import TPUS, usable_cores
 
 # XLA's GpuTargetConfigProto for an H100 SXM, in text form.
 H100 = """
@@ -50,13 +52,13 @@ MAX_WORKERS = 4
 class _Offline(Backend):
     compiler_options: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, name: str, platform: str, topology_name: str, **description: str) -> None:
+    def __init__(self, name: str, platform: str, topology_name: str, **description: Any) -> None:
         # What JAX computes while it traces goes to the CPU, and no other device is opened.
         super().__init__("cpu")
         described: Any = get_topology_desc(topology_name, platform, **description)
         self.devices = described.devices
         self.name, self.lowering, self.kind = name, platform, self.devices[0].device_kind
-        self.features, self.workers = {name, "eager"}, min(self.workers, MAX_WORKERS)
+        self.features, self.workers = {name, "eager"}, min(usable_cores(), MAX_WORKERS)
 
     def scope(self, mesh: Mesh | None) -> AbstractContextManager[Any]:
         # Pallas reads the kind of device from the mesh, so there must be one, if only with no axis.
@@ -78,7 +80,7 @@ class _Offline(Backend):
 
 
 class TpuCompiler(_Offline):
-    def __init__(self, topology: str) -> None:
+    def __init__(self, topology_name: str, **description: Any) -> None:
         os.environ |= {
             # Otherwise libtpu asks the cloud's metadata server which TPU this is.
             "TPU_SKIP_MDS_QUERY": "1",
@@ -87,7 +89,38 @@ class TpuCompiler(_Offline):
             # Otherwise a second worker fails on libtpu's lock file.
             "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
         }
-        super().__init__("tpu", "tpu", TPU_TOPOLOGIES[topology])
+        super().__init__("tpu", "tpu", topology_name, **description)
+
+
+class AsOnDevice(Backend):
+    """Places nothing, yet lowers just as `Backend` does, so that JAX's cache has one key for both."""
+
+    def scope(self, mesh: Mesh | None) -> AbstractContextManager[Any]:
+        return jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if mesh else nullcontext()
+
+    def put(self, array: np.ndarray, place: Any) -> Any:
+        sharding = place if isinstance(place, jax.sharding.Sharding) else SingleDeviceSharding(place)
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+
+    def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
+        return jax.jit(fn).lower(*args).compile()
+
+
+class _HostsTpuCompiler(AsOnDevice, TpuCompiler):
+    """For the chips of this very host."""
+
+
+def tpu_compiler_for(kind: str, devices: Sequence[Any]) -> Callable[[], Backend] | None:
+    """None without libtpu, or for devices that it could not describe."""
+    family = next((tpu.topology for tpu in TPUS.values() if tpu.kind == kind), "")
+    if not family or not hasattr(devices[0], "coords") or not importlib.util.find_spec("libtpu"):
+        return None
+    chips = tuple(len(set(axis)) for axis in zip(*(device.coords for device in devices), strict=True))
+    name, _, usual = family.partition(":")
+    shape = "x".join(map(str, chips[: usual.count("x") + 1]))
+    # On these the two cores of a chip are one device.
+    config = "megacore" if name in ("v4", "v5p") else "default"
+    return partial(_HostsTpuCompiler, f"{name}:{shape}", chips_per_host_bounds=chips, chip_config_name=config)
 
 
 class CudaCompiler(_Offline):

@@ -22,7 +22,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument(
         "program", metavar="FILE.py:NAME", help="a function of no arguments that returns (fn, args)"
     )
-    parser.add(options.pick("--device", "--limitations"))
+    parser.add(options.pick("--device", "--topology", "--limitations"))
     parser.add_argument(
         "--timeout",
         type=options.seconds,

@@ -44,6 +44,12 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
     parser.add_argument("--workers", type=options.whole_number(1), metavar="N", help="default: by device")
     parser.add_argument(
+        "--compile-ahead",
+        type=options.whole_number(0),
+        metavar="N",
+        help="processes that compile for a TPU while another holds it (default: by the host's size)",
+    )
+    parser.add_argument(
         "--in-order", action="store_true", help="one worker, and cases in the order of --only"
     )
     parser.add_argument("--resume", action="store_true", help="finish the interrupted run in --out")
@@ -58,7 +64,12 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     settings = replace(device_settings(parser, parsed), shard=parsed.shard or _bazel_shard())
 
     run = _run_cases(
-        settings, parsed.out, workers=parsed.workers, resume=parsed.resume, confirmations=parsed.recheck
+        settings,
+        parsed.out,
+        workers=parsed.workers,
+        compilers=parsed.compile_ahead,
+        resume=parsed.resume,
+        confirmations=parsed.recheck,
     )
     print(console_summary(run))
     print(f"report: {parsed.out / 'report.md'}")
@@ -68,7 +79,13 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
 
 
 def _run_cases(
-    settings: Settings, out: Path, *, workers: int | None, resume: bool, confirmations: int
+    settings: Settings,
+    out: Path,
+    *,
+    workers: int | None,
+    compilers: int | None,
+    resume: bool,
+    confirmations: int,
 ) -> Run:
     """Leaves the results and the reports in `out`."""
     # These import JAX, which `--help` does without.
@@ -95,8 +112,19 @@ def _run_cases(
         run = Run(header, still_valid(out, header, checked.entries, cases) if resumable else {})
         remove_reports(out)
         run.save(out)
-        count = 1 if settings.in_order else workers or checked.default_workers
-        runner = Runner(run, out, settings, cases, checked.entries, count, progress, status_line)
+        count = 1 if settings.in_order else workers or checked.device.workers
+        runner = Runner(
+            run,
+            out,
+            settings,
+            cases,
+            checked.entries,
+            checked.device,
+            count,
+            compilers,
+            progress,
+            status_line,
+        )
         runner.complete(confirmations)
         run.save(out)
         write_reports(run, out)

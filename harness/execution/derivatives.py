@@ -8,11 +8,13 @@ import numpy as np
 
 from jax_conformance.harness.execution.oracle import signature_faults
 from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial
-from jax_conformance.harness.model import dtypes, inputs
+from jax_conformance.harness.model import dtypes, formats, inputs
+from jax_conformance.harness.model.accuracy import current_widening
 from jax_conformance.harness.model.comparators import Residual
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure, at_most
 from jax_conformance.harness.model.records import Harness, Spec
+from jax_conformance.harness.semantics.registry import excess
 
 # One inner product can miss a wrong element by chance; the same gradient is held to several.
 ADJOINT_DIRECTIONS = 3
@@ -20,6 +22,8 @@ ADJOINT_DIRECTIONS = 3
 STEP = 2.0**-13
 # Differences that are less certain than this, relative to the derivative, are no oracle.
 WORST_UNCERTAINTY = 1e-4
+# A derivative's formula may square a function's value, and subtract that from something of its size.
+FORMULA_GAIN = 4
 
 
 def _inexact_leaves(tree: Any) -> list[Any]:
@@ -63,7 +67,7 @@ def _trial(subject: Subject, wrt: Sequence[int], name: str) -> Trial:
 
     def direction(arg: np.ndarray) -> np.ndarray:
         noise = dtypes.widen(inputs.normal(rng, arg.shape, arg.dtype.name))
-        return dtypes.cast(noise * (_largest(arg) or 1.0) / 4, arg.dtype)
+        return formats.held(dtypes.cast(noise * (_largest(arg) or 1.0) / 4, arg.dtype))
 
     directions = [{i: direction(args[i]) for i in wrt} for _ in range(ADJOINT_DIRECTIONS)]
     dtype = subject.case.dtype
@@ -73,10 +77,11 @@ def _trial(subject: Subject, wrt: Sequence[int], name: str) -> Trial:
         )
         for value in _values(harness, tuple(map(dtypes.widen, args)))
     ]
+    cotangents = list(map(formats.held, cotangents))
 
     def judge(results: Any) -> Findings:
         yield from subject.judge(name, args, results[0])
-        for measure in _judge_derivatives(harness, args, directions, cotangents, *results):
+        for measure in _judge_derivatives(subject.judging, args, directions, cotangents, *results):
             yield name, measure
 
     return Trial((name,), (*args, *directions[0].values(), *cotangents), judge)
@@ -118,6 +123,12 @@ def _extrapolated(values: Sequence[np.ndarray]) -> tuple[np.ndarray, float, floa
     return second, size or 1.0, uncertainty
 
 
+def _inherited_error() -> float:
+    """In eps: what the device's figures allow in the program's primitives, beyond their usual bounds."""
+    uses = widening.uses if (widening := current_widening()) else {}
+    return FORMULA_GAIN * sum(max(excess(name, dtype) for dtype in uses[name]) for name in uses)
+
+
 def _judge_derivatives(
     harness: Harness,
     args: Arguments,
@@ -127,7 +138,7 @@ def _judge_derivatives(
     pushed: Sequence[np.ndarray],
     pulled: Sequence[np.ndarray],
 ) -> Iterator[Measure]:
-    tolerance = harness.derivative.tolerance
+    tolerance = harness.derivative.tolerance + _inherited_error()
     types = [leaf.dtype for leaf in _inexact_leaves(outputs)]
     specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)]
     specs += [Spec(t.dtype.name, t.shape) for t in directions[0].values()]

@@ -15,10 +15,19 @@ import numpy as np
 
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.execution.profile import error_profile
-from jax_conformance.harness.execution.program import Arguments, Program, Subject, Trial, fingerprint, redrawn
+from jax_conformance.harness.execution.program import (
+    Arguments,
+    Findings,
+    Program,
+    Subject,
+    Trial,
+    fingerprint,
+    redrawn,
+)
 from jax_conformance.harness.execution.survey import survey, unsupported
 from jax_conformance.harness.execution.variants import build_program, requirements
-from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model import dtypes, formats
+from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.comparators import Ulp
 from jax_conformance.harness.model.declarations import TIERS
 from jax_conformance.harness.model.errors import HarnessError, one_line, text_of
@@ -86,6 +95,7 @@ class _Execution:
         self.subject, self.harness, self.backend = subject, subject.harness, backend
         self.compile_only, self.on_stage = compile_only, on_stage
         self.observation = Observation()
+        self.widening = Widening(subject.accuracy)
         self.stage = "inputs"
         self.at_hand: tuple[str, ...] = ()
         self.traces = 0
@@ -146,7 +156,9 @@ class _Execution:
         uses = survey(self.program.fn if self.program.eager else self.counted, specs)
         if self.program.exported:
             uses = {**uses, **survey(self.program.exported, specs)}
-        self.observation.uses = uses
+        self.observation.uses = self.widening.uses = uses
+        if any(name in dtypes.INEXACT and formats.is_paired(name) for each in uses.values() for name in each):
+            self.observation.narrowed_by = self.subject.accuracy.pairs_entry
         self._enter("inputs")
         self.observation.unsupported = unsupported(uses, self.backend)
 
@@ -193,7 +205,7 @@ class _Execution:
         if len(self.subject.inputs) == 1:
             draws = max(draws, 2)
         for repeat in range(1, draws):
-            if any(failure.inputs == trial.inputs for failure in self.observation.failures):
+            if any(each.inputs == trial.inputs and not each.within for each in self.observation.failures):
                 return
             self._enter("inputs")
             trial = trial_of(redrawn(name, repeat))
@@ -271,11 +283,28 @@ class _Execution:
         self._enter("judge", trial.inputs)
         sizes = [leaf.size for leaf in jax.tree.leaves(outputs)]
         self.only_empty_outputs &= bool(sizes) and not any(sizes)
-        for name, measure in trial.judge(outputs):
-            self.observation.record(name, measure)
+        findings = list(trial.judge(outputs))
+        if self.subject.accuracy.figures and not all(measure.ok for _, measure in findings):
+            self._record_by_figures(findings, trial, outputs)
+        else:
+            for name, measure in findings:
+                self.observation.record(name, measure)
+        for _, measure in findings:
             if measure.check == "values" and measure.errors is not None:
                 self._extend_profile(trial.args, measure.errors)
         self._count(trial)
+
+    def _record_by_figures(self, usual: Findings, trial: Trial, outputs: Any) -> None:
+        """Judges again, with the bounds that the device's figures widen."""
+        with self.widening.in_force():
+            still_wrong = [(name, measure) for name, measure in trial.judge(outputs) if not measure.ok]
+        entries = tuple(sorted(self.widening.entries))
+        checks = {(name, measure.check) for name, measure in still_wrong}
+        for name, measure in usual:
+            if (name, measure.check) not in checks:
+                self.observation.record(name, measure, within=entries)
+        for name, measure in still_wrong:
+            self.observation.record(name, measure, beyond=entries)
 
     def _extend_profile(self, args: Arguments, errors: np.ndarray) -> None:
         unary = len(args) == 1 and dtypes.kind(args[0].dtype) == "f" and args[0].shape == errors.shape

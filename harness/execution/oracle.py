@@ -12,6 +12,7 @@ from jax_conformance.harness.model.comparators import Comparator
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.model.records import Harness, Spec
+from jax_conformance.harness.semantics.unspecified import AsXla
 
 
 def judge(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
@@ -101,7 +102,7 @@ def against_reference(
     alternatives = [jax.tree.leaves(reference(*flushed))] if has_subnormals else []
     for position, (got, right, comparator) in enumerate(zip(observed, expected, comparators, strict=True)):
         scale = scales[comparator]
-        yield comparator.measure(
+        measure = comparator.measure(
             "values" if len(observed) == 1 else f"values-{position}",
             got,
             right,
@@ -109,3 +110,4 @@ def against_reference(
             scale=scale[position if len(scale) > 1 else 0],
             alternatives=[other[position] for other in alternatives],
         )
+        yield comparator.classified(measure, wide_args) if isinstance(comparator, AsXla) else measure

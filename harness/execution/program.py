@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.execution import oracle
-from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model import dtypes, formats
+from jax_conformance.harness.model.accuracy import Accuracy, current_widening
 from jax_conformance.harness.model.declarations import Case, stable_hash
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure
@@ -73,6 +74,16 @@ class Subject:
     harness: Harness
     inputs: Sequence[str]
     seed: int
+    accuracy: Accuracy = field(default_factory=Accuracy, kw_only=True)
+
+    @cached_property
+    def _widened(self) -> Harness:
+        return self.case.harness()
+
+    @property
+    def judging(self) -> Harness:
+        """The harness, or one that is built anew while the device's figures widen the rules."""
+        return self._widened if current_widening() else self.harness
 
     def rng(self, *purpose: object) -> np.random.Generator:
         """Depends on nothing that ran before, so that order and sharding cannot change an input."""
@@ -87,7 +98,7 @@ class Subject:
             raise HarnessError(
                 f"input {name!r} has 64-bit values, which JAX would narrow; cast them or set x64"
             )
-        return tuple(map(np.asarray, built))
+        return tuple(formats.held(np.asarray(arg)) for arg in built)
 
     def judge(self, name: str, args: Arguments, outputs: Any) -> Findings:
-        return ((name, measure) for measure in oracle.judge(self.harness, self.case.dtype, args, outputs))
+        return ((name, measure) for measure in oracle.judge(self.judging, self.case.dtype, args, outputs))

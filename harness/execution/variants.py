@@ -131,17 +131,18 @@ def _serialisable(outputs: Any) -> Any:
     return tuple(outputs) if isinstance(outputs, tuple) else outputs
 
 
-def _mesh(devices: Sequence[Any]) -> Mesh:
+def _mesh(backend: Backend) -> Mesh:
+    devices, order = backend.devices, _DEVICE_ORDER if backend.shuffles_mesh else sorted(_DEVICE_ORDER)
     shape = (2, 4) if len(devices) >= 8 else (2, 2) if len(devices) >= 4 else (1, 2)
-    shuffled = [devices[i] for i in _DEVICE_ORDER if i < shape[0] * shape[1]]
-    return Mesh(np.reshape(shuffled, shape), ("x", "y"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
+    chosen = [devices[i] for i in order if i < shape[0] * shape[1]]
+    return Mesh(np.reshape(chosen, shape), ("x", "y"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
 
 
 def _sharded(subject: Subject, backend: Backend) -> Program:
     layout = subject.case.params.get("layout", DEFAULT_LAYOUT)
     if not set(layout) <= set("xy_"):
         raise HarnessError(f"layout {layout!r} must have one of x, y and _ for each array axis")
-    mesh = _mesh(backend.devices)
+    mesh = _mesh(backend)
     split_anything = replicated = set(layout) == {"_"}
 
     def sharding(shape: Sequence[int]) -> NamedSharding:

@@ -28,13 +28,15 @@ def decide(
     entries = for_uses(entries, uses)
     excuses = [excusing(failure, entries) for failure in observation.failures]
     failures = [*map(failure_fields, observation.failures, excuses), *observation.before_death]
-    failures.sort(key=lambda failure: SEVERITY.index(failure["kind"]))
+    failures.sort(key=lambda failure: (SEVERITY.index(failure["kind"]), "unspecified" in failure))
     news = [failure for failure in failures if not failure["limitation"]]
     applied = {name for names in excuses for name in names}
     applied |= {failure["limitation"] for failure in failures if failure["limitation"]}
     due = [entry for entry in entries if entry.name not in applied and entry.must_show(case.id)]
     stale = [entry.name for entry in due if _should_have_shown(entry, observation)]
     applied |= {entry.name for entry in withheld}
+    if observation.narrowed_by and observation.judged:
+        applied.add(observation.narrowed_by)
     ran = "compiled" if observation.compiled_only else "ok" if observation.judged else "none"
     observed = next((each["kind"] for each in failures if not _is_suites(each["kind"], each["stage"])), ran)
 
@@ -64,7 +66,7 @@ def decide(
             e.name for e in entries if e.names(failure["kind"], failure["inputs"], failure.get("check", ""))
         ]
         if known and failure["kind"] == "wrong":
-            failure["message"] += f"; worse than [{'], ['.join(known)}] allows"
+            failure["message"] += _worse_than(known)
     return bare_result(
         case,
         observed,
@@ -87,7 +89,13 @@ def decide(
 
 
 def excusing(failure: Failure, entries: Sequence[Limitation]) -> list[str]:
-    return [] if _is_suites(failure.kind, failure.stage) else [e.name for e in entries if e.excuses(failure)]
+    if _is_suites(failure.kind, failure.stage):
+        return []
+    return list(failure.within) or [entry.name for entry in entries if entry.excuses(failure)]
+
+
+def _worse_than(names: Sequence[str]) -> str:
+    return f"; worse than [{'], ['.join(names)}] allows"
 
 
 def _is_suites(kind: str, stage: str) -> bool:
@@ -109,6 +117,8 @@ def _should_have_shown(entry: Limitation, observation: Observation) -> bool:
 
 
 def _cause(case: Case, failure: dict[str, Any]) -> str:
+    if "unspecified" in failure:
+        return f"{case.primitive}: {failure['unspecified']} differs from XLA's, and StableHLO leaves it open"
     if "check" in failure:
         return f"{case.primitive}: check {failure['check']} failed"
     return f"{gist(failure['message'])} (stage {failure['stage']})"
@@ -119,6 +129,8 @@ def failure_fields(failure: Failure, excuses: Sequence[str]) -> dict[str, Any]:
     fields: dict[str, Any] = {"kind": failure.kind, "stage": failure.stage, "inputs": list(failure.inputs)}
     if measure := failure.measure:
         fields |= {"check": measure.check, "error": finite_or_none(measure.error)}
+        if measure.unspecified:
+            fields["unspecified"] = measure.unspecified
         # Only a draft reads it, and a known fault needs none.
         if not excuses:
             fields["extent"] = Deviation.of(measure).extent()
@@ -126,4 +138,7 @@ def failure_fields(failure: Failure, excuses: Sequence[str]) -> dict[str, Any]:
         fields["type"] = failure.types[0]
     if failure.untried:
         fields["untried"] = list(failure.untried)
-    return fields | {"message": failure.message[:MAX_MESSAGE], "limitation": next(iter(excuses), None)}
+    message = failure.message[:MAX_MESSAGE]
+    if failure.beyond and not excuses:
+        message += _worse_than(failure.beyond)
+    return fields | {"message": message, "limitation": next(iter(excuses), None)}

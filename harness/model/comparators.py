@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Compared, Measure, at_most
 
@@ -95,7 +95,7 @@ def _in_units(observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, unit:
     if dtype.kind == "c":
         distance = np.hypot(distance, _real_distance(observed.imag, expected.imag, dtype))
         # Which part of a complex non-finite is NaN depends on the formula, and nothing specifies it.
-        overflows = ~np.isfinite(dtypes.cast(expected, dtype))
+        overflows = ~np.isfinite(formats.held(dtypes.cast(expected, dtype)))
         distance = np.where(overflows & ~np.isfinite(observed), 0.0, distance)
     return np.where(distance == 0, 0.0, np.where(np.isinf(distance), np.inf, distance / unit))
 
@@ -133,7 +133,9 @@ class Exact(Comparator):
         right = dtypes.widen(dtypes.cast(expected, dtype))
         flushed = (observed == 0) & (np.abs(expected) < dtypes.tiny(dtype))
         wrong = ~((observed == right) | flushed | (np.isnan(observed) & np.isnan(right)))
-        if self.signed_zero:
+        if formats.is_paired(dtype):
+            wrong &= observed != formats.held(right)
+        elif self.signed_zero:
             wrong |= _wrong_zero(observed, right)
         if not wrong.any():
             return np.zeros(wrong.shape)
@@ -161,7 +163,7 @@ class Ulp(Comparator):
 
     def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
         errors = _in_units(observed, expected, dtype, self.unit(expected, dtype, scale))
-        if self.signed_zero and dtype.kind != "c":
+        if self.signed_zero and dtype.kind != "c" and not formats.is_paired(dtype):
             return np.where(_wrong_zero(observed, expected), np.inf, errors)
         return errors
 

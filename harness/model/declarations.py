@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -77,6 +78,11 @@ def label(value: Any) -> str:
     if not isinstance(value, int | float | str):
         raise HarnessError(f"{value!r} is not plain data; use numbers, names and tuples in a grid")
     return str(value).replace("+", "")
+
+
+def size_of_label(text: Any) -> float:
+    """Of a number or a shape, as `label` spells them; NaN for anything else."""
+    return math.prod(map(int, text.split("x"))) if re.fullmatch(r"\d+(x\d+)*", str(text)) else math.nan
 
 
 @dataclass(frozen=True, eq=False)

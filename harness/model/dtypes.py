@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jax_conformance.harness.model.formats import limits as _limits
+
 BOOL = ("bool",)
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -41,17 +43,17 @@ def finfo(dtype: DTypeLike) -> Any:
 
 def eps(dtype: DTypeLike) -> float:
     """The distance from 1 to the next value: LAPACK's `ulp`."""
-    return float(finfo(dtype).eps)
+    return float(_limits(dtype).eps)
 
 
 def tiny(dtype: DTypeLike) -> float:
     """The smallest normal value."""
-    return float(finfo(dtype).smallest_normal)
+    return float(_limits(dtype).smallest_normal)
 
 
 def huge(dtype: DTypeLike) -> float:
     """The largest finite value."""
-    return float(finfo(dtype).max)
+    return float(_limits(dtype).max)
 
 
 def real_of(dtype: DTypeLike) -> str:

@@ -46,6 +46,8 @@ class Measure:
     # Of a failure, for a limitation's bound: the values, and the arguments of the call.
     compared: Compared | None = field(default=None, repr=False, compare=False)
     args: Sequence[np.ndarray] = field(default=(), repr=False, compare=False)
+    # Of a failure that lies wholly where StableHLO specifies nothing: which behaviour that is.
+    unspecified: str = field(default="", repr=False, compare=False)
 
     @property
     def ok(self) -> bool:

@@ -25,6 +25,9 @@ class Failure:
     types: tuple[str, ...] = ()
     # Of a crash or a time-out: the other inputs that are not known to be safe.
     untried: tuple[str, ...] = ()
+    # Of a wrong value: the entries whose figures widen its bound far enough, or not far enough.
+    within: tuple[str, ...] = ()
+    beyond: tuple[str, ...] = ()
 
     @property
     def check(self) -> str:
@@ -58,9 +61,11 @@ class Observation:
     # What it uses of the features that the backend declares missing.
     unsupported: Sequence[str] = ()
     stderr: str = ""
+    # The entry by which it was judged in less than its dtype's own precision and range.
+    narrowed_by: str = ""
 
-    def record(self, name: str | None, measure: Measure) -> None:
-        """Notes a measure of the named input, or of the whole case."""
+    def record(self, name: str | None, measure: Measure, **figures: Any) -> None:
+        """Notes a measure of the named input, or of the whole case. `figures` are fields of a failure."""
         self.could_fail |= measure.size > 0 and measure.tolerance != math.inf
         known = self.worst.get(measure.check)
         if known is None or _severity(measure) > _severity(known):
@@ -68,7 +73,8 @@ class Observation:
         if not measure.ok:
             excess = f"error {measure.error:.4g} against tolerance {measure.tolerance:.4g}"
             message = "; ".join(filter(None, [measure.detail, excess]))
-            self.failures.append(Failure("wrong", "judge", message, (name,) if name else (), measure))
+            inputs = (name,) if name else ()
+            self.failures.append(Failure("wrong", "judge", message, inputs, measure, **figures))
 
 
 def _severity(measure: Measure) -> tuple[bool, float]:

@@ -41,6 +41,7 @@ class Header:
     environment: dict[str, str] = field(default_factory=dict)
     # The entries in force, so that a report needs no table.
     limitations: dict[str, dict[str, Any]] = field(default_factory=dict)
+    notice: str = ""
 
     @property
     def title(self) -> str:

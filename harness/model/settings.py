@@ -5,26 +5,39 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
 # In the scratch folder: the ids that the workers are to run.
 PENDING_FILE = "pending.txt"
 DEFAULT_OUT = "conformance-results"
-# Each has eight devices, as the sharded cases' mesh does.
-TPU_TOPOLOGIES = {
-    "v4": "v4:2x2x1",
-    "v5e": "v5e:2x4",
-    "v5p": "v5p:2x2x2",
-    "v6e": "v6e:2x4",
-    "7x": "tpu7x:2x2x1",
+TPU_MODEL = "tpu-model"
+
+
+class Tpu(NamedTuple):
+    # What JAX calls the device.
+    kind: str
+    # libtpu's name for a slice of eight devices, as the sharded cases' mesh has.
+    topology: str
+
+
+TPUS = {
+    "v4": Tpu("TPU v4", "v4:2x2x1"),
+    "v5e": Tpu("TPU v5 lite", "v5e:2x4"),
+    "v5p": Tpu("TPU v5", "v5p:2x2x2"),
+    "v6e": Tpu("TPU v6 lite", "v6e:2x4"),
+    "7x": Tpu("TPU7x", "tpu7x:2x2x1"),
 }
 DEFAULT_TOPOLOGY = "v5e"
 DEFAULT_TIMEOUT = 120.0
 
 
 def table_name(platform: str) -> str:
-    return "gpu" if platform in ("cuda", "rocm") else platform.lower()
+    return "gpu" if platform in ("cuda", "rocm", "oneapi") else platform.lower()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -74,6 +87,8 @@ class Settings:
     launcher: str = "python -m jax_conformance"
     # The folder that the command line's controller shares with its workers.
     scratch: str | None = None
+    # Whether each of those workers takes one chip, and not all of the host's.
+    one_chip_each: bool = False
 
     @property
     def selection(self) -> Selection:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from jax_conformance.harness.model.settings import TPU_MODEL
+
 FORMAT = 1
 MOST_LISTED = 10
 
@@ -84,6 +86,7 @@ class Findings:
     equations: list[Row] = field(default_factory=list)
     # The device, its kind and the version of JAX.
     device: dict[str, Any] = field(default_factory=dict)
+    notice: str = ""
 
     def __bool__(self) -> bool:
         return self.verdict == "right"
@@ -104,6 +107,10 @@ class Findings:
             *(f"the device's own values stand for {name}, since JAX leaves them open" for name in taken),
             *_listed(list(map(str, worst_first)), "outputs"),
         ]
+        if self.device.get("name") == TPU_MODEL:
+            lines.append(f"this is {self.device['kind']}, from published figures, and no measurement")
+        if self.notice and not self:
+            lines.append(f"note: {self.notice}")
         return "\n  ".join([f"{self.verdict}: {self.headline}", *lines])
 
 

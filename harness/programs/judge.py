@@ -9,7 +9,8 @@ from functools import partial
 import jax
 import numpy as np
 
-from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model import dtypes, formats
+from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.results import finite_or_none
 from jax_conformance.harness.programs.cutting import Cutter
@@ -24,6 +25,7 @@ from jax_conformance.harness.programs.tracing import steps_of
 from jax_conformance.harness.semantics.graph import Equation
 from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 from jax_conformance.harness.semantics.rule import Unjudged
+from jax_conformance.harness.tables.lookup import accuracy_of
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # Once an equation is wrong, `while` loops may add about this many steps.
@@ -39,7 +41,9 @@ def judge(
 ) -> Findings:
     """With `may_die` false it stops at the deaths that `device` knows of, and risks no other."""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        return _Judgement(device, entries, on_progress, may_die).findings()
+        accuracy = accuracy_of(entries)
+        with accuracy.formats(x64=jax.config.values["jax_enable_x64"]), Widening(accuracy).in_force():
+            return _Judgement(device, entries, on_progress, may_die).findings()
 
 
 @dataclass
@@ -55,7 +59,7 @@ class _Judgement:
     headline: str = ""
 
     def __post_init__(self) -> None:
-        self.graph, self.args = self.device.traced.graph, self.device.traced.args
+        self.graph, self.args = self.device.traced.graph, list(map(formats.held, self.device.traced.args))
         self.stepwise = Stepwise(self.device, self.entries)
         self.interpreter = Interpreter(self._counted_step)
         self.rounding = Rounding(self.device, self.interpreter.trips, self.stepwise.is_at_fault)

@@ -12,7 +12,8 @@ from itertools import chain
 import numpy as np
 
 from jax_conformance.harness.execution.oracle import against_reference
-from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model import dtypes, formats
+from jax_conformance.harness.model.accuracy import current_widening
 from jax_conformance.harness.model.comparators import Exact, Ulp
 from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.observations import Failure
@@ -69,6 +70,8 @@ class Stepwise:
         if _needs_program(equation):
             return _stand_in(equation, operands)
         record = self.records.setdefault(equation, Record())
+        # A constant of the program's has not been on the device yet.
+        operands = list(map(formats.held, operands))
         try:
             results = self.device.step(equation, operands)
         except DeviceFailure as error:
@@ -84,6 +87,8 @@ class Stepwise:
             record.doubt = str(doubt)
             return results
         record.is_open = any(each.size for each in results) and not any(each.size for each in measures)
+        if not record.failure and not record.limitations:
+            record.limitations = _figures_needed(equation, operands, results)
         for measure in measures:
             if measure.ok:
                 record.excess = max(record.excess, _excess(measure))
@@ -129,6 +134,22 @@ class Stepwise:
                 if not measure.ok:
                     return [replace(measure, detail=f"with most terms set to zero, {measure.detail}")]
         return []
+
+
+def _figures_needed(equation: Equation, operands: Arrays, results: Arrays) -> list[str]:
+    """The entries that state the device's accuracy, if the results are not within the usual bound."""
+    widening = current_widening()
+    if not widening or not widening.accuracy.figures:
+        return []
+    if any(formats.is_paired(each.dtype) for each in results):
+        return [widening.accuracy.pairs_entry]
+    if not (usual := oracle_of(equation).usual) or not usual.reference or usual.tolerance is None:
+        return []
+    wide = list(map(dtypes.widen, operands))
+    measures = against_reference(
+        usual.reference, usual.tolerance, operands, wide, results, [usual.reference(*wide)]
+    )
+    return [] if all(measure.ok for measure in measures) else sorted(oracle_of(equation).widened_by)
 
 
 def _needs_program(equation: Equation) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.results import NEWS, Result, Run
 from jax_conformance.harness.model.uses import function_of
@@ -128,6 +129,13 @@ class TableView:
     entries: list[dict[str, Any]]
 
 
+def _is_stated(accuracy: Accuracy, case: Case) -> bool:
+    is_double = case.dtype in ("float64", "complex128")
+    return Function(case.primitive, case.dtype) in accuracy.figures or (
+        is_double and bool(accuracy.pairs_entry)
+    )
+
+
 def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]) -> TableView:
     covered: Counter[str] = Counter()
     named: dict[tuple[str, str, str, str], list[bool]] = defaultdict(list)
@@ -139,6 +147,7 @@ def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]
         # Nothing is traced here, so a case is taken to use only its own primitive and dtype.
         own = {primitive: [case.dtype] for primitive in (case.primitive, *jaxpr_names[case.primitive])}
         names = [entry.name for entry in for_uses(for_case(entries, case), own)]
+        names += [entry.name for entry in entries if entry.accuracy and _is_stated(entry.accuracy, case)]
         covered.update(names)
         named[case.suite, case.primitive, device, case.dtype].append(bool(names))
     affected = {key[:2] for key, flags in named.items() if any(flags)}

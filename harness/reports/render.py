@@ -13,6 +13,7 @@ from jax_conformance.harness.model.ownership import sealed
 from jax_conformance.harness.model.results import NEWS, Result, Run
 from jax_conformance.harness.reports import model, summary
 from jax_conformance.harness.tables.causes.roots import root_causes
+from jax_conformance.harness.tables.parsing import ACCURACY_KEYS
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
@@ -50,6 +51,7 @@ def _expectation(entry: Mapping[str, Any]) -> str:
 def _extent(entry: Mapping[str, Any]) -> str:
     """What an entry matches, and how wrong that may be."""
     bounds = entry.get("bound") or ([entry["assert"]] if "assert" in entry else [])
+    bounds = bounds or [{key: entry[key]} for key in ACCURACY_KEYS if key in entry]
     parts = ("; or ".join(map(_scope_text, each)) for each in (entry["match"], bounds))
     return ". Bound: ".join(filter(None, parts))
 

@@ -35,7 +35,7 @@ from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id, every_case
 from jax_conformance.harness.runner.preflight import Preflight, preflight
 from jax_conformance.harness.runner.worker import Worker
-from jax_conformance.harness.tables.lookup import for_case
+from jax_conformance.harness.tables.lookup import accuracy_of, for_case
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 BATCHED_VARIANTS = ("vmap", "export")
@@ -98,6 +98,7 @@ def _write_files(settings: Settings, case: Case, names: list[str], checked: Pref
         "module": _portable_module(case),
         "inputs": inputs,
         "blamed": blamed,
+        "accuracy": accuracy_of(checked.entries),
     }
     script = sealed(render_template("repro.py.j2", **values), "# {}")
     (out / "repro.py").write_text(script, encoding="utf-8")
@@ -147,20 +148,24 @@ def _execute(
     worker: Worker, case_id: str, inputs: list[str], out: Path | None, blamed: Sequence[str]
 ) -> list[Failure]:
     (case,) = cases_by_id(worker.settings.suite, [case_id])
-    subject = replay.StoredSubject(case, case.harness(), inputs, worker.settings.seed, {})
-    at_hand: list[str] = []
+    settings, at_hand = worker.settings, list[str]()
 
     def on_stage(stage: str, names: Sequence[str], seen: Observation) -> None:
         at_hand[:] = names
         worker.box.mark(stage, names, seen.judged)
 
-    if out:
-        _record(worker, subject, out, blamed[0], lambda: blamed[0] in at_hand)
-    with worker.box.recording(worker.settings.timeout):
-        seen = execute(subject, worker.backend, compile_only=worker.settings.compile_only, on_stage=on_stage)
+    with worker.accuracy.formats(case.x64):
+        subject = replay.StoredSubject(
+            case, case.harness(), inputs, settings.seed, {}, accuracy=worker.accuracy
+        )
+        if out:
+            _record(worker, subject, out, blamed[0], lambda: blamed[0] in at_hand)
+        with worker.box.recording(settings.timeout):
+            seen = execute(subject, worker.backend, compile_only=settings.compile_only, on_stage=on_stage)
     if seen.unsupported:
         raise UsageError(f"{case_id} cannot run: the backend does not support {', '.join(seen.unsupported)}")
-    return [replace(f, measure=f.measure and replace(f.measure, rejudge=None)) for f in seen.failures]
+    faults = [failure for failure in seen.failures if not failure.within]
+    return [replace(f, measure=f.measure and replace(f.measure, rejudge=None)) for f in faults]
 
 
 def _record(
@@ -208,7 +213,7 @@ def _record(
 def _compiler_options(settings: Settings, out: Path) -> dict[str, Any]:
     """A target config travels with the folder."""
     if not settings.compile_only:
-        return {}
+        return {"topology": settings.topology}
     copy = settings.target_config and Path(shutil.copyfile(settings.target_config, out / TARGET_CONFIG)).name
     return {"compile_only": True, "topology": settings.topology, "target_config": copy}
 

@@ -106,6 +106,8 @@ def console_summary(run: Run) -> str:
     for result in examples if len(examples) <= MAX_EXAMPLES else examples[:1]:
         lines += ["", result.describe(max_failures=3)]
     lines += notes(run)[:MAX_NOTES]
+    if causes and run.header.notice:
+        lines += ["", f"note: {run.header.notice}"]
     counts = Counter(map(counted_as, run.results.values()))
     judged = sum(result.inputs for result in run.results.values())
     lines += ["", f"{cases_text(len(run.results))}, {judged:,} inputs judged: {counts_line(counts)}"]

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from jax_conformance.harness.model.errors import one_line
 from jax_conformance.harness.model.observations import Failure, Observation
 from jax_conformance.harness.model.uses import Uses
 
@@ -35,6 +36,13 @@ def _failed_check(path: Path) -> str:
     """XLA logs why it aborts, and then a stack that pushes the reason out of the tail."""
     fatal = re.search(r"(?m)^F\d{4} [^\]\n]*\] (.{1,300})", _last_bytes(path, SEARCHED_BYTES))
     return f": {fatal[1].strip()}" if fatal else ""
+
+
+def give_up_opening(folder: Path, error: Exception) -> NoReturn:
+    """Ends the process, and leaves the reason where the controller looks for it."""
+    with (folder / "stderr").open("a", encoding="utf-8", errors="replace") as file:
+        print(one_line(error), file=file)
+    os._exit(1)
 
 
 class BlackBox:
@@ -103,6 +111,13 @@ class Wreck:
 
     def stderr(self) -> str:
         return _tail(self.folder / "stderr") if self.pid else ""
+
+    def explanation(self) -> str:
+        """Of a device that did not open. A plugin says why only on stderr, and JAX's hints are warnings."""
+        said = _last_bytes(self.folder / "stderr", SEARCHED_BYTES).strip() if self.pid else ""
+        warnings = re.findall(r"\w*Warning: (.{1,400})", said)[-1:]
+        last = [line[:STDERR_BYTES] for line in said.splitlines()[-1:] if "warnings.warn(" not in line]
+        return "".join([*(f"; it warned: {x}" for x in warnings), *(f"; stderr ends: {x}" for x in last)])
 
     def observation(self, exit_code: int | None, timeout: float) -> Observation:
         """`exit_code` is negative for a signal, as in `subprocess`."""

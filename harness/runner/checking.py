@@ -4,14 +4,15 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike, fspath
 from types import ModuleType
 from typing import Any
 
-from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.errors import UsageError, suggestion
 from jax_conformance.harness.model.loading import load_name
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure
-from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
+from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, TPUS, Settings
 from jax_conformance.harness.programs.device import Device
 from jax_conformance.harness.programs.findings import Findings
 from jax_conformance.harness.programs.judge import judge
@@ -38,11 +39,17 @@ def check(
     device: str = "cpu",
     limitations: Sequence[str | PathLike[str]] = (),
     timeout: float = DEFAULT_TIMEOUT,
+    topology: str | None = None,
 ) -> Findings:
     """Judges `fn(*args)` on a device. `assert check(fn, args)` passes only if the verdict is `right`."""
+    if topology and topology.lower() not in TPUS:
+        raise UsageError(f"unknown topology {topology!r}{suggestion(topology, TPUS)}")
     loader = packed(fn, args)
     settings = Settings(
-        device_name(device), limitations=[fspath(each) for each in limitations], timeout=timeout
+        device_name(device),
+        limitations=[fspath(each) for each in limitations],
+        timeout=timeout,
+        topology=topology and topology.lower(),
     )
     # Otherwise multiprocessing would run the caller's script again in the worker.
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
@@ -119,7 +126,8 @@ def check_here(
     with worker.box.recording(_LONGEST_LIFE):
         try:
             device = Device(worker.backend, trace(*_loaded(load)), journal.on_stage, deaths)
-            return judge(device, worker.entries, on_progress=journal.on_progress, may_die=may_die)
+            findings = judge(device, worker.entries, on_progress=journal.on_progress, may_die=may_die)
+            return replace(findings, notice=worker.notice)
         except UsageError as error:
             return error
         except Unjudged as doubt:

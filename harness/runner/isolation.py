@@ -2,17 +2,21 @@
 
 import multiprocessing
 import signal
+import sys
 import tempfile
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError, one_line
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.blackbox import OPENING, Wreck
 from jax_conformance.harness.runner.worker import Worker, opening_timeout
+
+Opener = Callable[[], Backend]
 
 
 class Died(Exception):
@@ -23,10 +27,10 @@ class Died(Exception):
         self.observation = observation
 
 
-def _serve(connection: Connection, settings: Settings, folder: Path) -> None:
+def _serve(connection: Connection, settings: Settings, folder: Path, opener: Opener | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        worker = Worker(settings, folder)
+        worker = Worker(settings, folder, opener)
     except Exception as error:
         problem = (
             str(error)
@@ -44,14 +48,17 @@ def _serve(connection: Connection, settings: Settings, folder: Path) -> None:
 class IsolatedWorker:
     """A `Worker` in a process of its own, forked from one that has imported JAX and opened no device."""
 
-    def __init__(self, settings: Settings, start_method: str = "forkserver") -> None:
+    def __init__(
+        self, settings: Settings, start_method: str = "forkserver", opener: Opener | None = None
+    ) -> None:
         self.settings = settings
         self._folder = tempfile.TemporaryDirectory(prefix="jax-conformance-")
-        context: Any = multiprocessing.get_context(start_method)
+        # On macOS, the system libraries that JAX loads do not survive a fork.
+        context: Any = multiprocessing.get_context("spawn" if sys.platform == "darwin" else start_method)
         context.set_forkserver_preload([__name__])
         self.connection, theirs = context.Pipe()
         self._process = context.Process(
-            target=_serve, args=(theirs, settings, Path(self._folder.name)), daemon=True
+            target=_serve, args=(theirs, settings, Path(self._folder.name), opener), daemon=True
         )
         self._process.start()
         theirs.close()
@@ -76,9 +83,7 @@ class IsolatedWorker:
         if isinstance(answer, UsageError) and self.state().stage != OPENING:
             raise answer
         if isinstance(answer, UsageError):
-            # A plugin that fails to load says why only on stderr.
-            last_words = self.state().stderr().splitlines()[-1:]
-            raise UsageError("; stderr ends: ".join([str(answer), *last_words]))
+            raise UsageError(f"{answer}{self.state().explanation()}")
         return answer
 
     def state(self) -> Wreck:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jax_conformance.harness.model.declarations import TIERS
-from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, TPU_TOPOLOGIES
+from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, TPU_MODEL, TPUS
 
-_BUILT_IN_DEVICES = ("cpu", "gpu", "cuda", "rocm", "tpu", "tpu-lowering", "iree", "tf")
+_BUILT_IN_DEVICES = ("cpu", "gpu", "cuda", "rocm", "oneapi", "tpu", "tpu-lowering", TPU_MODEL, "iree", "tf")
 
 
 def device_name(text: str) -> str:
@@ -75,15 +75,15 @@ EXECUTION: Mapping[str, Mapping[str, Any]] = {
     "--device": {
         "type": device_name,
         "metavar": "NAME",
-        "help": "a JAX platform, tpu-lowering, iree, tf, or MODULE:CLASS of a backend",
+        "help": "a JAX platform, tpu-lowering, tpu-model, iree, tf, or MODULE:CLASS of a backend",
     },
     "--limitations": {"action": "append", "metavar": "FILE", "help": "a table to add to the built-in one"},
     "--seed": {"type": whole_number(0), "metavar": "N", "help": "changes every random input (default: 0)"},
     "--compile-only": {"action": "store_true", "help": "run nothing; tpu and gpu then need no hardware"},
     "--topology": {
         "type": str.lower,
-        "choices": TPU_TOPOLOGIES,
-        "help": f"the TPU to compile for (default: {DEFAULT_TOPOLOGY})",
+        "choices": TPUS,
+        "help": f"the TPU to compile for, or to model (default: {DEFAULT_TOPOLOGY})",
     },
     "--target-config": {"metavar": "FILE", "help": "the GPU to compile for (default: an H100)"},
     "--compilation-cache": {

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import signal
+import time
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 import pytest
 
 import jax_conformance.suites
+from jax_conformance.harness.backends.opening import PATIENCE_SECONDS, is_busy
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.results import Result, from_fields
@@ -19,6 +21,8 @@ from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runner import plugin
 from jax_conformance.harness.runner.blackbox import OPENING, Wreck
 
+# A case may kill its worker, and several more may then die of a busy device.
+RESTARTS_A_CASE = 30
 # Gives the result of a case, by its id, from what is known of the process that died in it.
 CrashReport = Callable[[str, Observation], Result]
 # Is told each result, and the name of the worker that it came from.
@@ -51,7 +55,7 @@ def run_in_workers(
         f"--numprocesses={min(workers, len(cases))}",
         "--dist=load",
         "--maxschedchunk=8",
-        f"--max-worker-restart={len(cases) + workers}",
+        f"--max-worker-restart={(len(cases) + workers) * RESTARTS_A_CASE}",
     ]
     pending = {case.id for case in cases}
     controller = _Controller(pending, scratch, settings.timeout, workers, crash_report, on_result)
@@ -76,7 +80,9 @@ class _Controller:
     ) -> None:
         self.pending, self.crash_report, self.on_result = pending, crash_report, on_result
         self.scratch, self.timeout = scratch, timeout
-        self.false_starts_left = workers + 1
+        # Deaths before a first case, since any case last ended.
+        self.false_starts, self.most_false_starts = 0, workers + 1
+        self.progressed_at = time.monotonic()
         self.interrupted = False
         self.gave_up = ""
 
@@ -90,19 +96,24 @@ class _Controller:
     def _finish(self, result: Result, report: Any) -> None:
         if result.id in self.pending:
             self.pending.remove(result.id)
+            self.false_starts, self.progressed_at = 0, time.monotonic()
             self.on_result(result, report.node.gateway.id)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if line := getattr(report, "conformance_result", None):
             self._finish(from_fields(Result, json.loads(line)), report)
         elif report.failed and report.when == "call":
-            self._give_up(f"a worker could not open the device: {report.longreprtext.splitlines()[-1]}")
+            self._give_up(f"a worker failed outside its case: {report.longreprtext.splitlines()[-1]}")
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        if error and Wreck.read(self.scratch / node.gateway.id).stage == OPENING:
-            self.false_starts_left -= 1
-            if not self.false_starts_left:
-                self._give_up("workers keep dying before their first case")
+        if not error or (wreck := Wreck.read(self.scratch / node.gateway.id)).stage != OPENING:
+            return
+        # A driver may abort where another would raise, and the next start may then find the device free.
+        if is_busy(wreck.stderr()) and time.monotonic() - self.progressed_at < PATIENCE_SECONDS:
+            return
+        self.false_starts += 1
+        if self.false_starts >= self.most_false_starts:
+            self._give_up(f"workers keep dying before their first case{wreck.explanation()}")
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
         wreck = Wreck.read(self.scratch / report.node.gateway.id)

@@ -11,7 +11,7 @@ import jax
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.isolation import IsolatedWorker
+from jax_conformance.harness.runner.isolation import IsolatedWorker, Opener
 from jax_conformance.harness.runner.plan import every_case, plan
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.tables.lint import lint
@@ -20,11 +20,24 @@ from jax_conformance.harness.tables.schema import Limitation
 
 
 @dataclass(frozen=True)
+class Description:
+    """What the controller knows of the device, which it never opens."""
+
+    name: str
+    kind: str
+    workers: int
+    # Those of a TPU, each of which can serve a process of its own.
+    chips: int
+    offline_compiler: Opener | None
+    # What the reader of its results must be told.
+    notice: str
+
+
+@dataclass(frozen=True)
 class Preflight:
     cases: list[Case]
     entries: list[Limitation]
-    device_kind: str
-    default_workers: int
+    device: Description
     versions: dict[str, str]
 
 
@@ -37,13 +50,20 @@ def preflight(settings: Settings, start_method: str = "forkserver") -> Preflight
         # JAX would only warn of a folder that it cannot use.
         Path(settings.compilation_cache).mkdir(parents=True, exist_ok=True)
     with closing(IsolatedWorker(settings, start_method)) as process:
-        name, kind, workers = process.call(_describe_device)
-    entries = in_force(load_tables(name, settings.limitations), kind, jax.__version__)
-    return Preflight(cases, entries, kind, workers, _versions() | {"jax": jax.__version__})
+        device = process.call(_describe)
+    entries = in_force(load_tables(device.name, settings.limitations), device.kind, jax.__version__)
+    return Preflight(cases, entries, device, _versions() | {"jax": jax.__version__})
 
 
-def _describe_device(worker: Worker) -> tuple[str, str, int]:
-    return worker.backend.name, worker.backend.kind, worker.backend.workers
+def _describe(worker: Worker) -> Description:
+    backend, runs = worker.backend, not worker.settings.compile_only
+    # On some generations a chip is two devices, with the same coordinates.
+    places = {tuple(getattr(each, "coords", [number])) for number, each in enumerate(backend.devices)}
+    chips = len(places) if runs and backend.name == "tpu" else 0
+    compiler = backend.offline_compiler() if runs else None
+    return Description(
+        backend.name, backend.kind, backend.workers, chips, compiler, worker.notice if runs else ""
+    )
 
 
 def _versions() -> dict[str, str]:

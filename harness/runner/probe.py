@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jax_conformance.harness.backends.backend import Backend
-from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.errors import one_line
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
@@ -28,40 +28,54 @@ def _compute(backend: Backend, fn: Callable[..., Any], *args: np.ndarray) -> np.
         return np.array(backend.run(backend.compile(fn, placed), placed))
 
 
-def _near_one(dtype: str) -> np.ndarray:
-    """1 + 2^-k for each k that the dtype holds: the k-th needs k + 1 significant bits."""
-    return dtypes.cast(1 + 2.0 ** -np.arange(1, dtypes.finfo(dtype).nmant + 1), dtype)
+def _of_each_length(dtype: str, count: int = 64) -> np.ndarray:
+    """Row k has random values of k + 2 significant bits. A pair of floats would hold any 1 + 2^-k."""
+    places = np.arange(1, dtypes.finfo(dtype).nmant + 1)[:, None]
+    odd = np.random.default_rng(0).integers(2**places, size=(places.size, count)) | 1
+    return dtypes.cast(1 + odd * 2.0**-places, dtype)
 
 
 def _significant_bits(sent: np.ndarray, received: np.ndarray) -> int:
-    return 1 + int(np.cumprod(dtypes.widen(sent) == dtypes.widen(received)).sum())
+    return 1 + int(np.cumprod((sent == received).all(axis=1)).sum())
 
 
 def _dtype(dtype: str, backend: Backend) -> str:
+    inexact = dtypes.is_inexact(dtype)
     if dtype == "bool":
         sent = np.array([True, False])
         received = _compute(backend, lax.bitwise_and, sent, np.ones_like(sent))
     else:
-        inexact = dtypes.is_inexact(dtype)
-        sent = _near_one(dtype) if inexact else np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+        sent = (
+            _of_each_length(dtype) if inexact else np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+        )
         received = _compute(backend, lax.mul, sent, np.ones_like(sent))
     if received.dtype != sent.dtype:
         return f"narrowed to {received.dtype}"
     if np.array_equal(sent, received):
         return "works"
-    if dtypes.is_inexact(dtype):
-        return f"silently narrowed: {_significant_bits(sent, received)} of {sent.size + 1} significant bits"
-    return f"silently narrowed: {sent.tolist()} became {received.tolist()}"
+    if not inexact:
+        return f"silently narrowed: {sent.tolist()} became {received.tolist()}"
+    kept = f"{_significant_bits(sent, received)} of {len(sent) + 1} significant bits"
+    if dtypes.real_of(dtype) == "float64" and np.array_equal(received, formats.as_pairs(sent)):
+        return f"emulated by two float32 values: {kept}"
+    return f"silently narrowed: {kept}"
+
+
+def _range(dtype: str, backend: Backend) -> str:
+    info = dtypes.finfo(dtype)
+    exponents = np.arange(info.minexp, info.maxexp)
+    sent = dtypes.cast(np.ldexp(1.0, exponents), dtype)
+    kept = exponents[_compute(backend, lax.mul, sent, np.ones_like(sent)) == sent]
+    like = ", as float32" if (kept.min(), kept.max()) == (-126, 127) else ""
+    return "whole" if kept.size == exponents.size else f"2^{kept.min()} to 2^{kept.max() + 1}{like}"
 
 
 def _matmul(precision: str, backend: Backend) -> str:
-    sent = _near_one("float32")
+    sent = _of_each_length("float32", MATMUL_ORDER)
     product = partial(lax.dot, precision=lax.Precision(precision))
-    diagonal, identity = np.diag(np.resize(sent, MATMUL_ORDER)), np.eye(MATMUL_ORDER, dtype="float32")
-    results = (
-        _compute(backend, product, *operands) for operands in ((diagonal, identity), (identity, diagonal))
-    )
-    bits = min(_significant_bits(sent, np.diag(result)[: sent.size]) for result in results)
+    square, identity = np.resize(sent, (MATMUL_ORDER,) * 2), np.eye(MATMUL_ORDER, dtype="float32")
+    results = (_compute(backend, product, *operands) for operands in ((square, identity), (identity, square)))
+    bits = min(_significant_bits(sent, result[: len(sent)]) for result in results)
     like = {8: " (bfloat16)", 11: " (TF32 or float16)", 24: " (float32)"}.get(bits, "")
     return f"{bits} significant bits{like}"
 
@@ -118,6 +132,7 @@ def _nan_in(fn: Callable[[Any], Any], size: int, backend: Backend) -> str:
 def experiments() -> Iterator[tuple[str, Experiment]]:
     for dtype in (*dtypes.ALL, *FLOAT8):
         yield f"dtype {dtype}", partial(_dtype, dtype)
+    yield "float64 range", partial(_range, "float64")
     for precision in ("default", "high", "highest"):
         yield f"float32 matmul, {precision} precision", partial(_matmul, precision)
     for dtype in dtypes.FLOAT:

@@ -10,6 +10,7 @@ import numpy as np
 from jax_conformance.harness.backends.choice import open_backend
 from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.execution.program import Arguments, Subject
+from jax_conformance.harness.model.accuracy import Accuracy
 from jax_conformance.harness.model.loading import load_module
 from jax_conformance.harness.model.settings import Target
 from jax_conformance.harness.runner.plan import cases_in
@@ -54,13 +55,16 @@ def replay(
     target: Target,
     seed: int,
     blamed: Sequence[str],
+    accuracy: Accuracy,
 ) -> list[str]:
     """What goes wrong for the `blamed` inputs. The others only fill the rest of a batch."""
     case = next(
         case for case in cases_in([load_module(module)], case_id.partition(".")[0]) if case.id == case_id
     )
-    subject = StoredSubject(case, case.harness(), inputs, seed, load_arrays(stored))
     backend = open_backend(target)
-    seen = execute(subject, backend, compile_only=target.compile_only, on_stage=lambda *_: None)
-    relevant = [each for each in seen.failures if not each.inputs or set(each.inputs) & set(blamed)]
+    with accuracy.formats(case.x64):
+        subject = StoredSubject(case, case.harness(), inputs, seed, load_arrays(stored), accuracy=accuracy)
+        seen = execute(subject, backend, compile_only=target.compile_only, on_stage=lambda *_: None)
+    faults = [each for each in seen.failures if not each.within]
+    relevant = [each for each in faults if not each.inputs or set(each.inputs) & set(blamed)]
     return [f"not run: {seen.skipped}"] if seen.skipped and not seen.judged else list(map(str, relevant))

@@ -10,10 +10,11 @@ from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.results import NEWS, WORSE_FACTOR, Header, Result, error_size, load_run
 from jax_conformance.harness.tables.lookup import for_case, for_uses
+from jax_conformance.harness.tables.parsing import ACCURACY_KEYS
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # The keys of an entry that can change a verdict.
-_DECISIVE = ("match", "expect", "error", "assert", "bound", "intermittent", "example")
+_DECISIVE = ("match", "expect", "error", "assert", "bound", "intermittent", "example", *ACCURACY_KEYS)
 # Variables that change what a device computes.
 _ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
 
@@ -35,7 +36,15 @@ def still_valid(
     edited_entries = [entry for entry in entries if entry.name in edited]
     documented = [entry for entry in entries if entry.only_documented]
 
+    # A figure bears on whatever is built on its function, which only judging shows.
+    has_new_figures = any(entry.accuracy for entry in edited_entries)
+    has_new_float64 = any(
+        (before.get(name, {}).get("float64") != now.get(name, {}).get("float64")) for name in edited
+    )
+
     def stands(result: Result) -> bool:
+        if (has_new_figures and result.failures) or (has_new_float64 and result.x64):
+            return False
         touching = for_case(edited_entries, cases[result.id])
         # A case that was skipped, or run by the first release, has not said what it uses.
         touching = for_uses(touching, result.uses) if result.uses else touching

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from itertools import filterfalse
 from pathlib import Path
@@ -23,9 +23,10 @@ from jax_conformance.harness.model.results import (
     wholly_skipped,
 )
 from jax_conformance.harness.model.settings import ENVIRONMENT_KEY, Settings
+from jax_conformance.harness.runner.ahead import compiling_ahead, default_compilers
 from jax_conformance.harness.runner.plan import plan_digest
 from jax_conformance.harness.runner.pool import run_in_workers
-from jax_conformance.harness.runner.preflight import Preflight
+from jax_conformance.harness.runner.preflight import Description, Preflight
 from jax_conformance.harness.runner.recheck import Rechecker
 from jax_conformance.harness.runner.resume import unless_erased
 from jax_conformance.harness.runner.sequences import drive
@@ -45,7 +46,10 @@ class Runner:
     settings: Settings
     cases: dict[str, Case]
     entries: list[Limitation]
+    device: Description
     workers: int
+    # How many processes compile ahead, where the device allows it. None leaves that to the host's size.
+    compilers: int | None
     # Given the number of cases, it yields what to tell of each result.
     progress: Callable[[int], AbstractContextManager[Callable[[Result], None]]]
     status_line: Callable[[], AbstractContextManager[Callable[[str], None]]]
@@ -57,6 +61,8 @@ class Runner:
         pending = [case for case in self.cases.values() if not self._has_run(case.id)]
         device = f"{header.device} ({header.device_kind}), JAX {header.versions['jax']}"
         print(printable(f"{len(pending)} cases on {device}"), flush=True)
+        if header.notice:
+            print(printable(f"note: {header.notice}"), flush=True)
         try:
             stopped = self._execute(pending) or self._try_known_deaths()
             self._recheck(confirmations)
@@ -73,8 +79,26 @@ class Runner:
         case = self.cases[case_id]
         return decide(case, death, for_case(self.entries, case)).with_rerun(self.settings.rerun_command)
 
+    @property
+    def _splits_host(self) -> bool:
+        return self.workers > 1 and self.device.chips > 1
+
     def _execute(self, cases: Sequence[Case]) -> str:
         """Returns why it stopped early, if it did."""
+        if not cases:
+            return ""
+        with self.progress(len(cases)) as advance:
+            if not self._splits_host:
+                return self._in_workers(cases, self.settings, self.workers, advance)
+            on_one_chip = [case for case in cases if case.variant != "sharded"]
+            on_mesh = [case for case in cases if case.variant == "sharded"]
+            split, workers = replace(self.settings, one_chip_each=True), min(self.workers, self.device.chips)
+            stopped = self._in_workers(on_one_chip, split, workers, advance)
+            return stopped or self._in_workers(on_mesh, self.settings, 1, advance)
+
+    def _in_workers(
+        self, cases: Sequence[Case], settings: Settings, workers: int, advance: Callable[[Result], None]
+    ) -> str:
         if not cases:
             return ""
         by_worker: dict[str, list[str]] = defaultdict(list)
@@ -86,12 +110,18 @@ class Runner:
             self.run.append(self.out, result)
             advance(result)
 
-        with (
-            tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True) as scratch,
-            self.progress(len(cases)) as advance,
-        ):
-            shared = replace(self.settings, scratch=scratch)
-            stopped = run_in_workers(cases, shared, self.workers, self._crash_report, record)
+        with ExitStack() as stack:
+            folder = tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True)
+            settings = replace(settings, scratch=(scratch := stack.enter_context(folder)))
+            count = default_compilers(len(cases), workers) if self.compilers is None else self.compilers
+            # A program for one chip of several is not the one that the host's compiler makes.
+            if count and (compiler := self.device.offline_compiler) and not settings.one_chip_each:
+                settings = replace(
+                    settings, compilation_cache=settings.compilation_cache or f"{scratch}/cache"
+                )
+                ids = [case.id for case in cases]
+                stack.enter_context(compiling_ahead(compiler, settings, ids, self._has_run, count))
+            stopped = run_in_workers(cases, settings, workers, self._crash_report, record)
         self.processes += by_worker.values()
         return stopped
 
@@ -125,21 +155,24 @@ class Runner:
                 on_result=lambda result: results.update({result.id: result}),
                 on_status=on_status,
             )
-            drive([rechecker.investigate() for _ in range(self.workers)], self.settings, self._crash_report)
+            # Each opens all of the chips.
+            at_once = 1 if self._splits_host else self.workers
+            drive([rechecker.investigate() for _ in range(at_once)], self.settings, self._crash_report)
         results |= {
             key: met for key, met in rechecker.met_on_the_way.items() if results[key].status not in NEWS
         }
 
 
 def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
-    flags = {k: v for k, v in asdict(settings).items() if k not in ("device", "seed", "shard", "scratch")}
+    left_out = ("device", "seed", "shard", "scratch", "one_chip_each")
+    flags = {k: v for k, v in asdict(settings).items() if k not in left_out}
     environment = {
         k: v for k, v in os.environ.items() if k.startswith(_RECORDED_VARIABLES) and k != ENVIRONMENT_KEY
     }
     return Header(
         FORMAT,
         settings.device,
-        checked.device_kind,
+        checked.device.kind,
         checked.versions,
         flags,
         settings.seed,
@@ -148,4 +181,5 @@ def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
         planned,
         dict(sorted(environment.items())),
         {entry.name: entry.summary() for entry in checked.entries},
+        checked.device.notice,
     )

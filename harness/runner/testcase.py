@@ -14,6 +14,7 @@ from jax_conformance.harness.model.errors import UsageError, printable
 from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runner import options
+from jax_conformance.harness.runner.blackbox import give_up_opening
 from jax_conformance.harness.runner.plan import cases_by_id, in_shard, plan
 from jax_conformance.harness.runner.preflight import preflight
 from jax_conformance.harness.runner.worker import Worker
@@ -52,7 +53,12 @@ def _test_class(module_name: str, settings: Settings) -> type[parameterized.Test
     def worker() -> Worker:
         if not settings.scratch:
             return Worker(settings, Path(own_scratch().name))
-        return Worker(settings, Path(settings.scratch, os.environ["PYTEST_XDIST_WORKER"]))
+        folder = Path(settings.scratch, os.environ["PYTEST_XDIST_WORKER"])
+        try:
+            return Worker(settings, folder)
+        except Exception as error:
+            # The device has opened before, so a fresh process may well open it again.
+            give_up_opening(folder, error)
 
     class Conformance(parameterized.TestCase):
         result: Result

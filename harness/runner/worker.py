@@ -1,13 +1,15 @@
 """What one worker process does: open the device once, then turn cases into results."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import jax
 
+from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.backends.choice import open_backend
+from jax_conformance.harness.backends.opening import once_free
 from jax_conformance.harness.execution.execute import execute, suite_fault, uses_of
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.execution.verdict import decide, excusing, failure_fields
@@ -18,7 +20,15 @@ from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.model.uses import Uses
 from jax_conformance.harness.runner.blackbox import BlackBox
-from jax_conformance.harness.tables.lookup import for_case, for_uses, in_force, load_tables
+from jax_conformance.harness.runner.chips import claim_chip
+from jax_conformance.harness.tables.lookup import (
+    accuracy_of,
+    for_case,
+    for_uses,
+    in_force,
+    load_tables,
+    unknown_kind_notice,
+)
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # Eager calls leave about a megabyte a case in JAX's caches.
@@ -40,18 +50,27 @@ def _configure_cache(folder: str | None) -> None:
 
 
 class Worker:
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: Settings, folder: Path, opener: Callable[[], Backend] | None = None) -> None:
+        """`opener` gives another backend than the one that the settings name."""
         self.settings, self.box, self.cases_run = settings, BlackBox(folder), 0
         _configure_cache(settings.compilation_cache)
-        with self.box.recording(opening_timeout(settings.timeout)):
-            self.backend = open_backend(settings.target)
-        entries = load_tables(self.backend.name, settings.limitations)
-        self.entries = in_force(entries, self.backend.kind, jax.__version__)
+        if settings.one_chip_each:
+            claim_chip(folder.parent)
+
+        def attempt() -> Backend:
+            with self.box.recording(opening_timeout(settings.timeout)):
+                return opener() if opener else open_backend(settings.target)
+
+        self.backend = once_free(attempt)
+        entries, kind = load_tables(self.backend.name, settings.limitations), self.backend.kind
+        self.entries = in_force(entries, kind, jax.__version__)
+        self.accuracy = accuracy_of(self.entries)
+        self.notice = unknown_kind_notice(entries, kind, jax.__version__)
 
     def run(self, case: Case) -> Result:
         started = time.perf_counter()
         self.box.mark("inputs")
-        with self.box.recording(self.settings.timeout):
+        with self.box.recording(self.settings.timeout), self.accuracy.formats(case.x64):
             try:
                 result = self._run(case)
             except (Exception, SystemExit) as error:
@@ -85,7 +104,7 @@ class Worker:
         inputs = [name for name in harness.inputs if not any(e.covers_input([name]) for e in withheld)]
         if not inputs:
             return decide(case, Observation(skipped=withheld[0].reason, uses=uses), withheld=withheld)
-        subject = Subject(case, harness, inputs, self.settings.seed)
+        subject = Subject(case, harness, inputs, self.settings.seed, accuracy=self.accuracy)
         expecting = [e for e in entries if e.expect not in avoided and e.covers_input(inputs)]
         recorder = _Recorder(self.box, inputs, expecting)
         observation = execute(

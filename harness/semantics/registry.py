@@ -2,13 +2,16 @@
 
 import importlib
 import pkgutil
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.accuracy import Widening, current_widening
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.semantics import rules
 from jax_conformance.harness.semantics.rule import Oracle, Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.widening import excess_in, widened
 
 # In `operand_dtypes`, the name of every typed PRNG key. Its kind is "k".
 KEY = "key"
@@ -47,6 +50,28 @@ def register_rule(primitive: str, rule: Rule) -> None:
 
 def oracle_for(primitive: str, /, *operand_dtypes: str, **params: Any) -> Oracle:
     """The rule of a primitive, for operands of these dtypes and these jaxpr params."""
+    oracle, widening = _usual_oracle(primitive, *operand_dtypes, **params), current_widening()
+    if not widening or not operand_dtypes or operand_dtypes[0] not in dtypes.INEXACT:
+        return oracle
+    own = Widening(widening.accuracy)
+    tolerance = widened(own, _usual_oracle, oracle, primitive, operand_dtypes[0], params)
+    widening.entries |= own.entries
+    return (
+        replace(oracle, tolerance=tolerance, usual=oracle, widened_by=frozenset(own.entries))
+        if tolerance
+        else oracle
+    )
+
+
+def excess(primitive: str, dtype: str) -> float:
+    """In eps: what the device's figures add to a primitive's error on ordinary arguments. Mostly nothing."""
+    widening = current_widening()
+    return (
+        excess_in(widening, _usual_oracle, primitive, dtype) if widening and dtype in dtypes.INEXACT else 0.0
+    )
+
+
+def _usual_oracle(primitive: str, /, *operand_dtypes: str, **params: Any) -> Oracle:
     rule = USER_RULES.get(primitive) or built_in_rules().get(primitive)
     if rule is None:
         raise Unjudged(f"{primitive} has no rule")

@@ -61,6 +61,9 @@ class Oracle:
     check: Callable[..., Iterable[Measure]] | None
     align: Callable[..., Sequence[Any]] | None
     noise: Callable[..., Any] | None
+    # If a device's figures have widened the tolerance: the oracle before that, and their entries.
+    usual: "Oracle | None" = None
+    widened_by: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, rule: Rule, params: Mapping[str, Any]) -> "Oracle":
@@ -68,7 +71,9 @@ class Oracle:
             return function and partial(function, **_named_by(function, params))
 
         tolerance = given(rule.bound)() if callable(rule.bound) else rule.bound
-        return cls(given(rule.reference), tolerance, *map(given, (rule.contract, rule.align, rule.noise)))
+        return cls(
+            given(rule.reference), tolerance, given(rule.contract), given(rule.align), given(rule.noise)
+        )
 
 
 def _named_by(function: Callable[..., Any], params: Mapping[str, Any]) -> dict[str, Any]:

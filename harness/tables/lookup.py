@@ -1,10 +1,11 @@
 """Which entries apply to a device, and to a case."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import jax_conformance
+from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.loading import load_name, registered
@@ -13,7 +14,17 @@ from jax_conformance.harness.tables.parsing import SHARED_LAYERS, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
 
 FOLDER = Path(jax_conformance.__file__).parent / "limitations"
-_LAYERS_OF = {"gpu": SHARED_LAYERS[:2], "tpu-lowering": SHARED_LAYERS[:3], "tf": SHARED_LAYERS}
+# Stands for all the entries of a table, shared or not.
+_EVERY = (*SHARED_LAYERS, "")
+# For each device, the layers that it borrows from other tables. Any other device takes `jax` from the CPU's.
+_BORROWED: dict[str, dict[str, Sequence[str]]] = {
+    "cpu": {},
+    "gpu": {"cpu": ("jax", "xla")},
+    "tpu": {"tpu-lowering": ("tpu-lowering",), "cpu": ("jax", "xla")},
+    "tpu-lowering": {"cpu": ("jax", "xla", "xla-cpu")},
+    "tpu-model": {"tpu": _EVERY, "tpu-lowering": _EVERY, "cpu": ("jax", "xla", "xla-cpu")},
+    "tf": {"cpu": ("jax", "xla", "xla-cpu", "cpu-lowering")},
+}
 
 
 def built_in_tables() -> dict[str, Path]:
@@ -23,7 +34,7 @@ def built_in_tables() -> dict[str, Path]:
 
 
 def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitation]:
-    """The user's entries, the built-in ones for `device`, and the CPU's for code that `device` shares."""
+    """The user's entries, the built-in ones for `device`, and other devices' for code that it shares."""
     built_in = built_in_tables()
     paths = dict.fromkeys([*map(Path, user_files), *([built_in[device]] if device in built_in else [])])
     entries: dict[str, Limitation] = {}
@@ -32,10 +43,9 @@ def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitatio
             raise UsageError(
                 f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
             )
-    if device and device != "cpu":
-        layers = _LAYERS_OF.get(device, SHARED_LAYERS[:1])
+    for lender, layers in _BORROWED.get(device, {"cpu": ("jax",)}).items() if device else ():
         # An entry of the same name takes the place of a borrowed one.
-        for entry in _scoped(built_in["cpu"]):
+        for entry in _scoped(built_in[lender]):
             if entry.shared in layers:
                 entries.setdefault(entry.name, replace(entry, borrowed=True))
     return list(entries.values())
@@ -51,9 +61,34 @@ def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list
     return _narrowed(entries, lambda clause: clause.covers_device(kind, jax_version))
 
 
+def accuracy_of(entries: Iterable[Limitation]) -> Accuracy:
+    """Of entries that are in force. The first figure counts, so a user's comes before a built-in one."""
+    stated = [entry.accuracy for entry in entries if entry.accuracy]
+    figures = {function: figure for each in reversed(stated) for function, figure in each.figures.items()}
+    return Accuracy(figures, next((each.pairs_entry for each in stated if each.pairs_entry), ""))
+
+
+def unknown_kind_notice(entries: Iterable[Limitation], kind: str, jax_version: str) -> str:
+    """Empty, unless the tables have figures for other kinds of the device and none for this one."""
+    by_kind = [entry for entry in entries if entry.accuracy and not entry.accuracy.pairs_entry]
+    if not by_kind or in_force(by_kind, kind, jax_version):
+        return ""
+    return (
+        f"no accuracy figures are known for the device kind {kind!r}, so it gets no other kind's allowance; "
+        'to state its own, add an entry with expect = "accuracy"'
+    )
+
+
 def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
-    about_suite = (entry for entry in entries if not entry.suites or case.suite in entry.suites)
-    return _narrowed(about_suite, lambda clause: clause.covers_case(case))
+    entries, function = list(entries), Function(case.primitive, case.dtype)
+    has_figure = any(entry.accuracy and function in entry.accuracy.figures for entry in entries)
+
+    def bears_on_it(entry: Limitation) -> bool:
+        # What another device measured of a function's accuracy gives way to this device's own figure.
+        is_superseded = has_figure and entry.borrowed and entry.expect == "assert"
+        return not (entry.accuracy or is_superseded) and (not entry.suites or case.suite in entry.suites)
+
+    return _narrowed(filter(bears_on_it, entries), lambda clause: clause.covers_case(case))
 
 
 def for_uses(entries: Iterable[Limitation], uses: Uses) -> list[Limitation]:

@@ -4,12 +4,14 @@ import json
 import math
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.accuracy import Accuracy, Figure, Function
 from jax_conformance.harness.model.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
 from jax_conformance.harness.model.declarations import label
 from jax_conformance.harness.model.deviations import KINDS
@@ -18,6 +20,7 @@ from jax_conformance.harness.model.loading import load_name
 from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.observations import BACKEND_STAGES
 from jax_conformance.harness.model.uses import Feature, Globs
+from jax_conformance.harness.semantics.widening import FUNCTIONS
 from jax_conformance.harness.tables.bounds import RELATIONS, Interval, Limits, ValueSet
 from jax_conformance.harness.tables.schema import (
     CASE_KEYS,
@@ -32,8 +35,9 @@ from jax_conformance.harness.tables.schema import (
 FORMAT = 1
 MAX_TABLE_BYTES = 5_000_000
 COMPARATORS = {"exact": Exact, "ulp": Ulp, "accumulated": Accumulated, "residual": Residual, "close": Close}
-# The layers of the CPU's software that other devices run too. Every device runs JAX's own Python.
-SHARED_LAYERS = ("jax", "xla", "xla-cpu", "cpu-lowering")
+# The layers of software that several devices run. Every device runs JAX's own Python.
+SHARED_LAYERS = ("jax", "xla", "xla-cpu", "cpu-lowering", "tpu-lowering")
+ACCURACY_KEYS = ("ulps", "ulps_at_highest", "float64")
 _ENTRY_KEYS = (
     "match",
     "expect",
@@ -48,6 +52,7 @@ _ENTRY_KEYS = (
     "measured",
     "documented",
     "shared",
+    *ACCURACY_KEYS,
 )
 _UNLESS_KEYS = (*CASE_KEYS, "params", "x64")
 _GLOB_KEYS = (*CASE_KEYS, "input", "check", "device_kind")
@@ -75,13 +80,23 @@ def load_table(path: Path) -> list[Limitation]:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
     if (version := document.pop("format", FORMAT)) != FORMAT:
         raise UsageError(f"{path}: format {version!r} is unknown; this release reads format {FORMAT}")
+    # A table of that name is an entry.
+    kinds = None if isinstance(document.get("device_kind"), dict) else document.pop("device_kind", None)
     entries = []
     for name, body in document.items():
         try:
-            entries.append(_entry(name, str(path), body))
+            entries.append(_only_for(kinds, _entry(name, str(path), body)))
         except (EntryError, UsageError) as error:
             raise UsageError(f"{path}: entry [{name}], {error}") from error
     return entries
+
+
+def _only_for(kinds: Any, entry: Limitation) -> Limitation:
+    """The table's own `device_kind` goes into each clause that has none."""
+    globs = () if kinds is None else _globs("device_kind", kinds)
+    return replace(
+        entry, match=[replace(each, device_kind=each.device_kind or globs) for each in entry.match]
+    )
 
 
 def _typed(key: str, value: Any, wanted: type) -> Any:
@@ -134,6 +149,9 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
     for key in ("bound", "unbounded"):
         if key in table and expect != "wrong":
             raise EntryError(key, 'goes only with expect = "wrong"')
+    for key in ACCURACY_KEYS:
+        if key in table and expect != "accuracy":
+            raise EntryError(key, 'goes only with expect = "accuracy"')
     words = {
         key: " ".join(_typed(key, table.get(key, ""), str).split())
         for key in ("reason", "link", "measured", "unbounded")
@@ -144,7 +162,8 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
     clauses = [parse_clause(clause) for clause in scope]
     if expect not in ("wrong", "assert") and any(clause.check for clause in clauses):
         raise EntryError("match.check", 'goes only with expect = "wrong" or "assert"')
-    written = {"match": scope} | {key: table[key] for key in ("error", "assert", "example") if key in table}
+    decisive = ("error", "assert", "example", *ACCURACY_KEYS)
+    written = {"match": scope} | {key: table[key] for key in decisive if key in table}
     if "bound" in table:
         written["bound"] = _one_or_more("bound", table["bound"])
     return Limitation(
@@ -156,6 +175,7 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
         error=_expected_error(table["error"]) if expect == "error" else None,
         custom_assert=_custom_assert(table["assert"]) if expect == "assert" else None,
         bounds=list(map(_bound, written["bound"])) if "bound" in table else None,
+        accuracy=_accuracy(name, table, clauses) if expect == "accuracy" else None,
         unbounded=words["unbounded"],
         intermittent=_typed("intermittent", table.get("intermittent", False), bool),
         examples=_globs("example", table["example"]) if "example" in table else (),
@@ -189,7 +209,7 @@ def _match(parent: str, table: Mapping[str, Any]) -> Match:
         params={name.lower(): _parameter(f"{parent}.params.{name}", v) for name, v in params.items()},
         x64=_typed(f"{parent}.x64", table["x64"], bool) if "x64" in table else None,
         uses=_feature(f"{parent}.uses", table["uses"]) if "uses" in table else None,
-        unless=[_exception(f"{parent}.unless", each) for each in exceptions],
+        unless=tuple(_exception(f"{parent}.unless", each) for each in exceptions),
         input=globs.get("input", ()),
         check=globs.get("check", ()),
         device_kind=globs.get("device_kind", ()),
@@ -259,6 +279,22 @@ def _parameter(key: str, value: Any) -> Globs | Range:
     if not all(isinstance(item, str | int | float) for item in values):
         raise EntryError(key, 'write each value as case ids do, such as "8x9" for a shape')
     return tuple(label(item).lower() for item in values)
+
+
+def _accuracy(name: str, table: Mapping[str, Any], clauses: Sequence[Match]) -> Accuracy:
+    if any(clause != Match(device_kind=clause.device_kind, jax=clause.jax) for clause in clauses):
+        raise EntryError("match", 'with expect = "accuracy", takes only `device_kind` and `jax`')
+    figures = {}
+    for key in ("ulps", "ulps_at_highest"):
+        for dtype, row in _table(key, table.get(key, {}), dtypes.FLOAT).items():
+            for function, ulps in _table(f"{key}.{dtype}", row, FUNCTIONS).items():
+                if not 0 <= _typed(place := f"{key}.{dtype}.{function}", ulps, float) < math.inf:
+                    raise EntryError(place, f"must be a finite number of 0 or more, not {ulps!r}")
+                figures[Function(function, dtype, key == "ulps_at_highest")] = Figure(ulps, name)
+    in_pairs = "float64" in table and _choice("float64", table["float64"], ["two-float32"])
+    if not figures and not in_pairs:
+        raise EntryError("ulps", "is missing; give figures such as ulps.float32 = { exp = 116 }")
+    return Accuracy(figures, name if in_pairs else "")
 
 
 def _expected_error(value: Any) -> ExpectedError:

@@ -8,6 +8,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from jax_conformance.harness.model.accuracy import Accuracy
 from jax_conformance.harness.model.declarations import Case, label
 from jax_conformance.harness.model.deviations import Deviation
 from jax_conformance.harness.model.measures import PROTOCOL_CHECKS, Measure
@@ -16,7 +17,7 @@ from jax_conformance.harness.model.records import REDRAWN
 from jax_conformance.harness.model.uses import Feature, Globs, Uses, any_glob
 from jax_conformance.harness.tables.bounds import Limits, within
 
-EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass")
+EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass", "accuracy")
 FATAL = ("crash", "timeout")
 # Keys of `match` that are compared with the case's field of the same name.
 CASE_KEYS = ("suite", "primitive", "aspect", "dtype", "variant", "id")
@@ -123,6 +124,8 @@ class Limitation:
     custom_assert: Callable[[Measure], bool] | None = None
     # None excuses any wrong value, and an empty list none.
     bounds: Sequence[Bound] | None = None
+    # An entry that has this is about the device, and matches no case.
+    accuracy: Accuracy | None = None
     # Why garbage can pass for this fault.
     unbounded: str = ""
     intermittent: bool = False
@@ -138,7 +141,7 @@ class Limitation:
     borrowed: bool = False
     # The only suites that it is about, if not all.
     suites: Sequence[str] = ()
-    # `match`, `error`, `assert` and `bound` as they were written, for results.
+    # The keys that decide a verdict, as they were written, for results.
     written: Mapping[str, Any] = field(default_factory=dict)
 
     @property

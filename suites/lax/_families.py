@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import dtypes, inputs
+from jax_conformance.harness.model.formats import limits
 from jax_conformance.harness.semantics.rules.elements import extremes
 from jax_conformance.suites.lax._grids import GRADS, Shape
 
@@ -24,7 +25,7 @@ def arbitrary(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Values that use every bit, at every exponent. Subnormals are left out: a comparison may flush them."""
     if not dtypes.is_inexact(dtype):
         return (inputs.boolean if dtype == "bool" else inputs.large)(rng, shape, dtype)
-    info, parts = dtypes.finfo(dtype), 2 if dtypes.kind(dtype) == "c" else 1
+    info, parts = limits(dtype), 2 if dtypes.kind(dtype) == "c" else 1
     size = math.prod(shape) * parts
     values = np.ldexp(rng.uniform(1, 2, size), rng.integers(info.minexp, info.maxexp - 1, size))
     values *= rng.choice([-1, 1], size)

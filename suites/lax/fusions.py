@@ -14,6 +14,7 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Close, Exact, Harness, Spec, dtypes, families, harnesses, inputs
+from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.suites.lax._families import offset, planted
 from jax_conformance.suites.lax._grids import GRADS, HIGH_RANK, Shape, every_variant, full, smoke, standard
 
@@ -164,5 +165,5 @@ def softmax(dtype: str, shape: Shape) -> Harness:
         inputs=families(shape, dtype, [inputs.normal, offset, inputs.with_infinities, inputs.with_nan]),
         reference=partial(chain, np),
         # One eps for each term of the sum, and 16 for the difference, the exponential and the quotient.
-        tolerance=Close(rtol=(shape[1] + 16) * dtypes.eps(dtype)),
+        tolerance=Close(rtol=(shape[1] + 16 + 2 * excess("exp", dtype)) * dtypes.eps(dtype)),
     )

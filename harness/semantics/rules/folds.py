@@ -18,6 +18,7 @@ from jax_conformance.harness.semantics.rules.sums import (
     precision_of,
     unless_out_of_range,
 )
+from jax_conformance.harness.semantics.unspecified import unless_it_overflows
 
 UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -64,6 +65,8 @@ class Fold:
             return Sum(self.dtype, operands=self.operands).bound(partial(self.apply, "sum"))
         if self.op == "prod" and dtypes.is_inexact(self.dtype):
             return _ProductUlp(4 if dtypes.kind(self.dtype) == "c" else 2, scale=self._product_scale)
+        if self.op == "prod":
+            return unless_it_overflows(lambda *args: self._of("prod", magnitude, args), self.dtype)
         return Exact(signed_zero=False)
 
     def noise(self, *args: np.ndarray) -> Any:

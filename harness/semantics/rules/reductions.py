@@ -9,6 +9,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Within
 from jax_conformance.harness.model.measures import Measure, holds
+from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.harness.semantics.rule import Rule, Rules
 from jax_conformance.harness.semantics.rules.combiners import reduction_rule
 from jax_conformance.harness.semantics.rules.elements import Shape, left_open, native
@@ -46,7 +47,8 @@ def cumlogsumexp(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
 def _steps_and_error(x: np.ndarray, dtype: str, axis: int, reverse: bool) -> tuple[np.ndarray, np.ndarray]:
     """A step, max + log1p(exp(-|difference|)), is off by 2 eps and a rounding; none is magnified."""
     size = magnitude(cumlogsumexp(x, axis=axis, reverse=reverse))
-    return accumulate(np.add, 1.0 * np.isfinite(x), axis, reverse), dtypes.eps(dtype) * (2 + size)
+    error = dtypes.eps(dtype) * (2 + size + excess("exp", dtype) + excess("log1p", dtype))
+    return accumulate(np.add, 1.0 * np.isfinite(x), axis, reverse), error
 
 
 def _cumlogsumexp_bound(*, operand_dtypes: Sequence[str], axis: int, reverse: bool) -> Comparator:

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.comparators import Comparator, Exact, Within
+from jax_conformance.harness.model.comparators import Comparator, Within
+from jax_conformance.harness.semantics.unspecified import unless_it_overflows
 
 BFLOAT16_BITS = 8
 # `total(*args)` adds up the terms on the host.
@@ -96,7 +97,9 @@ class Sum:
         return int(2 ** precision_of(self.rounded_to or self.accumulator))
 
     def bound(self, total: Total) -> Comparator:
-        return SumWithin(partial(self.allowance, total)) if dtypes.is_inexact(self.accumulator) else Exact()
+        if dtypes.is_inexact(self.accumulator):
+            return SumWithin(partial(self.allowance, total))
+        return unless_it_overflows(lambda *args: _with(total, args, self._sizes(args)), self.accumulator)
 
     def allowance(self, total: Total, *args: np.ndarray) -> Any:
         """The worst error of each element. It is infinite where a partial sum may overflow."""

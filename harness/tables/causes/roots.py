@@ -1,11 +1,10 @@
 """The root causes of new failures, worst first."""
 
-import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from jax_conformance.harness.model.declarations import size_of_label
 from jax_conformance.harness.model.results import NEWS, Result, gist
 from jax_conformance.harness.model.uses import Feature, features_in, function_of
 from jax_conformance.harness.tables.causes import refusals, wrong_values
@@ -54,10 +53,9 @@ class RootCause:
         Another function magnifies a primitive's error, so it comes first only with an error of no size.
         """
 
-        def size(symptom: Symptom) -> tuple[object, ...]:
+        def rank(symptom: Symptom) -> tuple[object, ...]:
             result = symptom.result
-            shapes = [label for label in result.params.values() if re.fullmatch(r"\d+(x\d+)*", label)]
-            elements = sum(math.prod(map(int, label.split("x"))) for label in shapes)
+            elements = sum(size for size in map(size_of_label, result.params.values()) if size >= 0)
             plainness = len(result.uses), result.variant != "jit", elements, len(result.id)
             is_own = function_of(self.name) == result.primitive
             return (
@@ -68,7 +66,7 @@ class RootCause:
                 result.id,
             )
 
-        return min(self.symptoms, key=size)
+        return min(self.symptoms, key=rank)
 
     def by_message(self) -> list["RootCause"]:
         """Its parts that fail in the same words, at the same stage. All wrong values are one part."""
@@ -112,7 +110,10 @@ def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[R
                 add(symptom, result.cause)
         else:
             for symptom in symptoms:
-                by_kind[symptom.kind].append(symptom)
+                if symptom.unspecified:
+                    add(symptom, f"{symptom.unspecified}, which StableHLO leaves open")
+                else:
+                    by_kind[symptom.kind].append(symptom)
     for kind, symptoms in by_kind.items():
         explained = (wrong_values if kind == "wrong" else refusals).explain(symptoms, results)
         for symptom in symptoms:

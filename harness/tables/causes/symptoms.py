@@ -20,7 +20,9 @@ class Severity(IntEnum):
     CRASH_OR_HANG = 1
     LOSS_OF_ACCURACY = 2
     REFUSAL = 3
-    FAULT_OF_THE_SUITE = 4
+    # Not what XLA does, where StableHLO specifies nothing.
+    UNSPECIFIED = 4
+    FAULT_OF_THE_SUITE = 5
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")
@@ -42,11 +44,19 @@ class Symptom:
         return any(math.isinf(error_size(failure)) for failure in self.failures)
 
     @property
+    def unspecified(self) -> str:
+        """The behaviour that StableHLO leaves open, if that explains every failure."""
+        topics = {failure.get("unspecified", "") for failure in self.failures}
+        return str(topics.pop()) if len(topics) == 1 else ""
+
+    @property
     def severity(self) -> Severity:
         if self.result.status == "error":
             return Severity.FAULT_OF_THE_SUITE
         if self.kind != "wrong":
             return Severity.REFUSAL if self.kind == "error" else Severity.CRASH_OR_HANG
+        if self.unspecified:
+            return Severity.UNSPECIFIED
         is_slight = self.failures and all(_is_inaccuracy(self.result, each) for each in self.failures)
         return Severity.LOSS_OF_ACCURACY if is_slight else Severity.WRONG_VALUES
 

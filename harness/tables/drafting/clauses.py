@@ -1,11 +1,11 @@
 """Finds few `match` clauses that cover the cases that failed, and none that did not."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jax_conformance.harness.model.declarations import size_of_label
 from jax_conformance.harness.model.results import Result
 
 # For each key that it constrains, the values that a clause admits.
@@ -17,17 +17,12 @@ _ALWAYS_KEPT = ("dtype", "primitive")
 _SIZES_OF_A_THRESHOLD = 4
 
 
-def _size(label: Any) -> float:
-    """Of a number or a shape, as case ids spell them; NaN for anything else."""
-    return math.prod(map(int, label.split("x"))) if re.fullmatch(r"\d+(x\d+)*", str(label)) else math.nan
-
-
 @dataclass(frozen=True)
 class _AtLeast:
     size: float
 
     def __contains__(self, label: Any) -> bool:
-        return _size(label) >= self.size
+        return size_of_label(label) >= self.size
 
 
 def _traits(result: Result) -> dict[str, Any]:
@@ -76,7 +71,7 @@ def _best_box(wanted: Sequence[Traits], barred: Sequence[Traits]) -> Box:
 
 def _with_thresholds(box: Box, barred: Sequence[Traits]) -> Box:
     for key, values in list(box.items()):
-        sizes = [_size(value) for value in values]
+        sizes = [size_of_label(value) for value in values]
         if key.startswith(_PARAM) and len(sizes) >= _SIZES_OF_A_THRESHOLD and not any(map(math.isnan, sizes)):
             ranged = box | {key: _AtLeast(min(sizes))}
             box = ranged if _is_safe(ranged, barred) else box
@@ -112,9 +107,11 @@ def cover_by_size(
         # One that raised might have been slow too.
         done = [r for r in others if (r.suite, r.primitive) == (suite, function) and r.observed != "error"]
         for name in own[0].params:
-            largest = max((size for r in done if (size := _size(r.params.get(name))) >= 0), default=math.nan)
-            if past := [r for r in own if r in left and _size(r.params.get(name)) > largest]:
-                least = min(_size(result.params[name]) for result in past)
+            largest = max(
+                (size for r in done if (size := size_of_label(r.params.get(name))) >= 0), default=math.nan
+            )
+            if past := [r for r in own if r in left and size_of_label(r.params.get(name)) > largest]:
+                least = min(size_of_label(result.params[name]) for result in past)
                 clauses.append(
                     ({"suite": suite, "primitive": function, "params": {name: {"min": least}}}, past)
                 )

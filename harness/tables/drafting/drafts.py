@@ -111,7 +111,8 @@ def _refusals(causes: Sequence[RootCause], evidence: Evidence) -> Iterator[_Draf
             if count < CAUSES_OF_ONE_FACT:
                 break
             parts = [
-                _part(cause, [s for s in cause.symptoms if phrase in stems.get(s, "")]) for cause in alike
+                replace(cause, symptoms=[s for s in cause.symptoms if phrase in stems.get(s, "")])
+                for cause in alike
             ]
             parts = [part for part in parts if part.symptoms]
             symptoms = [symptom for part in parts for symptom in part.symptoms]
@@ -121,11 +122,8 @@ def _refusals(causes: Sequence[RootCause], evidence: Evidence) -> Iterator[_Draf
             yield _Draft(name, symptoms, by_features(parts, evidence, are_missing), phrase)
         for cause in alike:
             if rest := [symptom for symptom in cause.symptoms if symptom in stems]:
-                yield _Draft(_name(cause), rest, by_features([_part(cause, rest)], evidence, are_missing))
-
-
-def _part(cause: RootCause, symptoms: list[Symptom]) -> RootCause:
-    return replace(cause, symptoms=symptoms)
+                scope = by_features([replace(cause, symptoms=rest)], evidence, are_missing)
+                yield _Draft(_name(cause), rest, scope)
 
 
 def _entry(draft: _Draft, evidence: Evidence) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from jax_conformance import dtypes, inputs
+from jax_conformance.harness.model.formats import limits
 from jax_conformance.harness.semantics.rules.elementwise.complex_plane import join
 
 # Each takes a generator, a number of elements and a dtype. A Draw gives one operand, a Region all of them.
@@ -39,7 +40,7 @@ def binades(low: float, high: float) -> Draw:
     """Log-uniform from 2^low to 2^high, as far as the dtype has normal values there."""
 
     def draw(rng: Generator, size: int, dtype: str) -> np.ndarray:
-        info = dtypes.finfo(dtype)
+        info = limits(dtype)
         first, last = np.clip([low, high], info.minexp, info.maxexp - 0.01)
         return np.exp2(rng.uniform(first, last, size))
 
@@ -60,7 +61,7 @@ def near(points: ArrayLike | Callable[[str], ArrayLike]) -> Draw:
 
     def draw(rng: Generator, size: int, dtype: str) -> np.ndarray:
         centres = rng.choice(np.asarray(points(dtype) if callable(points) else points, np.float64), size)
-        distances = signed(uniform(3, dtypes.finfo(dtype).nmant + 3))(rng, size, dtype)
+        distances = signed(uniform(3, limits(dtype).nmant + 3))(rng, size, dtype)
         return centres + centres * np.copysign(np.exp2(-np.abs(distances)), distances)
 
     return draw
@@ -109,13 +110,13 @@ class Band:
             return int(dtypes.cast(value, dtype).view(bits_of(dtype)))
 
         starts = {
-            "subnormal": 1,
+            "subnormal": pattern(dtypes.tiny(dtype) * dtypes.eps(dtype)),
             "tiny": pattern(dtypes.tiny(dtype)),
             "small": pattern(2.0**-12),
             "moderate": pattern(0.5),
             "large": pattern(8.0),
             "huge": pattern(2.0**12),
-            "infinity": pattern(np.inf),
+            "infinity": pattern(dtypes.huge(dtype)) + 1,
             "nan": pattern(np.inf) + 1,
             "end": pattern(-0.0),
         }

@@ -8,6 +8,7 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Harness, Requires, Spec, dtypes, families, grid, harnesses, inputs, oracle_for
+from jax_conformance.harness.model.formats import limits
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     Operation,
@@ -39,7 +40,7 @@ Operands = tuple[np.ndarray, ...]
 
 def _overlapping(rng: Generator, size: int, dtype: str) -> Operands:
     """Any magnitude, and a second operand whose digits overlap the first's, or just fail to."""
-    reach = dtypes.finfo(dtype).nmant + 3
+    reach = limits(dtype).nmant + 3
     x = ANY_NORMAL(rng, size, dtype)
     return tuple(rng.permuted([x, x * signed(binades(-reach, 0))(rng, size, "float64")], axis=0))
 
@@ -58,7 +59,7 @@ def _whole_quotient(rng: Generator, size: int, dtype: str) -> Operands:
 def _to_any_result(base: Callable[..., np.ndarray], rng: Generator, size: int, dtype: str) -> Operands:
     """Exponents that take x^y over the whole range, and a little past both ends."""
     x = dtypes.widen(dtypes.cast(base(rng, size, dtype), dtype))
-    return x, rng.uniform(-1.1, 1.1, size) * dtypes.finfo(dtype).maxexp / np.where(x == 1, 1, np.log2(x))
+    return x, rng.uniform(-1.1, 1.1, size) * limits(dtype).maxexp / np.where(x == 1, 1, np.log2(x))
 
 
 def _cancelling(rng: Generator, size: int, dtype: str) -> Operands:

@@ -7,6 +7,7 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes, grid, harnesses, oracle_for
+from jax_conformance.harness.model.formats import limits
 from jax_conformance.harness.semantics.rules.elementwise.complex_plane import join
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
@@ -40,7 +41,7 @@ def _outer(start: float, end: float) -> Draw:
     """Moduli between two fractions of the exponent range; past a half, their squares do not fit."""
 
     def moduli(rng: Generator, size: int, dtype: str) -> np.ndarray:
-        return np.exp2(rng.uniform(start, end, size) * dtypes.finfo(dtype).maxexp)
+        return np.exp2(rng.uniform(start, end, size) * limits(dtype).maxexp)
 
     return _around(moduli)
 

@@ -10,6 +10,7 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes, grid, harnesses
+from jax_conformance.harness.model.formats import limits
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     SWEEP_SIZE,
@@ -41,7 +42,7 @@ def _range_ends(inverse: Callable[[np.ndarray], Any]) -> Draw:
 
 def _halves(dtype: str) -> np.ndarray:
     """Small multiples of a half, and those around each power of two until fractions run out."""
-    powers = 2.0 ** np.arange(dtypes.finfo(dtype).nmant + 2)
+    powers = 2.0 ** np.arange(limits(dtype).nmant + 2)
     return np.concatenate([np.arange(1, 65) / 2, powers - 0.5, powers + 0.5, powers + 1])
 
 
@@ -166,7 +167,8 @@ def round_to_even(dtype: str) -> Harness:
 )
 def highest_accuracy(primitive: str, dtype: str) -> Harness:
     fn = partial(getattr(lax, primitive), accuracy=lax.AccuracyMode.HIGHEST)
-    return harness_of(primitive, FUNCTIONS[primitive], dtype, BASE_SHAPE, fn=fn)
+    oracle = oracle_of(primitive, dtype, accuracy=lax.AccuracyMode.HIGHEST)
+    return harness_of(primitive, FUNCTIONS[primitive], dtype, BASE_SHAPE, fn=fn, oracle=oracle)
 
 
 # A chunk is every 257th bit pattern: each one spans the domain, and an odd stride varies the last bits.

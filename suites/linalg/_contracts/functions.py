@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Residual, Spec, at_most, dtypes, holds, oracle_for
+from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     frobenius,
@@ -52,7 +53,7 @@ _DETERMINANTS: Families = {
 }
 
 
-def _log_determinant(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _log_determinant(a: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The sign, log|det A|, and the error of the logarithm that one eps of error in each step explains.
 
     That is ‖A‖_F ‖A⁻¹‖_F, with columns scaled to one size, and the size of the logarithms that are summed.
@@ -62,6 +63,11 @@ def _log_determinant(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     sign, log = np.linalg.slogdet(scaled)
     regular = np.where(np.isfinite(log)[..., None, None], scaled, np.eye(a.shape[-1]))
     sums = a.shape[-1] ** 0.5 * (np.abs(logs).sum(-1) + np.abs(np.nan_to_num(log, neginf=0)))
+    real = dtypes.real_of(working(dtype))
+    if inherited := excess("log", real) + excess("exp", real):
+        # The pivots' logarithms spread no further than those of the singular values.
+        spread = np.abs(np.log(np.linalg.svdvals(regular))).sum(-1)
+        sums = sums + inherited * (1 + spread + np.abs(logs).sum(-1)) / _DETERMINANT_EPS
     log = np.where(np.isnan(a).any((-2, -1)), np.nan, log + logs.sum(-1))
     return sign, log, frobenius(regular) * frobenius(np.linalg.inv(regular)) + sums
 
@@ -70,14 +76,14 @@ def det(fn: Function, dtype: str, shape: Shape) -> Harness:
     """`fn(a)` gives det A. It may go by way of the logarithm, as NumPy does."""
 
     def reference(a: np.ndarray) -> np.ndarray:
-        sign, log, error = _log_determinant(a + 0.0)
+        sign, log, error = _log_determinant(a + 0.0, dtype)
         # Just below the largest double, the host cannot hold the error bound.
         return np.ma.masked_where(
             np.isfinite(np.exp(log)) & np.isinf(np.exp(log) * error), sign * np.exp(log)
         )
 
     def scale(a: np.ndarray) -> np.ndarray:
-        _, log, error = _log_determinant(a + 0.0)
+        _, log, error = _log_determinant(a + 0.0, dtype)
         return np.exp(log) * error
 
     return Harness(
@@ -93,7 +99,7 @@ def slogdet(fn: Function, dtype: str, shape: Shape) -> Harness:
     """`fn(a)` gives the sign of det A and log|det A|; 0 and −∞ if A is singular."""
 
     def reference(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sign, log, error = _log_determinant(a + 0.0)
+        sign, log, error = _log_determinant(a + 0.0, dtype)
         # An allowed rounding error can make such a matrix singular, and its logarithm −∞.
         free = np.isfinite(log) & (_DETERMINANT_EPS * dtypes.eps(working(dtype)) * error >= 1)
         return np.ma.masked_where(np.isnan(log) | free, sign), np.ma.masked_where(free, log)
@@ -106,7 +112,7 @@ def slogdet(fn: Function, dtype: str, shape: Shape) -> Harness:
         fn=fn,
         inputs=rounded(draws(_DETERMINANTS, dtype, shape), dtype),
         reference=reference,
-        tolerance=Residual(_DETERMINANT_EPS, scale=lambda a: _log_determinant(a + 0.0)[2]),
+        tolerance=Residual(_DETERMINANT_EPS, scale=lambda a: _log_determinant(a + 0.0, dtype)[2]),
         check=check,
         returns=(result(dtype, *shape[:-2]), real_result(dtype, *shape[:-2])),
     )
@@ -128,7 +134,8 @@ def norm(fn: Function, dtype: str, shape: Shape, *, ord: Order = None, **where: 
         value = measured(2 if spectral and ord == -2 else ord, x)
         if len(axes) == 1 and ord not in (None, 0, 1, 2, np.inf, -np.inf):
             # The exponent 1 / ord is rounded.
-            return value * (1 + np.abs(np.log(value)))
+            inherited = excess("pow", dtypes.real_of(working(dtype))) / (3 + terms**0.5)
+            return value * (1 + np.abs(np.log(value))) * (1 + inherited)
         return value * (4 if spectral else 1)
 
     names = ["normal", "whole", "zero", "diagonal", "graded_rows", "zero_column"]

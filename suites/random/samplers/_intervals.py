@@ -6,16 +6,16 @@ subnormal result. A NaN bound leaves the element free.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from jax_conformance import Comparator, dtypes, oracle_for
+from jax_conformance.harness.semantics.registry import excess
 
 
-@cache
 def ulps_of(primitive: str, dtype: str) -> float:
     """The bound of the primitive's rule; 0 if it is correctly rounded."""
     bound = oracle_for(primitive, dtype).tolerance
@@ -92,7 +92,7 @@ class Interval:
 
     def __add__(self, other: Any) -> "Interval":
         other = self._operand(other)
-        return self._rounded(self.low + other.low, self.high + other.high)
+        return self._rounded(self.low + other.low, self.high + other.high, excess("add", self.dtype))
 
     def __sub__(self, other: Any) -> "Interval":
         return self + -self._operand(other)
@@ -117,7 +117,18 @@ class Interval:
         return self._operand(other) / self
 
     def __pow__(self, other: Any) -> "Interval":
-        return self.at_least(0)._corners("pow", np.power, other)
+        power = self.at_least(0)._corners("pow", np.power, other)
+        if not (inherited := excess("pow", self.dtype)):
+            return power
+        # Where it goes by way of a logarithm, its error grows with that of the result.
+        low, high = (
+            end
+            * np.exp(
+                sign * inherited * dtypes.eps(self.dtype) * (1 + np.abs(np.nan_to_num(np.log(end), neginf=0)))
+            )
+            for sign, end in ((-1, power.low), (1, power.high))
+        )
+        return self._stored(low, high)
 
     def __lt__(self, other: Any) -> "Interval":
         """Truth as 0 or 1: `low` where it surely holds, and `high` where it may."""

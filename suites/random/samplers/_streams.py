@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from jax_conformance import Measure, dtypes
+from jax_conformance.harness.model.formats import is_paired
 from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random.samplers._intervals import Interval, ulps_of
@@ -64,7 +65,12 @@ class Source:
         fraction = dtypes.finfo(self.dtype).nmant
         width = 8 if fraction < 8 else dtypes.finfo(self.dtype).bits
         kept = fraction + extra_bits
-        return self.exactly((self.bits(width) >> (width - kept)) * 2.0**-kept)
+        draws = (self.bits(width) >> (width - kept)) * 2.0**-kept
+        if not is_paired(self.dtype):
+            return self.exactly(draws)
+        # The bits make a value in [1, 2), of which a pair of floats does not hold the last.
+        slack = dtypes.eps(self.dtype) / 2
+        return Interval(np.maximum(draws - slack, 0), draws + slack, self.dtype)
 
     def uniform(self, low: Any, high: Any) -> Interval:
         low, high = (end if isinstance(end, Interval) else self.exactly(end) for end in (low, high))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.comparators import Accumulated, Comparator, Exact, Within
+from jax_conformance.harness.model.comparators import Accumulated, Comparator, Within
 from jax_conformance.harness.semantics.rule import Rule, Rules
 from jax_conformance.harness.semantics.rules.elementwise import complex_plane
 from jax_conformance.harness.semantics.rules.elementwise.bounds import (
@@ -21,7 +21,8 @@ from jax_conformance.harness.semantics.rules.elementwise.bounds import (
 )
 from jax_conformance.harness.semantics.rules.elementwise.conversions import converted
 from jax_conformance.harness.semantics.rules.elementwise.elementary import DIVISION_ULPS, pi
-from jax_conformance.harness.semantics.rules.elementwise.integers import wrapping
+from jax_conformance.harness.semantics.rules.elementwise.integers import arithmetic
+from jax_conformance.harness.semantics.unspecified import overflow_bound
 
 
 def _product_dtype(operand_dtypes: Sequence[str], out_dtype: Any) -> str:
@@ -45,7 +46,9 @@ def _mul(*operands: np.ndarray, operand_dtypes: Sequence[str], out_dtype: Any = 
 
 def _mul_bound(operand_dtypes: Sequence[str], out_dtype: Any = None) -> Comparator:
     dtype = _product_dtype(operand_dtypes, out_dtype)
-    return ulp_bound(dtype, complex_plane.PRODUCT_ULPS) if dtypes.kind(dtype) == "c" else Exact()
+    if dtypes.kind(dtype) == "c":
+        return ulp_bound(dtype, complex_plane.PRODUCT_ULPS)
+    return overflow_bound(np.multiply)([dtype])
 
 
 def _pow(x: np.ndarray, y: np.ndarray) -> Any:
@@ -108,14 +111,14 @@ def _horner_bound(operand_dtypes: Sequence[str]) -> Comparator:
     return Within(lambda *operands: share * _horner(*map(np.abs, operands)) + dtypes.tiny(dtype))
 
 
-_ADD = {"b": Rule(np.logical_or), "iu": wrapping(np.add), "fc": correctly_rounded(np.add)}
+_ADD = {"b": Rule(np.logical_or), "iu": arithmetic(np.add), "fc": correctly_rounded(np.add)}
 
 RULES: Rules = {
     "add": _ADD,
     "add_any": _ADD,
-    "sub": {"iu": wrapping(np.subtract), "fc": correctly_rounded(np.subtract)},
+    "sub": {"iu": arithmetic(np.subtract), "fc": correctly_rounded(np.subtract)},
     "mul": Rule(_mul, _mul_bound),
-    "polynomial": {"iu": wrapping(_horner), "fc": Rule(_horner, _horner_bound)},
+    "polynomial": {"iu": arithmetic(_horner), "fc": Rule(_horner, _horner_bound)},
     **for_kinds(
         "f",
         {

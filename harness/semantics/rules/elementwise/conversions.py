@@ -7,9 +7,11 @@ import ml_dtypes
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Exact
 from jax_conformance.harness.semantics.rule import Rule, Rules
 from jax_conformance.harness.semantics.rules.elementwise.bounds import free
 from jax_conformance.harness.semantics.rules.elementwise.integers import in_whole_bytes
+from jax_conformance.harness.semantics.unspecified import INEXACT_CONVERSION, AsXla
 
 # The host rounds these in one step, and far faster than `rounded`.
 _HOST_CASTS = {("float64", "float32"), ("float32", "bfloat16"), ("float32", "float16")}
@@ -92,6 +94,20 @@ def _convert(x: np.ndarray, *, new_dtype: Any, operand_dtypes: Sequence[str]) ->
     return converted(x, operand_dtypes[0], np.dtype(new_dtype).name)
 
 
+def _convert_bound(new_dtype: Any, operand_dtypes: Sequence[str]) -> Exact:
+    """StableHLO says that a fraction is cut off, and nothing of other values that the new type lacks."""
+    old, new = operand_dtypes[0], np.dtype(new_dtype).name
+    if new == "bool" or (dtypes.is_inexact(old) and not dtypes.is_inexact(new)):
+        return Exact()
+
+    def is_changed(x: np.ndarray) -> Any:
+        before = dtypes.extend(in_whole_bytes(x))
+        after = dtypes.extend(in_whole_bytes(dtypes.cast(np.ma.getdata(converted(x, old, new)), new)))
+        return (after != (before if dtypes.kind(new) == "c" else before.real)) & ~np.isnan(before)
+
+    return AsXla(topic=INEXACT_CONVERSION, is_open=is_changed, reach=1 if dtypes.is_inexact(new) else np.inf)
+
+
 def _skipped_rounding(x: np.ndarray, *, new_dtype: Any, operand_dtypes: Sequence[str]) -> Any:
     """A compiler may keep the excess precision, so a float that is rounded may be a place away."""
     old, new = operand_dtypes[0], np.dtype(new_dtype).name
@@ -139,7 +155,7 @@ def _reduce_precision(
 
 
 RULES: Rules = {
-    "convert_element_type": {"biufc": Rule(_convert, noise=_skipped_rounding)},
+    "convert_element_type": {"biufc": Rule(_convert, _convert_bound, noise=_skipped_rounding)},
     "bitcast_convert_type": {"biufc": Rule(_bitcast)},
     "reduce_precision": Rule(_reduce_precision),
 }

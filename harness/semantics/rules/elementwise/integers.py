@@ -1,6 +1,7 @@
 """Integer arithmetic, bitwise operations and shifts. Every result wraps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.rule import Rule
 from jax_conformance.harness.semantics.rules.elementwise.bounds import Function, for_kinds, free
+from jax_conformance.harness.semantics.unspecified import WIDE_SHIFT, AsXla, overflow_bound
 
 
 def in_whole_bytes(x: np.ndarray) -> np.ndarray:
@@ -30,6 +32,10 @@ def _with_width(function: Function) -> Rule:
 
 def wrapping(function: Function) -> Rule:
     return _with_width(lambda bits, *operands: function(*operands))
+
+
+def arithmetic(function: Function) -> Rule:
+    return replace(wrapping(function), bound=overflow_bound(function))
 
 
 def _unsigned(bits: int, x: np.ndarray) -> np.ndarray:
@@ -58,7 +64,10 @@ def _shift(function: Function) -> Rule:
         capped = np.minimum(_unsigned(bits, amount), bits).astype(np.uint8)
         return free(function(bits, x, capped), amount < 0)
 
-    return _with_width(shift)
+    def is_too_far(x: np.ndarray, amount: np.ndarray) -> Any:
+        return in_whole_bytes(amount) >= ml_dtypes.iinfo(x.dtype).bits
+
+    return replace(_with_width(shift), bound=AsXla(topic=WIDE_SHIFT, is_open=is_too_far))
 
 
 def _mulhi(bits: int, x: np.ndarray, y: np.ndarray) -> Any:
@@ -82,6 +91,10 @@ def _integer_pow(x: np.ndarray, *, y: int, operand_dtypes: Sequence[str]) -> Any
     return np.asarray(in_whole_bytes(x).astype(np.uint64) ** np.uint64(y)).astype(operand_dtypes[0])
 
 
+def _integer_pow_bound(y: int, operand_dtypes: Sequence[str]) -> Any:
+    return overflow_bound(lambda x: x**y)(operand_dtypes)
+
+
 _LOGIC = {"not": np.invert, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 RULES = {
@@ -89,12 +102,12 @@ RULES = {
     **for_kinds(
         "iu",
         {
-            "abs": wrapping(np.abs),
-            "neg": wrapping(np.negative),
+            "abs": arithmetic(np.abs),
+            "neg": arithmetic(np.negative),
             "sign": wrapping(np.sign),
-            "square": wrapping(np.square),
-            "one_minus_square": wrapping(lambda x: np.subtract(1, np.square(x))),
-            "integer_pow": Rule(_integer_pow),
+            "square": arithmetic(np.square),
+            "one_minus_square": arithmetic(lambda x: np.subtract(1, np.square(x))),
+            "integer_pow": Rule(_integer_pow, _integer_pow_bound),
             "mulhi": _with_width(_mulhi),
             # The quotient is rounded towards zero.
             "div": _division(lambda x, y: (x - np.fmod(x, y)) // y),

@@ -1,0 +1,77 @@
+"""Compiles cases in other processes, into a cache that the one process with the device then reads.
+
+They take the cases from the last to the first, until they meet that process, so none is compiled twice.
+Nothing that they see counts: a case that they fail on is simply not in the cache.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+
+from jax_conformance.harness.backends.backend import Backend
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.settings import Settings, usable_cores
+from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
+from jax_conformance.harness.runner.plan import cases_by_id
+from jax_conformance.harness.runner.worker import Worker
+
+# The TPU compiler grows to 5 GB.
+BYTES_A_COMPILER = 6e9
+# A compiler takes seconds to start, so it needs this many cases to pay for itself.
+CASES_A_COMPILER = 20
+POLL_SECONDS = 0.1
+
+
+def default_compilers(cases: int, workers: int) -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    spare = min(usable_cores(), int(memory / BYTES_A_COMPILER)) - workers
+    return max(min(spare, cases // CASES_A_COMPILER), 0)
+
+
+def _compile(worker: Worker, case_id: str) -> None:
+    worker.run(*cases_by_id(worker.settings.suite, [case_id]))
+
+
+@contextmanager
+def compiling_ahead(
+    open_compiler: Callable[[], Backend],
+    settings: Settings,
+    ids: Sequence[str],
+    has_run: Callable[[str], bool],
+    count: int,
+) -> Iterator[None]:
+    """`settings` name the cache."""
+    # In the full tier they would try the known crashes and hangs too.
+    settings = replace(settings, compile_only=True, tier="standard", scratch=None)
+    left, ended = list(ids), threading.Event()
+
+    def compile_until_death(process: IsolatedWorker) -> None:
+        while not has_run(case_id := left.pop()):
+            process.submit(_compile, case_id)
+            while not process.connection.poll(POLL_SECONDS):
+                if ended.is_set():
+                    return
+            process.answer()
+        left.clear()
+
+    def serve() -> None:
+        # The device's own process goes first, so that nothing can come between it and the device.
+        while not has_run(ids[0]) and not ended.wait(POLL_SECONDS):
+            pass
+        # No case is left, or there is no such compiler here.
+        with suppress(IndexError, UsageError, OSError):
+            while left and not ended.is_set():
+                with closing(IsolatedWorker(settings, opener=open_compiler)) as process, suppress(Died):
+                    compile_until_death(process)
+
+    threads = [threading.Thread(target=serve, daemon=True) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        for thread in threads:
+            thread.join()
