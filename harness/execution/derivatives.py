@@ -9,12 +9,11 @@ import numpy as np
 from jax_conformance.harness.execution.oracle import signature_faults
 from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial
 from jax_conformance.harness.model import dtypes, formats, inputs
-from jax_conformance.harness.model.accuracy import current_widening
 from jax_conformance.harness.model.comparators import Residual
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure, at_most
 from jax_conformance.harness.model.records import Harness, Spec
-from jax_conformance.harness.semantics.registry import excess
+from jax_conformance.harness.semantics.registry import excess_of_program
 
 # One inner product can miss a wrong element by chance; the same gradient is held to several.
 ADJOINT_DIRECTIONS = 3
@@ -123,12 +122,6 @@ def _extrapolated(values: Sequence[np.ndarray]) -> tuple[np.ndarray, float, floa
     return second, size or 1.0, uncertainty
 
 
-def _inherited_error() -> float:
-    """In eps: what the device's figures allow in the program's primitives, beyond their usual bounds."""
-    uses = widening.uses if (widening := current_widening()) else {}
-    return FORMULA_GAIN * sum(max(excess(name, dtype) for dtype in uses[name]) for name in uses)
-
-
 def _judge_derivatives(
     harness: Harness,
     args: Arguments,
@@ -138,8 +131,9 @@ def _judge_derivatives(
     pushed: Sequence[np.ndarray],
     pulled: Sequence[np.ndarray],
 ) -> Iterator[Measure]:
-    tolerance = harness.derivative.tolerance + _inherited_error()
     types = [leaf.dtype for leaf in _inexact_leaves(outputs)]
+    inherited = FORMULA_GAIN * excess_of_program() / max(map(dtypes.eps, types), default=1.0)
+    tolerance = harness.derivative.tolerance + inherited
     specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)]
     specs += [Spec(t.dtype.name, t.shape) for t in directions[0].values()]
     if misfits := list(signature_faults([*pushed, *pulled], specs)):

@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+# An exponent that may be this far off can take any value out of range.
+LOST = 20
+
 
 def _in_proportion(share: float, value: np.ndarray, *operands: np.ndarray) -> Any:
     return 2 * share * np.abs(value)
@@ -32,11 +35,18 @@ def _lanczos_terms(x: np.ndarray) -> Any:
 
 def _through_exp(share: float, factor: Any, terms: Any) -> Any:
     """Of `factor`, which is the exponential of a sum of terms of that total size."""
-    return np.abs(factor) * np.expm1(np.minimum(share * (1 + terms), 50))
+    exponent = share * (1 + terms)
+    return np.where(exponent < LOST, np.abs(factor) * np.expm1(exponent), np.inf)
+
+
+def _lgamma(share: float, value: np.ndarray, x: np.ndarray) -> Any:
+    return share * _lanczos_terms(x)
 
 
 def _pow(share: float, value: np.ndarray, x: np.ndarray, y: np.ndarray) -> Any:
-    return _through_exp(share, value, np.abs(y * np.log(x if x.dtype.kind == "c" else np.abs(x))))
+    terms = np.abs(y * np.log(x if x.dtype.kind == "c" else np.abs(x)))
+    # Far past the range, an error of the exponent changes nothing.
+    return _through_exp(share, value, np.minimum(terms, 1000))
 
 
 def _gamma_terms(a: np.ndarray, x: np.ndarray) -> Any:
@@ -85,13 +95,16 @@ OF_REAL: Mapping[str, Inheritance] = {
     **{f"{name}pi": Inheritance((name,)) for name in ("tan", "asin", "acos", "atan", "atan2")},
     **dict.fromkeys(("sinpi", "cospi"), Inheritance(("sin", "cos"))),
     "pow": Inheritance(("exp2", "log2"), _pow, gain=4),
-    "lgamma": Inheritance(_LOGARITHMS, lambda share, value, x: share * _lanczos_terms(x), gain=4),
+    "lgamma": Inheritance(_LOGARITHMS, _lgamma, gain=4),
     "digamma": Inheritance(_LOGARITHMS, _digamma, gain=4),
     "polygamma": Inheritance(_BOTH, _polygamma, gain=32),
     "zeta": Inheritance(_BOTH, _zeta, gain=16),
     "igamma": Inheritance(_BOTH, _igamma, gain=32),
     "igammac": Inheritance(_BOTH, _igammac, gain=32),
     "igamma_grad_a": Inheritance(_BOTH, _igamma_grad_a, gain=32),
+    "random_gamma_grad": Inheritance(_BOTH, _igamma_grad_a, gain=32),
+    "random_gamma": Inheritance((*_BOTH, "erf_inv"), gain=1),
+    "random_poisson": Inheritance(_LOGARITHMS, gain=1),
     "regularized_incomplete_beta": Inheritance(_BOTH, _betainc, gain=64),
 }
 # The parts are the real functions.

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -50,24 +51,37 @@ def register_rule(primitive: str, rule: Rule) -> None:
 
 def oracle_for(primitive: str, /, *operand_dtypes: str, **params: Any) -> Oracle:
     """The rule of a primitive, for operands of these dtypes and these jaxpr params."""
-    oracle, widening = _usual_oracle(primitive, *operand_dtypes, **params), current_widening()
-    if not widening or not operand_dtypes or operand_dtypes[0] not in dtypes.INEXACT:
+    oracle = _usual_oracle(primitive, *operand_dtypes, **params)
+    return with_figures(oracle, primitive, operand_dtypes[0], params) if operand_dtypes else oracle
+
+
+def with_figures(oracle: Oracle, primitive: str, dtype: str, params: Mapping[str, Any]) -> Oracle:
+    """The same oracle, unless a device's figures are in force and widen its bound."""
+    if not (widening := current_widening()) or dtype not in dtypes.INEXACT:
         return oracle
     own = Widening(widening.accuracy)
-    tolerance = widened(own, _usual_oracle, oracle, primitive, operand_dtypes[0], params)
+    if not (tolerance := widened(own, _usual_oracle, oracle, primitive, dtype, params)):
+        return oracle
     widening.entries |= own.entries
-    return (
-        replace(oracle, tolerance=tolerance, usual=oracle, widened_by=frozenset(own.entries))
-        if tolerance
-        else oracle
-    )
+    return replace(oracle, tolerance=tolerance, usual=oracle, widened_by=frozenset(own.entries))
 
 
 def excess(primitive: str, dtype: str) -> float:
     """In eps: what the device's figures add to a primitive's error on ordinary arguments. Mostly nothing."""
-    widening = current_widening()
-    return (
-        excess_in(widening, _usual_oracle, primitive, dtype) if widening and dtype in dtypes.INEXACT else 0.0
+    if not (widening := current_widening()) or dtype not in dtypes.INEXACT:
+        return 0.0
+    return excess_in(widening, _usual_oracle, primitive, dtype)
+
+
+def excess_of_program() -> float:
+    """The same as a relative error, summed over the primitives of the program that is being judged."""
+    uses = widening.uses if (widening := current_widening()) else {}
+    return sum(
+        max(
+            (excess(name, each) * dtypes.eps(each) for each in uses[name] if each in dtypes.INEXACT),
+            default=0.0,
+        )
+        for name in uses
     )
 
 

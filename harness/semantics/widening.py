@@ -1,7 +1,8 @@
 """Widens a primitive's bound by the device's figure for it, or by what it inherits from other figures."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from jax_conformance.harness.semantics.rule import Oracle
 RECIPROCAL = "reciprocal"
 # Those that a table may give a figure for.
 FUNCTIONS = (
-    *("add", "sub", "mul", "div", "square", RECIPROCAL, "sqrt", "rsqrt", "cbrt", "fma", "fmuladd"),
+    *("add", "sub", "mul", "div", "rem", "square", RECIPROCAL, "sqrt", "rsqrt", "cbrt", "fma", "fmuladd"),
     *("exp", "expm1", "exp2", "log", "log1p", "log2", "logistic", "erf", "erfc", "erf_inv"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "bessel_i0e", "bessel_i1e"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
@@ -25,6 +26,17 @@ FUNCTIONS = (
 CORRECTLY_ROUNDED = 0.5
 # The usual oracle of a primitive in a dtype.
 Usual = Callable[..., Oracle]
+
+
+@dataclass(frozen=True)
+class _Inheriting(Ulp):
+    """Its `scale` gives the unit itself. That is infinite where the parts' errors can leave nothing."""
+
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
+        return scale
+
+    def errors(self, observed: np.ndarray, expected: np.ndarray, dtype: np.dtype, scale: Any) -> np.ndarray:
+        return np.where(np.isinf(scale), 0.0, super().errors(observed, expected, dtype, scale))
 
 
 def _usual_ulps(oracle: Oracle) -> float:
@@ -59,6 +71,19 @@ def excess_in(widening: Widening, usual: Usual, primitive: str, dtype: str) -> f
     return inheritance.gain * _inherited_share(widening, usual, inheritance, dtype) / dtypes.eps(dtype)
 
 
+def _remainder_unit(ulps: float, dtype: str, x: np.ndarray, y: np.ndarray) -> Any:
+    """Of x - trunc(x / y) · y: a last place of x, and all of y where the quotient may round to a whole number."""
+    quotient = np.abs(x / y)
+    is_near_whole = np.abs(quotient - np.maximum(np.rint(quotient), 1)) <= ulps * dtypes.spacing(
+        quotient, dtype
+    )
+    unit = np.where(quotient >= 1, dtypes.spacing(x, dtype), 0) + is_near_whole * np.abs(y) / ulps
+    # The formula gives NaN or an infinity where the true remainder is finite.
+    overflows = np.fmax(quotient, np.abs(x)) * (1 + ulps * dtypes.eps(dtype)) > dtypes.huge(dtype)
+    breaks = (np.isinf(y) | overflows) & np.isfinite(x) & (y != 0)
+    return np.where(breaks, np.inf, np.nan_to_num(unit, posinf=0) + dtypes.tiny(dtype))
+
+
 def widened(
     widening: Widening, usual: Usual, oracle: Oracle, primitive: str, dtype: str, params: Mapping[str, Any]
 ) -> Ulp | None:
@@ -73,17 +98,23 @@ def widened(
     at_highest = getattr(params.get("accuracy"), "name", "") == "HIGHEST"
     function = Function("add" if primitive == "add_any" else primitive, dtype, at_highest)
     if widening.accuracy.figure(function):
+        if primitive == "rem":
+            ulps = widening.ulps(function, 0)
+            return _Inheriting(ulps, False, partial(_remainder_unit, ulps, dtype)) if ulps else None
         ulps = widening.ulps(function, in_ulps.ulps)
         return replace(in_ulps, ulps=ulps) if ulps > in_ulps.ulps else None
     inheritance = _inheritance(primitive, dtype)
     if not inheritance or not (share := _inherited_share(widening, usual, inheritance, dtype)):
         return None
 
-    def scale(*operands: np.ndarray) -> Any:
+    def unit(*operands: np.ndarray) -> Any:
         value = np.ma.getdata(reference(*operands))
-        size = np.fmax(np.abs(value), np.abs(in_ulps.scale(*operands)) if in_ulps.scale else 0)
-        error = np.nan_to_num(inheritance.error(share, value, *operands), posinf=0)
-        # The last place of a size is at least half an eps of it.
-        return size + 2 * error / (in_ulps.ulps * dtypes.eps(dtype))
+        own = in_ulps.unit(value, np.dtype(dtype), in_ulps.scales(reference, operands))
+        inherited = inheritance.error(share, value, *operands)
+        # At a pole or an edge of the domain, the value is not computed that way.
+        is_regular = np.isfinite(value) & ~np.isnan(inherited)
+        for x in operands:
+            is_regular = is_regular & np.isfinite(x) & (x != 0)
+        return own + np.where(is_regular, inherited, 0) / in_ulps.ulps
 
-    return replace(in_ulps, scale=scale)
+    return _Inheriting(in_ulps.ulps, in_ulps.signed_zero, unit)

@@ -70,7 +70,8 @@ def accuracy_of(entries: Iterable[Limitation]) -> Accuracy:
 
 def unknown_kind_notice(entries: Iterable[Limitation], kind: str, jax_version: str) -> str:
     """Empty, unless the tables have figures for other kinds of the device and none for this one."""
-    by_kind = [entry for entry in entries if entry.accuracy and not entry.accuracy.pairs_entry]
+    stated = (entry for entry in entries if entry.accuracy)
+    by_kind = [entry for entry in stated if all(each.device_kind not in ((), ("*",)) for each in entry.match)]
     if not by_kind or in_force(by_kind, kind, jax_version):
         return ""
     return (

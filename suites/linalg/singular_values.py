@@ -142,7 +142,9 @@ def truncated(
     rtol: float | None = None,
     hermitian: bool = False,
 ) -> Harness:
-    options: dict[str, Any] = {"rtol": rtol, "hermitian": hermitian}
+    options: dict[str, Any] = {"rtol": rtol}
+    if hermitian:
+        options["hermitian"] = True
     fn = partial(getattr(jnp.linalg, primitive), **options)
     harness: Harness = getattr(contracts, primitive)(fn, dtype, (*batch, *shape), **options)
     return harness

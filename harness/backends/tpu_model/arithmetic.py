@@ -43,8 +43,8 @@ def error_share(ulps: float, dtype: Any, *operands: Any) -> Any:
             0x85EBCA6B
         )
         bits = (bits ^ bits >> np.uint32(15)) * np.uint32(0xC2B2AE35)
-    # A last place is at least half an eps of the value, and the rounding takes half a place.
-    return (bits.astype("float64") / 2**31 - 1) * (max(ulps - 0.5, 0) * dtypes.eps(dtype) / 2)
+    # A last place is at least half an eps of the value. Rounding takes up to one, just below a power of two.
+    return (bits.astype("float64") / 2**31 - 1) * (max(ulps - 1, 0) * dtypes.eps(dtype) / 2)
 
 
 def inaccurate(name: str, plain: Plain, ulps: float, *operands: Any) -> Any:

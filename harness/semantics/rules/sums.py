@@ -15,6 +15,7 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Within
+from jax_conformance.harness.model.formats import limits
 from jax_conformance.harness.semantics.unspecified import unless_it_overflows
 
 BFLOAT16_BITS = 8
@@ -24,7 +25,7 @@ Total = Callable[..., Any]
 
 def precision_of(dtype: Any) -> int:
     """The bits of a significand."""
-    return int(dtypes.finfo(dtype).nmant) + 1
+    return int(limits(dtype).nmant) + 1
 
 
 def magnitude(values: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Derivative, Harness, Requires, dtypes, grid, oracle_for
+from jax_conformance import Derivative, Harness, Requires, Ulp, dtypes, grid, oracle_for
 from jax_conformance.harness.semantics.rule import Oracle
 from jax_conformance.suites.lax.elementwise._regions import Region
 
@@ -64,8 +64,13 @@ def judged_by(oracle: Oracle) -> dict[str, Any]:
 
 def with_constant(name: str, dtype: str, y: np.ndarray) -> Oracle:
     """Of a function of two operands, with the second one fixed."""
-    general = oracle_of(name, dtype)
-    return replace(general, reference=lambda x: general.reference and general.reference(x, dtypes.widen(y)))
+    general, wide = oracle_of(name, dtype), dtypes.widen(y)
+    bound = general.tolerance
+    if isinstance(bound, Ulp) and (scale := bound.scale):
+        bound = replace(bound, scale=lambda x: scale(x, wide))
+    return replace(
+        general, reference=lambda x: general.reference and general.reference(x, wide), tolerance=bound
+    )
 
 
 def usual_grids(

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from scipy import special
 
 from jax_conformance import Derivative, Harness, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.registry import with_figures
 from jax_conformance.harness.semantics.rule import Oracle
 from jax_conformance.harness.semantics.rules.elementwise.special import (
     exact_slope_in_a,
@@ -168,7 +169,7 @@ def special_function(
     primitive: str, dtype: str, shape: Shape | None = None, broadcast: str | None = None
 ) -> Harness:
     if primitive == "random_gamma_grad":
-        oracle = Oracle.of(RANDOM_GAMMA_GRAD, {"operand_dtypes": [dtype]})
+        oracle = with_figures(Oracle.of(RANDOM_GAMMA_GRAD, {"operand_dtypes": [dtype]}), primitive, dtype, {})
     else:
         oracle = oracle_of(primitive, dtype)
     return harness_of(primitive, FUNCTIONS[primitive], dtype, shape, broadcast, oracle=oracle)

@@ -70,6 +70,8 @@ class Sampler:
     promise: Callable[..., Iterator[Measure]] | None = None
     # The host's cost of one value of the stream, in uniforms.
     stream_cost: int = 1
+    # `logarithms(*parameters)` is the size of those that decide whether a draw is rejected.
+    logarithms: Callable[..., float] = lambda *parameters: 0.0
     infinite_parameters: bool = False
     broadcasts: bool = True
 
@@ -149,7 +151,7 @@ def _check(
         if (law := sampler.law_at(values)) is not None:
             valid[members] = True
             label = ", ".join(f"{name}={value:g}" for name, value in zip(sampler.names, values, strict=True))
-            yield from judge(rows[members], law, out, of=label)
+            yield from judge(rows[members], law, out, of=label, logarithms=sampler.logarithms(*values))
             if sampler.promise:
                 yield from sampler.promise(rows[members], *values)
     if sampler.stream and impl in GENERATORS and draws.size:

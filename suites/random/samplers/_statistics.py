@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special, stats
 
 from jax_conformance import Measure, dtypes
+from jax_conformance.harness.semantics.registry import excess_of_program
 from jax_conformance.suites.random._significance import ALPHA
 from jax_conformance.suites.random.samplers._laws import Law, Table, is_discrete
 
@@ -31,12 +32,17 @@ LAGS = (1, 2, 128, 1024)
 SEGMENTS = 32
 
 
-def judge(draws: np.ndarray, law: Law, dtype: str, *, blur: float = 0.0, of: str = "") -> Iterator[Measure]:
+def judge(
+    draws: np.ndarray, law: Law, dtype: str, *, blur: float = 0.0, of: str = "", logarithms: float = 0.0
+) -> Iterator[Measure]:
     """Every check of independent draws that were rounded to `dtype`.
 
     A quantity derived from several outputs has the further absolute error `blur`, and is named by `of`.
+    `logarithms` is the size of those that a sampler compares to accept or reject a draw.
     """
-    for measure in _measures(np.ravel(draws), law, _Rounding(dtype, blur, is_discrete(law))):
+    share = excess_of_program()
+    rounding = _Rounding(dtype, blur, is_discrete(law), share, math.exp(min(share * (1 + logarithms), 700)))
+    for measure in _measures(np.ravel(draws), law, rounding):
         yield replace(measure, detail=f"{of}: {measure.detail}") if of and not measure.ok else measure
 
 
@@ -47,6 +53,14 @@ class _Rounding:
     dtype: str
     blur: float
     discrete: bool
+    # On a device whose functions are less accurate than usual: by what share of itself a draw may be
+    # further off, and by what factor the chance of any event.
+    share: float = 0.0
+    tilt: float = 1.0
+
+    def blur_at(self, x: Any) -> Any:
+        is_continuous = self.share and not self.discrete
+        return self.blur + self.share * np.nan_to_num(np.abs(x), posinf=0) if is_continuous else self.blur
 
     def nearest(self, x: np.ndarray) -> np.ndarray:
         if not dtypes.is_inexact(self.dtype):
@@ -58,7 +72,7 @@ class _Rounding:
         """True values up to this are returned as `x` or less."""
         if not dtypes.is_inexact(self.dtype):
             return x
-        return np.where(x < 0, np.minimum(x, -dtypes.tiny(self.dtype)), x) - self.blur
+        return np.where(x < 0, np.minimum(x, -dtypes.tiny(self.dtype)), x) - self.blur_at(x)
 
     def possibly_at_most(self, x: np.ndarray) -> np.ndarray:
         """True values beyond this are returned as more than `x`."""
@@ -67,7 +81,7 @@ class _Rounding:
         largest = dtypes.huge(self.dtype)
         step = dtypes.spacing(np.where(x < 0, np.nextafter(x, 0), x), self.dtype)
         beyond = np.where(x >= largest, np.inf, np.maximum(x + step, -largest))
-        beyond = np.where(x >= 0, np.maximum(beyond, dtypes.tiny(self.dtype)), beyond) + self.blur
+        beyond = np.where(x >= 0, np.maximum(beyond, dtypes.tiny(self.dtype)), beyond) + self.blur_at(x)
         return np.ceil(beyond) - 1 if self.discrete else beyond
 
 
@@ -105,8 +119,14 @@ def _support(draws: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
         floor = -rounding.possibly_at_most(np.array(-float(low)))
         ceiling = rounding.possibly_at_most(np.array(float(high)))
         # An end that the dtype holds exactly needs no allowance.
-        low = low - rounding.blur if rounding.nearest(np.array(float(low))) == low else min(low, floor)
-        high = high + rounding.blur if rounding.nearest(np.array(float(high))) == high else max(high, ceiling)
+        low = (
+            low - rounding.blur_at(low) if rounding.nearest(np.array(float(low))) == low else min(low, floor)
+        )
+        high = (
+            high + rounding.blur_at(high)
+            if rounding.nearest(np.array(float(high))) == high
+            else max(high, ceiling)
+        )
     inside = (draws >= low) & (draws <= high)
     if rounding.discrete and draws.dtype.kind == "f":
         inside &= draws == np.floor(draws)
@@ -133,7 +153,7 @@ def _outliers(ordered: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
     # Past 2⁵³ an integer may have been rounded up on its way here.
     below = np.ceil(np.nextafter(reach, -np.inf)) - 1 if rounding.discrete else reach
     chances = np.append(law.cdf(rounding.possibly_at_most(lowest)), law.sf(below))
-    far = np.flatnonzero(~(ordered.size * chances >= ALPHA / 2))
+    far = np.flatnonzero(~(ordered.size * chances * rounding.tilt >= ALPHA / 2))
     if not far.size:
         return Measure("outliers", 0, 0)
     detail = (
@@ -157,7 +177,13 @@ def _tally(ordered: np.ndarray, law: Law, rounding: _Rounding) -> _Tally:
     edges = _edges(law, ordered.size, rounding)
     least, most = law.cdf(np.stack([rounding.surely_at_most(edges), rounding.possibly_at_most(edges)]))
     counts = np.searchsorted(ordered, edges, side="right")
-    return _Tally(ordered.size, edges, counts, np.minimum(least, most), np.maximum(least, most))
+    least, most, tilt = np.minimum(least, most), np.maximum(least, most), rounding.tilt
+    if tilt > 1:
+        least, most = (
+            np.maximum(least / tilt, 1 - (1 - least) * tilt),
+            np.minimum(most * tilt, 1 - (1 - most) / tilt),
+        )
+    return _Tally(ordered.size, edges, counts, least, most)
 
 
 def _worst(check: str, errors: np.ndarray, bounds: np.ndarray, describe: Callable[[int], str]) -> Measure:

@@ -174,6 +174,11 @@ class Source:
         return d.log() + cubes.log() + (a < 1).choose(-boost.exponential() * (1 / a), 0)
 
 
+def rejection_logarithms(*sizes: float) -> float:
+    """A gamma of shape a, or a binomial of a trials, is accepted by a · log(1 + z / √a) for a normal z."""
+    return 4 * math.sqrt(max(sizes))
+
+
 def places_to_compare(draws: np.ndarray, count: int) -> np.ndarray:
     """Row-major places: all if they are few, else an even spread, both ends and the most extreme draws."""
     if draws.size <= count:

@@ -1,5 +1,6 @@
 """Samplers of whole numbers and truth values."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -22,7 +23,12 @@ from jax_conformance.suites.random.samplers._elementwise import (
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import Source, places_to_compare, same_stream
+from jax_conformance.suites.random.samplers._streams import (
+    Source,
+    places_to_compare,
+    rejection_logarithms,
+    same_stream,
+)
 
 
 def _bernoulli(source: Source, p: Interval, mode: str | None) -> Interval:
@@ -72,6 +78,8 @@ SAMPLERS = {
             "large": [(1e3,), (1e4,), (5e4,)],
             "huge": [(5e5,), (1e7,), (1e8,), (1e9,)],
         },
+        # k log(lam) against lgamma(k + 1).
+        logarithms=lambda lam: 2 * lam * math.log(lam) if lam >= 10 else lam,
     ),
     "binomial": Sampler(
         stats.binom,
@@ -86,6 +94,7 @@ SAMPLERS = {
             "large": [(1e4, 0.5), (1e3, 0.9), (1e5, 0.01), (1e6, 0.3)],
             "huge": [(1e7, 0.01), (1e8, 0.25), (1e9, 1e-6)],
         },
+        logarithms=lambda n, p: rejection_logarithms(n * p * (1 - p)),
     ),
 }
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special, stats
 
 from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
@@ -23,7 +24,7 @@ from jax_conformance.suites.random.samplers._elementwise import (
     rungs,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
-from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source
+from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, rejection_logarithms
 
 # The host's cost of one gamma, in uniforms.
 COST = 10
@@ -139,6 +140,7 @@ def built_on_gamma(
 ) -> Harness:
     # The approximation's coefficients are JAX's to choose, so it is held to the law alone.
     sampler = replace(SAMPLERS[primitive], stream=None) if method else SAMPLERS[primitive]
+    sampler = replace(sampler, logarithms=rejection_logarithms)
     return elementwise(primitive, sampler, dtype, variant, shape, impl=impl, method=method)
 
 
@@ -156,7 +158,10 @@ def check_slopes(dtype: str, args: Sequence[np.ndarray], outputs: Sequence[np.nd
     expected = -np.where(x < a, lower, upper) / (2 * step) / stats.gamma.pdf(x, a)
     errors = np.abs(slopes / expected - 1) / dtypes.eps(dtype)
     yield at_most(
-        "slope", errors, SLOPE_EPS, lambda i: f"at x={x[i]}: observed {slopes[i]}, expected {expected[i]}"
+        "slope",
+        errors,
+        SLOPE_EPS + excess("random_gamma_grad", dtype),
+        lambda i: f"at x={x[i]}: observed {slopes[i]}, expected {expected[i]}",
     )
 
 

@@ -25,7 +25,7 @@ from jax_conformance.suites.random.samplers._arguments import (
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Root, Table, TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
-from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, stream
+from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, rejection_logarithms, stream
 
 DRAWS = 2**15 + 3
 # Vectors of gammas are dear, and the more so where JAX draws them one after another.
@@ -163,11 +163,12 @@ def multivariate_normal(dtype: str, method: str = "cholesky") -> Harness:
 def check_dirichlet(draws: np.ndarray, alpha: np.ndarray, dtype: str) -> Iterator[Measure]:
     """A share, and the sum of two shares, is beta distributed."""
     yield at_most("sum", np.abs(draws.sum(1) - 1) / dtypes.eps(dtype), len(alpha) + 2)
+    of_gammas = partial(judge, logarithms=rejection_logarithms(*alpha))
     for number, own in enumerate(alpha):
         law = stats.beta(own, np.delete(alpha, number).sum())
-        yield from judge(draws[:, number], law, dtype, of=f"share {number}")
+        yield from of_gammas(draws[:, number], law, dtype, of=f"share {number}")
     law = stats.beta(alpha[:2].sum(), alpha[2:].sum())
-    yield from judge(draws[:, :2].sum(1), law, dtype, blur=4 * dtypes.eps(dtype), of="shares 0 and 1")
+    yield from of_gammas(draws[:, :2].sum(1), law, dtype, blur=4 * dtypes.eps(dtype), of="shares 0 and 1")
 
 
 @harnesses(
@@ -299,9 +300,10 @@ def check_multinomial(draws: np.ndarray, n: float, p: np.ndarray, dtype: str) ->
     # Counts are exact while the dtype holds every whole number up to n.
     blur = 0 if n * eps <= 2 else len(p) * n * eps
     yield holds("sum", np.abs(draws.sum(1) - n) <= blur, "the counts do not add up to n")
+    of_binomials = partial(judge, logarithms=rejection_logarithms(n))
     for number, own in enumerate(p):
-        yield from judge(draws[:, number], stats.binom(n, own), dtype, of=f"count {number}")
-    yield from judge(
+        yield from of_binomials(draws[:, number], stats.binom(n, own), dtype, of=f"count {number}")
+    yield from of_binomials(
         draws[:, :2].sum(1), stats.binom(n, min(p[:2].sum(), 1)), dtype, blur=blur, of="counts 0 and 1"
     )
 
