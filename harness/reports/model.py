@@ -131,7 +131,7 @@ class TableView:
 
 def _is_stated(accuracy: Accuracy, case: Case) -> bool:
     is_double = case.dtype in ("float64", "complex128")
-    return Function(case.primitive, case.dtype) in accuracy.figures or (
+    return (case.suite == "lax" and Function(case.primitive, case.dtype) in accuracy.figures) or (
         is_double and bool(accuracy.pairs_entry)
     )
 

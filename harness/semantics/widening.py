@@ -72,7 +72,7 @@ def excess_in(widening: Widening, usual: Usual, primitive: str, dtype: str) -> f
 
 
 def _remainder_unit(ulps: float, dtype: str, x: np.ndarray, y: np.ndarray) -> Any:
-    """Of x - trunc(x / y) · y: a last place of x, and all of y where the quotient may round to a whole number."""
+    """Of x - trunc(x / y) · y: a last place of x, and y where the quotient may round to a whole number."""
     quotient = np.abs(x / y)
     is_near_whole = np.abs(quotient - np.maximum(np.rint(quotient), 1)) <= ulps * dtypes.spacing(
         quotient, dtype

@@ -82,7 +82,9 @@ def unknown_kind_notice(entries: Iterable[Limitation], kind: str, jax_version: s
 
 def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
     entries, function = list(entries), Function(case.primitive, case.dtype)
-    has_figure = any(entry.accuracy and function in entry.accuracy.figures for entry in entries)
+    has_figure = case.suite == "lax" and any(
+        entry.accuracy and function in entry.accuracy.figures for entry in entries
+    )
 
     def bears_on_it(entry: Limitation) -> bool:
         # What another device measured of a function's accuracy gives way to this device's own figure.

@@ -64,11 +64,12 @@ def divide(reciprocal_ulps: float, x: Any, y: Any) -> Any:
 
 def remainder(x: Any, y: Any) -> Any:
     """StableHLO's formula, with each step rounded."""
-    dtype = x.dtype
-    x, y = (each.astype(np.promote_types(dtype, np.float32)) for each in (x, y))
-    info = dtypes.finfo(x.dtype)
-    product = as_pairs(lax.reduce_precision(jnp.trunc(as_pairs(x / y)) * y, info.nexp, info.nmant))
-    return as_pairs(x - product).astype(dtype)
+    dtype, x, y = x.dtype, x.astype("float64"), y.astype("float64")
+
+    def rounded(values: Any) -> Any:
+        return as_pairs(values) if dtype == np.float64 else lax.reduce_precision(values, 8, 23)
+
+    return rounded(x - rounded(jnp.trunc(rounded(x / y)) * y)).astype(dtype)
 
 
 def power(error_of: ErrorOf, x: Any, y: Any) -> Any:

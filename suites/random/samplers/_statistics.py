@@ -41,7 +41,9 @@ def judge(
     `logarithms` is the size of those that a sampler compares to accept or reject a draw.
     """
     share = excess_of_program()
-    rounding = _Rounding(dtype, blur, is_discrete(law), share, math.exp(min(share * (1 + logarithms), 700)))
+    tilt = math.exp(min(share * (1 + logarithms), 700))
+    # Such a draw may be the exponential of its own logarithm, whose size magnifies the error.
+    rounding = _Rounding(dtype, blur, is_discrete(law), share * (1 + math.log1p(logarithms)), tilt)
     for measure in _measures(np.ravel(draws), law, rounding):
         yield replace(measure, detail=f"{of}: {measure.detail}") if of and not measure.ok else measure
 
