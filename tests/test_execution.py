@@ -23,6 +23,8 @@ from jax_conformance import (
     holds,
     inputs,
 )
+from jax_conformance.harness.backends import backend as backend_module
+from jax_conformance.harness.execution.variants import _mesh
 from jax_conformance.harness.model.declarations import VARIANTS
 
 
@@ -290,3 +292,19 @@ def test_a_fault_in_a_later_draw_is_named_and_ends_the_draws():
     seen = observe(random_vector(5), running(lambda outputs, _: outputs + (next(calls) == 1)))
     assert [failure.inputs for failure in seen.failures if failure.check == "values"] == [("normal@1",)]
     assert seen.judged == 2
+
+
+def test_only_known_devices_get_a_shuffled_mesh():
+    def order(name):
+        backend = Backend()
+        backend.name = name
+        return [device.id for device in _mesh(backend).devices.flat]
+
+    assert order("neuron") == sorted(order("tpu")) != order("tpu")
+
+
+def test_an_export_is_for_the_device_and_not_for_the_default_platform(monkeypatch):
+    monkeypatch.setattr(
+        backend_module, "backends", lambda: {"other": object(), "metal": jax.devices()[0].client}
+    )
+    assert Backend().lowering == "metal"

@@ -195,6 +195,7 @@ def test_built_in_tables_are_clean_and_say_their_source(device):
         ("iree", {"jax"}),
         ("gpu", {"jax", "xla"}),
         ("tpu-lowering", {"jax", "xla", "xla-cpu"}),
+        ("tpu", {"jax", "xla", "tpu-lowering"}),
         ("cpu", set()),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 from support import faulty
 
 from jax_conformance import Backend, dtypes
+from jax_conformance.harness.model.formats import as_pairs
 from jax_conformance.harness.runner.probe import experiments
 
 
@@ -35,6 +36,9 @@ def flush(x):
         ("dtype float64", np.multiply, "works"),
         ("dtype float64", lambda a, b: (a * b).astype("float32"), "narrowed to float32"),
         ("dtype float64", lambda a, b: via("float32", a * b), "silently narrowed: 24 of 53 significant bits"),
+        ("dtype float64", lambda a, b: as_pairs(a * b), "emulated by two float32 values: 49 of 53"),
+        ("float64 range", np.multiply, "whole"),
+        ("float64 range", lambda a, b: as_pairs(a * b), "2^-126 to 2^128, as float32"),
         ("dtype int64", lambda a, b: via("int32", a * b), "silently narrowed"),
         ("float32 matmul, default precision", np.matmul, "24 significant bits"),
         ("float32 matmul, default precision", lambda a, b: via("bfloat16", a) @ b, "8 significant bits"),

@@ -28,6 +28,10 @@ SETS = {
     "third": _changes_in(third_linalg_faults, third_random_faults, third_lax_faults),
 }
 FAULTS = {name: fault for each in SETS.values() for name, fault in each.items()}
+LINALG_AND_RANDOM = _changes_in(
+    *(linalg_faults, second_linalg_faults, third_linalg_faults),
+    *(random_faults, second_random_faults, third_random_faults),
+)
 LEGAL = _changes_in(legal_differences)
 # For CI: a fault of each kind that is soon caught, and two legal differences that have few cases.
 QUICK = (

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax._src import core
@@ -23,11 +24,12 @@ class Change:
     only: tuple[str, ...]
     rule: Rule
 
-    def plant(self) -> None:
-        rules = mlir._lowerings | mlir._platform_specific_lowerings["cpu"]
+    def plant(self, platform: str = "cpu") -> None:
+        rules = mlir._lowerings | mlir._platform_specific_lowerings[platform]
         by_name = {primitive.name: primitive for primitive in rules}
-        for name in self.primitives:
-            _wrap(by_name[name], rules[by_name[name]].rule, self.rule)
+        # A TPU has no lowering for some primitives.
+        for name in self.primitives if platform == "cpu" else by_name.keys() & self.primitives:
+            _wrap(by_name[name], rules[by_name[name]].rule, self.rule, platform)
 
 
 def changes(primitives: str, only: str = "") -> Callable[[Rule], Change]:
@@ -36,19 +38,21 @@ def changes(primitives: str, only: str = "") -> Callable[[Rule], Change]:
     )
 
 
-def _wrap(primitive: Any, lowering: Any, rule: Rule) -> None:
+def _wrap(primitive: Any, lowering: Any, rule: Rule, platform: str) -> None:
     sound: Any = core.Primitive(f"sound_{primitive.name}")
     sound.multiple_results, sound.abstract_eval = primitive.multiple_results, primitive.abstract_eval
     mlir.register_lowering(sound, lowering)
 
     def changed(*operands: Any, **params: Any) -> Any:
         try:
-            return rule(partial(sound.bind, **params), *operands, **params)
+            # The change is to be no worse than it is on the CPU.
+            with jax.default_matmul_precision("highest"):
+                return rule(partial(sound.bind, **params), *operands, **params)
         except InconclusiveDimensionOperation:
             # A change that depends on a size spares a program whose sizes are symbolic.
             return sound.bind(*operands, **params)
 
-    mlir.register_lowering(primitive, mlir.lower_fun(changed, primitive.multiple_results), platform="cpu")
+    mlir.register_lowering(primitive, mlir.lower_fun(changed, primitive.multiple_results), platform=platform)
 
 
 def is_inexact(x: Any) -> bool:

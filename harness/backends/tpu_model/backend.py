@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from jax_conformance.harness.backends.tpu_lowering import TpuLowering
@@ -57,12 +59,16 @@ class TpuModel(TpuLowering):
 
     def _lower(self, primitive: Any, context: Any, *operands: Any, **params: Any) -> Any:
         modelled = mlir.lower_fun(partial(self._compute, primitive, params), primitive.multiple_results)
+        # In 64-bit mode, symbolic sizes are int64.
+        int64 = ir.RankedTensorType.get([], ir.IntegerType.get_signless(64))
+        sizes = [stablehlo.convert(int64, size) for size in context.dim_var_values]
         with jax.enable_x64():
-            return modelled(context.replace(platforms=(_GENERIC,)), *operands)
+            return modelled(context.replace(platforms=(_GENERIC,), dim_var_values=sizes), *operands)
 
     def _compute(self, primitive: Any, params: Any, *operands: Any) -> Any:
         name, dtype, plain = primitive.name, operands[0].dtype, partial(primitive.bind, **params)
-        if primitive in _BY_GENERIC_RULE:
+        # A sum of scalars may be the operator of a collective, which the compiler must recognise.
+        if primitive in _BY_GENERIC_RULE or (name == "add" and not any(x.ndim for x in operands)):
             return plain(*operands)
         if name == "rem" and dtypes.kind(dtype) == "f":
             return arithmetic.remainder(*operands)
@@ -102,6 +108,8 @@ def _is_on_matrix_unit(name: str, params: Any, lhs: Any, rhs: Any) -> bool:
     precision = params["precision"]
     is_named = precision is None or (type(precision) is tuple and len(precision) == 2)
     if not is_named or lhs.dtype != rhs.dtype or lhs.dtype not in (np.float32, np.complex64):
+        return False
+    if params["preferred_element_type"] not in (None, lhs.dtype):
         return False
     if name != "dot_general":
         return True
