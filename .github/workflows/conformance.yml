@@ -15,7 +15,7 @@ jobs:
       fail-fast: false
       matrix:
         target:
-          - { name: cpu-oldest, device: cpu, runner: ubuntu-latest, install: "jax==0.10.2" }
+          - { name: cpu-oldest, device: cpu, runner: ubuntu-latest, install: "jax==0.10.0" }
           - { name: cpu-newest, device: cpu, runner: ubuntu-latest, install: jax }
           # - { name: gpu, device: gpu, runner: your-gpu-runner, install: "jax[cuda13]" }
           # - { name: tpu, device: tpu, runner: your-tpu-runner, install: "jax[tpu]" }

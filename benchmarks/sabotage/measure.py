@@ -23,6 +23,7 @@ from saboteur import GARBAGE, Saboteur
 from jax_conformance.harness.execution.execute import execute, uses_of
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import TIERS, Case, stable_hash
 from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.runner.plan import every_case
@@ -78,9 +79,25 @@ def subjects_of(clause: Match) -> Iterator[Subject]:
                 yield subject
 
 
+def subjects_with_figures(accuracy: Accuracy) -> list[Subject]:
+    """A case of each function and dtype that has a figure, to be judged with all of them in force."""
+    cases = {
+        Function(case.primitive, case.dtype): case
+        for case in shuffled_cases()
+        if case.id == f"lax.{case.primitive}.{case.dtype}.jit"
+    }
+    subjects = []
+    for case in (cases[function] for function in accuracy.figures if function in cases):
+        with accuracy.formats(case.x64):
+            harness = case.harness()
+        subjects.append(Subject(case, harness, list(harness.inputs), seed=0, accuracy=accuracy))
+    return subjects
+
+
 def fails(subject: Subject, entry: Limitation, entries: Sequence[Limitation]) -> bool | None:
     """None if the case cannot run here, or has no element to spoil."""
-    observation = execute(subject, saboteur(), compile_only=False, on_stage=lambda *_: None)
+    with subject.accuracy.formats(subject.case.x64):
+        observation = execute(subject, saboteur(), compile_only=False, on_stage=lambda *_: None)
     if not observation.failures:
         return None
     news = decide(subject.case, observation, for_case(entries, subject.case)).new_failures
@@ -92,14 +109,20 @@ def sabotage(device: str, name: str) -> dict[str, Outcome]:
     entry = next(entry for entry in table(device) if entry.name == name)
     # An exempt entry is not held against the others that it overlaps.
     entries = [each for each in table(device) if each is entry or not each.unbounded]
-    sample = [subject for clause in entry.match for subject in islice(subjects_of(clause), CASES_A_CLAUSE)]
+    if entry.accuracy:
+        sample = subjects_with_figures(entry.accuracy)
+    else:
+        sample = [each for clause in entry.match for each in islice(subjects_of(clause), CASES_A_CLAUSE)]
     outcomes = {}
     for kind, garbage in GARBAGE.items():
         saboteur().garbage = garbage
         seen = {subject.case.id: fails(subject, entry, entries) for subject in sample}
         passed = [case_id for case_id, failed in seen.items() if failed is False]
         run_fails = True if True in seen.values() else False if passed else None
-        if run_fails is False and kind in NEVER_EXCUSED and not entry.unbounded:
+        if entry.accuracy:
+            # Each figure is an excuse of its own.
+            run_fails = run_fails and not passed
+        elif run_fails is False and kind in NEVER_EXCUSED and not entry.unbounded:
             run_fails = any(fails(each, entry, entries) for c in entry.match for each in subjects_of(c))
         outcomes[kind] = Outcome(run_fails, list(seen.values()).count(True), passed)
     return outcomes

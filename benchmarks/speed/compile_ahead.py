@@ -24,7 +24,5 @@ for compilers in (0, 1):
             command, cwd=ROOT, env=os.environ | {"CHIP": folder}, capture_output=True, text=True
         )
         hits = path.read_text().count("\n") if (path := Path(folder, "hits")).exists() else 0
-        print(
-            f"--compile-ahead={compilers}: {time.perf_counter() - started:.0f} s, {hits} cache hits"
-        )
+        print(f"--compile-ahead={compilers}: {time.perf_counter() - started:.0f} s, {hits} cache hits")
         print(done.stdout.splitlines()[-2])
