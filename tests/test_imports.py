@@ -66,7 +66,15 @@ def test_a_clone_without_symlinks_says_so_and_builds_no_wheel(tmp_path):
     ("folder", "allowed"),
     # The error models behind the rules also bound functions that are no primitives, such as `det`.
     [
-        ("suites", ("suites.", "harness.semantics.", "harness.model.comparators.Within")),
+        (
+            "suites",
+            (
+                "suites.",
+                "harness.semantics.",
+                "harness.model.comparators.Within",
+                "harness.model.formats.is_paired",
+            ),
+        ),
         ("examples", "suites."),
     ],
 )

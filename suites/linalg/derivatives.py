@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import Derivative, Harness, Residual, grid, harnesses
+from jax_conformance import Derivative, Harness, Residual, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.registry import excess_of_program
 from jax_conformance.suites.linalg import _differentiable as quantities
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import draws, rounded
@@ -24,12 +25,14 @@ def _differentiated(
     quantity: Quantity, dtype: str, shape: Shape, families: Families | None = None
 ) -> Harness:
     families = families or {f"regular#{draw}": quantity.family for draw in (1, 2, 3)}
+    # slogdet adds up a logarithm for each row, and a device's figures may allow those more.
+    inherited = shape[0] * excess_of_program() / dtypes.eps(dtype)
     harness = Harness(
         fn=quantity.fn,
         inputs=rounded(draws(families, dtype, shape, *quantity.others(shape)), dtype),
         reference=quantity.reference,
         # The problems are all of size 1, even where one output happens to be small.
-        tolerance=Residual(TOLERANCE, scale=lambda *args: np.float64(1)),
+        tolerance=Residual(TOLERANCE + inherited, scale=lambda *args: np.float64(1)),
         derivative=Derivative(tolerance=TOLERANCE),
     )
     # JAX does not say at what precision a derivative rule multiplies matrices.

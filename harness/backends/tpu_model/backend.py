@@ -109,7 +109,8 @@ def _is_on_matrix_unit(name: str, params: Any, lhs: Any, rhs: Any) -> bool:
     is_named = precision is None or (type(precision) is tuple and len(precision) == 2)
     if not is_named or lhs.dtype != rhs.dtype or lhs.dtype not in (np.float32, np.complex64):
         return False
-    if params["preferred_element_type"] not in (None, lhs.dtype):
+    # To NumPy, float64 equals None.
+    if (preferred := params["preferred_element_type"]) is not None and preferred != lhs.dtype:
         return False
     if name != "dot_general":
         return True

@@ -55,6 +55,10 @@ class Interval:
     def _stored(self, low: np.ndarray, high: np.ndarray) -> "Interval":
         low = np.minimum(low, dtypes.widen(dtypes.cast(low, self.dtype)))
         high = np.maximum(high, dtypes.widen(dtypes.cast(high, self.dtype)))
+        if self.dtype == "float64":
+            # A device's float64 may overflow before the host's does.
+            huge = dtypes.huge(self.dtype)
+            low, high = np.where(low < -huge, -np.inf, low), np.where(high > huge, np.inf, high)
         tiny = dtypes.tiny(self.dtype)
         low, high = (
             np.where((low > 0) & (low < tiny), 0.0, low),

@@ -10,6 +10,7 @@ from scipy import special
 
 from jax_conformance import Measure, dtypes
 from jax_conformance.harness.model.formats import is_paired
+from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random.samplers._intervals import Interval, ulps_of
@@ -100,7 +101,8 @@ class Source:
         )
         size = np.where(below < 0.5, math.sqrt(2) * special.erfinv(below), -special.ndtri(above / 2))
         draws = Interval.exactly(np.where(words[0] >> (width - 1), -size, size), working)
-        return draws.within(ulps_of("erf_inv", working) + 2).to(self.dtype)
+        # The tails are a function of a logarithm, and have its error too.
+        return draws.within(ulps_of("erf_inv", working) + 2 + excess("log", working)).to(self.dtype)
 
     def complex_normal(self, mode: str = "low") -> list[Interval]:
         """The real and the imaginary part. A complex division rounds more often than a real one."""
