@@ -95,7 +95,7 @@ def lanczos(name: str, error_of: ErrorOf, x: Any) -> Any:
 
 def in_passes(plain: Plain, precision: Sequence[lax.Precision] | None, lhs: Any, rhs: Any) -> Any:
     """One, three or six products of bfloat16 pieces. An infinity counts only in the first."""
-    count = max(_PIECES[each or lax.Precision.DEFAULT] for each in precision or [None])
+    count = max(_PIECES[each or lax.Precision.DEFAULT] for each in precision or [lax.Precision.DEFAULT])
 
     def pieces(x: Any) -> list[Any]:
         first = _each_part(lambda part: lax.reduce_precision(part, 8, 7), x)
