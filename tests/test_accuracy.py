@@ -50,7 +50,8 @@ def in_pairs(x):
 def off_by(ulps, bits=23):
     @np.errstate(all="ignore")
     def spoil(x):
-        return (x.astype("float64") + ulps * np.ldexp(np.sign(x), np.frexp(x)[1] - 1 - bits)).astype(x.dtype)
+        moved = x.astype("float64") + ulps * np.ldexp(np.sign(x), np.frexp(x)[1] - 1 - bits)
+        return np.where(x == 0, x, moved).astype(x.dtype)
 
     return spoil
 

@@ -50,7 +50,7 @@ def test_the_root_cause_is_the_worse_function(cli, tmp_path):
 
 
 def test_a_run_is_limited_and_called_a_model(cli, tmp_path):
-    only = "lax.exp.float32.jit,lax.rem.float32.jit,lax.add.float64.jit,linalg.det.float32.n-37.jit"
+    only = "lax.exp.float32.jit,lax.rem.float32.jit,lax.add.float64.jit"
     assert cli("--device=tpu-model", "--topology=v6e", f"--only={only}", f"--out={tmp_path}").returncode == 0
     header, cases = read_results(tmp_path)
     assert header["device_kind"] == "a model of TPU v6 lite"

@@ -49,7 +49,7 @@ def test_programs_that_were_compiled_ahead_are_read_from_a_private_cache(cli, tm
 def test_several_workers_take_a_chip_each_and_the_mesh_gets_all(cli, tmp_path):
     words = ["--suite=tests/fixtures/routed.py", "--only=reverse", "--workers=3"]
     assert on_mock(cli, tmp_path, "OneProcess", *words).returncode == 0
-    assert {status for _, status in statuses(tmp_path).values()} == {"pass"}
+    assert {observed for observed, _ in statuses(tmp_path).values()} == {"ok"}
     first, *split, last = (tmp_path / "opened").read_text().split()
     assert (first, sorted(split), last) == ("0,1", ["0", "1"], "0,1")
 

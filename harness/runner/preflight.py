@@ -1,15 +1,19 @@
 """Everything that can refuse a run before its first case: the selection, the tables, the device."""
 
 import importlib.metadata
+import pickle
 import platform
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import jax
 
+from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.loading import load_name
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.isolation import IsolatedWorker, Opener
 from jax_conformance.harness.runner.plan import every_case, plan
@@ -60,10 +64,18 @@ def _describe(worker: Worker) -> Description:
     # On some generations a chip is two devices, with the same coordinates.
     places = {tuple(getattr(each, "coords", [number])) for number, each in enumerate(backend.devices)}
     chips = len(places) if runs and backend.name == "tpu" else 0
-    compiler = backend.offline_compiler() if runs else None
+    opener = backend.offline_compiler() if runs else None
+    compiler = opener and partial(_open_compiler, worker.settings.device, pickle.dumps(opener))
     return Description(
         backend.name, backend.kind, backend.workers, chips, compiler, worker.notice if runs else ""
     )
+
+
+def _open_compiler(device: str, opener: bytes) -> Backend:
+    """The opener may be in a user's file, which only a process that needs it loads."""
+    load_name(device, "backends")
+    backend: Backend = pickle.loads(opener)()
+    return backend
 
 
 def _versions() -> dict[str, str]:
