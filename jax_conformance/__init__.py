@@ -15,6 +15,7 @@ from jax_conformance.harness.semantics.rule import Rule
 
 if TYPE_CHECKING:
     from jax_conformance.harness.backends.backend import Backend
+    from jax_conformance.harness.backends.choice import open_device
     from jax_conformance.harness.backends.hosted import Hosted
     from jax_conformance.harness.runner.checking import check
 
@@ -43,13 +44,19 @@ __all__ = [
     "harnesses",
     "holds",
     "inputs",
+    "open_device",
     "oracle_for",
     "register_rule",
 ]
 
 
 # These import JAX, which `--help` and `report` do without.
-_IMPORTED_ON_USE = {"Backend": "backends.backend", "Hosted": "backends.hosted", "check": "runner.checking"}
+_IMPORTED_ON_USE = {
+    "Backend": "backends.backend",
+    "Hosted": "backends.hosted",
+    "check": "runner.checking",
+    "open_device": "backends.choice",
+}
 
 
 def __getattr__(name: str) -> Any:

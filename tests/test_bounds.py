@@ -114,6 +114,8 @@ def test_each_built_in_wrong_entry_has_a_bound_or_says_why_not():
     wrong = [
         each for path in built_in_tables().values() for each in load_table(path) if each.expect == "wrong"
     ]
+    # One for a finding of `fuzz` alone excuses no case.
+    wrong = [each for each in wrong if not all(clause.program for clause in each.match)]
     assert [each.name for each in wrong if not (each.bounds or each.unbounded)] == []
     assert sum(bool(each.unbounded) for each in wrong) <= 15
 

@@ -56,6 +56,9 @@ def test_a_known_fault_is_still_wrong_and_names_its_line_and_entry(run, tmp_path
     assert (done.returncode, culprit["primitive"], culprit["limitations"]) == (1, "exp", ["coarse-exp"])
     assert (culprit["dtype"], culprit["shapes"]) == ("float32", [[8, 8]])
     assert culprit["source"].endswith(MARKED) and MARKED in done.stdout
+    script = tmp_path / culprit["repro"]
+    assert "lax.exp(a)" in script.read_text() and len(script.read_text().splitlines()) < 25
+    assert b"Not equal to tolerance" in subprocess.run([sys.executable, script], capture_output=True).stderr
 
 
 @pytest.mark.parametrize(

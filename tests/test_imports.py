@@ -18,6 +18,7 @@ LAYERS = [
     "backends",
     "execution",
     "programs",
+    "fuzzing",
     "runner",
     "reports",
     "commands",

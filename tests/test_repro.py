@@ -44,6 +44,7 @@ def test_the_script_fails_until_the_fault_is_mended(cli, tmp_path, case, words):
     (expected,) = load_arrays(tmp_path / "expected.npz")["with_nan"]
     np.testing.assert_array_equal(expected, 2 * argument.astype("float64"))
     assert (tmp_path / "observed.npz").exists() == ("observed" in words)
+    assert (tmp_path / "short.py").exists() == (case.endswith("jit") and words != "Timeout")
     broken = script(tmp_path)
     assert broken.returncode != 0 and words in broken.stdout + broken.stderr
     assert script(tmp_path, MENDED="1").returncode == 0

@@ -71,7 +71,8 @@ class Backend:
         return jax.device_put(array.copy(), place)
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
-        program = jax.jit(fn)
+        # A generated program may donate its arguments.
+        program = jax.jit(fn, **getattr(fn, "jit_options", {}))
         program.lower(*args).compile()
         return program
 

@@ -49,6 +49,11 @@ def open_backend(target: Target) -> Backend:
     return factory()
 
 
+def open_device(device: str, *, topology: str | None = None) -> Backend:
+    """The backend that `--device` and `--topology` name, in this process. Call it before using JAX."""
+    return open_backend(Target(device, topology=topology))
+
+
 def _require(extra: str, any_of: Sequence[str], packages: str) -> None:
     if not any(map(_installed, any_of)):
         raise UsageError(

@@ -15,6 +15,7 @@ from jax_conformance.harness.runner import options
 from jax_conformance.harness.tables.lookup import load_tables
 
 EXIT_CODES = {"right": 0, "wrong": 1, "undecided": 2}
+MOST_SCRIPTS = 3
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:
@@ -37,6 +38,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
     from jax_conformance.harness.runner.checking import check_isolated, from_file
+    from jax_conformance.harness.runner.shrinking import short_scripts
 
     # So that a cancelled job ends its worker too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -44,7 +46,15 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     with exclusive(parsed.out):
         clear_findings(parsed.out)
         with status_line() as show:
-            findings = check_isolated(partial(from_file, parsed.program), settings, show)
-        save_findings(findings, parsed.program, parsed.out)
-    print(printable(f"{findings}\nreport: {parsed.out / PAGE}"))
+            findings = check_isolated(partial(from_file, parsed.program), settings, show, MOST_SCRIPTS)
+        # The verdict is kept first, in case the wait for the scripts is cut short.
+        save_findings(findings, parsed.program, parsed.out, {})
+        print(printable(str(findings)), flush=True)
+        if findings.parts:
+            scripts = dict(
+                zip(findings.parts, short_scripts(settings, list(findings.parts.values())), strict=True)
+            )
+            for name in save_findings(findings, parsed.program, parsed.out, scripts):
+                print(printable(f"repro: {parsed.out / name}"))
+    print(printable(f"report: {parsed.out / PAGE}"))
     return EXIT_CODES[findings.verdict]

@@ -5,17 +5,21 @@ from pathlib import Path
 
 from jax_conformance.harness.commands.arguments import Parser
 from jax_conformance.harness.model.errors import printable
-from jax_conformance.harness.model.results import load_run
+from jax_conformance.harness.model.results import FILE_NAME, load_run
+from jax_conformance.harness.model.settings import FINDINGS_FILE
 from jax_conformance.harness.reports.merge import run_folders
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:
-    """Drafts entries for the new failures in runs of one device, and prunes stale entries."""
+    """Drafts entries for the new failures in runs or campaigns of one device, and prunes stale entries."""
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     parser.add_argument("--file", type=Path, required=True, help="the table to write or revise")
     parsed = parser.parse_intermixed_args(argv)
     from jax_conformance.harness.runner.update import update_limitations
 
-    changes = update_limitations([load_run(folder) for folder in run_folders(parsed.folders)], parsed.file)
+    findings = [path for folder in parsed.folders if (path := folder / FINDINGS_FILE).is_file()]
+    only_fuzzed = [path.parent for path in findings if not (path.parent / FILE_NAME).exists()]
+    runs = map(load_run, run_folders(folder for folder in parsed.folders if folder not in only_fuzzed))
+    changes = update_limitations(list(runs), parsed.file, findings)
     print(printable("\n".join(changes)) or "nothing to change")
     return 0

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,10 @@ from jax_conformance.harness.model.errors import UsageError
 LOCK_FILE = ".jax-conformance.lock"
 # Larger than any report, so that someone's huge file is refused unread.
 MAX_BYTES = 1_000_000_000
-_SEAL = re.compile(r"(?m)^(?:<!--|#) jax-conformance sha256 ([0-9a-f]{16})(?: -->)?\n?")
+# Of the short scripts that `fuzz`, `check` and `repro` write, and of their StableHLO.
+SCRIPT_DOCSTRING = '"""A fault in a JAX backend. This exits 0 once it is fixed."""'
+SCRIPT_OPENINGS = {".py": re.escape(SCRIPT_DOCSTRING), ".mlir": r"(#loc.*\n)*module @"}
+_SEAL = re.compile(r"(?m)^(?:<!--|#|//) jax-conformance sha256 ([0-9a-f]{16})(?: -->)?\n?")
 
 
 @contextmanager
@@ -63,3 +66,12 @@ def refuse_to_replace(path: Path) -> UsageError:
     return UsageError(
         f"{path} was not written by this command, or was edited since; move it, or change --out"
     )
+
+
+def remove_own(openings: Mapping[Path, str]) -> None:
+    """Removes all of these files, or none if one does not start as its pattern says or was edited."""
+    for path, opening in openings.items():
+        if not is_free(path) and not is_unedited(path, opening):
+            raise refuse_to_replace(path)
+    for path in openings:
+        path.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
 # In the scratch folder: the ids that the workers are to run.
 PENDING_FILE = "pending.txt"
 DEFAULT_OUT = "conformance-results"
+FINDINGS_FILE, FINDINGS_FORMAT = "findings.jsonl", 1
 TPU_MODEL = "tpu-model"
 
 

@@ -53,7 +53,7 @@ class Device:
         # Its operands are not sharded here, so neither is its result.
         unsharded = {name: None for name in ("sharding", "out_sharding") if name in equation.params}
         key = self.traced.mesh, signature(equation)
-        fn = partial(_bind, replace(equation, params={**equation.params, **unsharded}))
+        fn = partial(bind, replace(equation, params={**equation.params, **unsharded}))
         return self._call(str(equation), fn, operands, equation.inputs, equation.outputs, key=key)
 
     def part(self, graph: Graph, args: Arrays) -> Arrays:
@@ -115,7 +115,7 @@ def signature(equation: Equation) -> Hashable:
     return key
 
 
-def _bind(equation: Equation, *operands: Any) -> list[Any]:
+def bind(equation: Equation, *operands: Any) -> list[Any]:
     params = equation.primitive.get_bind_params(dict(equation.params))
     with jax.threefry_partitionable(equation.partitionable):
         results = equation.primitive.bind(*operands, **params)
@@ -129,7 +129,7 @@ def _rebuilt(graph: Graph, *args: Any) -> list[Any]:
         return held[value] if value.constant is None else _from_words(keys.unwrap(value.constant), value)
 
     for equation in graph.equations:
-        held.update(zip(equation.outputs, _bind(equation, *map(read, equation.inputs)), strict=True))
+        held.update(zip(equation.outputs, bind(equation, *map(read, equation.inputs)), strict=True))
     return list(map(read, graph.outputs))
 
 

@@ -28,6 +28,8 @@ class Culprit:
     # The error over what is allowed. None where that is not finite.
     excess: float | None
     limitations: list[str]
+    # The name of a short script that shows it, where the command could write one.
+    repro: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Findings:
     # The device, its kind and the version of JAX.
     device: dict[str, Any] = field(default_factory=dict)
     notice: str = ""
+    # By a culprit's number: what is at fault, as a program of its own. Only the command asks for these.
+    parts: dict[int, Any] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return self.verdict == "right"

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
@@ -22,7 +22,7 @@ from jax_conformance.harness.programs.shrinking import Part
 from jax_conformance.harness.programs.spread import Spread, rms, spreads
 from jax_conformance.harness.programs.stepwise import Record, Stepwise
 from jax_conformance.harness.programs.tracing import steps_of
-from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 from jax_conformance.harness.semantics.rule import Unjudged
 from jax_conformance.harness.tables.lookup import accuracy_of
@@ -30,6 +30,8 @@ from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # Once an equation is wrong, `while` loops may add about this many steps.
 PATIENCE = 5000
+# Told the number of a culprit, and the part that is at fault with its arguments. Not of a hang.
+OnPart = Callable[[int, Graph, Arrays], None]
 
 
 def judge(
@@ -38,12 +40,13 @@ def judge(
     *,
     on_progress: Callable[[str], None] = lambda text: None,
     may_die: bool = True,
+    on_part: OnPart = lambda number, graph, args: None,
 ) -> Findings:
     """With `may_die` false it stops at the deaths that `device` knows of, and risks no other."""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         accuracy = accuracy_of(entries)
         with accuracy.formats(x64=jax.config.values["jax_enable_x64"]), Widening(accuracy).in_force():
-            return _Judgement(device, entries, on_progress, may_die).findings()
+            return _Judgement(device, entries, on_progress, may_die, on_part).findings()
 
 
 @dataclass
@@ -52,6 +55,7 @@ class _Judgement:
     entries: Sequence[Limitation]
     on_progress: Callable[[str], None]
     may_die: bool
+    on_part: OnPart
     culprits: list[Culprit] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
@@ -132,6 +136,10 @@ class _Judgement:
                 self.culprits.append(
                     self._culprit(equation, record.failure, record.limitations, record.excess)
                 )
+                if record.operands and record.failure.kind != "timeout":
+                    inputs = [Value(each.shape, each.dtype) for each in equation.inputs]
+                    alone = Graph(inputs, [replace(equation, inputs=inputs)], equation.outputs)
+                    self.on_part(self.device.numbers[equation], alone, record.operands)
             elif record.doubt:
                 self.doubts.append(f"{record.doubt}{where}")
 
@@ -199,6 +207,8 @@ class _Judgement:
         which = f"{names[len(equations)]} is" if len(equations) in names else f"these {len(equations)} are"
         how = "wrong" if failure.kind == "wrong" else f"at fault ({failure.kind})"
         self.headline = f"each equation is right alone, but {which} {how} as compiled: {failure.message}"
+        if equations and failure.kind != "timeout":
+            self.on_part(self.device.numbers[equations[-1]], part.graph, part.values(part.graph.inputs))
         for equation in equations:
             # Other entries for wrong values are about one primitive alone, which is right here.
             find = about_constant if failure.kind == "wrong" else fitting

@@ -10,7 +10,7 @@ from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.semantics.graph import Equation, Value
 from jax_conformance.harness.tables.lookup import for_case, for_uses
-from jax_conformance.harness.tables.schema import Limitation
+from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 
 def main_value(equation: Equation) -> Value:
@@ -21,14 +21,24 @@ def main_value(equation: Equation) -> Value:
 
 def fitting(entries: Sequence[Limitation], equation: Equation, failure: Failure) -> list[Limitation]:
     """An entry's input families mean nothing here, so it fits by primitive, dtype, shape and bound."""
+    found = (each for each in _about(entries, equation) if _for_any_input(each).excuses(failure))
+    return list({entry.name: entry for entry in found}.values())
+
+
+def _about(entries: Sequence[Limitation], equation: Equation) -> list[Limitation]:
     uses = {equation.name: [value.dtype_name for value in (*equation.inputs, *equation.outputs)]}
     entries = for_uses(entries, uses)
     params = {"shape": main_value(equation).shape}
-    cases = [_case(equation, suite, "", params) for suite in ("lax", "linalg")]
-    found = (
-        each for case in cases for each in for_case(entries, case) if _for_any_input(each).excuses(failure)
-    )
-    return list({entry.name: entry for entry in found}.values())
+    return [
+        each for suite in ("lax", "linalg") for each in for_case(entries, _case(equation, suite, "", params))
+    ]
+
+
+def is_refused(entries: Sequence[Limitation], equation: Equation) -> bool:
+    """Whether an entry says that the device gives no answer to any equation of this primitive and dtype."""
+    refusals = [each for each in entries if each.expect in ("error", "skip", *FATAL) and not each.examples]
+    clauses = (clause for each in _about(refusals, equation) for clause in each.match)
+    return any(not clause.input and not clause.params for clause in clauses)
 
 
 def about_constant(entries: Sequence[Limitation], equation: Equation, failure: Failure) -> list[Limitation]:

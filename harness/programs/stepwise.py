@@ -47,6 +47,8 @@ class Record:
     doubt: str = ""
     # Whether JAX leaves all of its values to the device.
     is_open: bool = False
+    # What it was given when it failed.
+    operands: Arrays = ()
 
 
 @dataclass
@@ -75,7 +77,7 @@ class Stepwise:
         try:
             results = self.device.step(equation, operands)
         except DeviceFailure as error:
-            self._note(equation, error.failure, math.inf)
+            self._note(equation, operands, error.failure, math.inf)
             # So that the rest is judged too.
             return _stand_in(equation, operands)
         if record.doubt:
@@ -95,10 +97,10 @@ class Stepwise:
             else:
                 message = _describe(measure, oracle_of(equation).tolerance)
                 failure = Failure("wrong", "judge", message, measure=replace(measure, args=operands))
-                self._note(equation, failure, _excess(measure))
+                self._note(equation, operands, failure, _excess(measure))
         return results
 
-    def _note(self, equation: Equation, failure: Failure, excess: float) -> None:
+    def _note(self, equation: Equation, operands: Arrays, failure: Failure, excess: float) -> None:
         record, entries = self.records[equation], fitting(self.entries, equation, failure)
         # An `assert` entry states the device's accuracy. Any other records a fault, which stays one.
         if accuracy := [entry.name for entry in entries if entry.expect == "assert"]:
@@ -107,6 +109,9 @@ class Stepwise:
             entries = entries or about_constant(self.entries, equation, failure)
             # Without its measure, which holds the arrays.
             record.failure, record.limitations = replace(failure, measure=None), [e.name for e in entries]
+            # Only for the first of each primitive, since a large program may have hundreds.
+            alike = (each for other, each in self.records.items() if other.name == equation.name)
+            record.operands = operands if record.operands or not any(x.operands for x in alike) else ()
         record.excess = max(record.excess, excess)
 
     def _measures(self, equation: Equation, operands: Arrays, results: Arrays) -> Sequence[Measure]:

@@ -2,12 +2,13 @@
 
 import json
 import math
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from jax_conformance.harness.model.files import replacing
-from jax_conformance.harness.model.ownership import is_free, is_unedited, refuse_to_replace, sealed
+from jax_conformance.harness.model.ownership import SCRIPT_OPENINGS, remove_own, sealed
 from jax_conformance.harness.programs.findings import FORMAT, Findings, Row
 from jax_conformance.harness.reports.render import render_template
 
@@ -23,19 +24,27 @@ CLOSEST_LISTED = 15
 
 def clear_findings(folder: Path) -> None:
     """If this check ends with no verdict, the last one's must not speak for it."""
-    for name, opening in _OPENINGS.items():
-        if not is_free(folder / name) and not is_unedited(folder / name, opening):
-            raise refuse_to_replace(folder / name)
-    for name in _OPENINGS:
-        (folder / name).unlink(missing_ok=True)
+    openings = {folder / name: opening for name, opening in _OPENINGS.items()}
+    scripts = (path for path in folder.glob("culprit-*") if path.suffix in SCRIPT_OPENINGS)
+    remove_own(openings | {path: SCRIPT_OPENINGS[path.suffix] for path in scripts})
 
 
-def save_findings(findings: Findings, program: str, folder: Path) -> None:
-    data = {"format": FORMAT, **asdict(findings), "program": program}
-    texts = {DATA: json.dumps(data, indent=1, allow_nan=False) + "\n", PAGE: _page(findings, program)}
+def save_findings(
+    findings: Findings, program: str, folder: Path, scripts: Mapping[int, Mapping[str, str]]
+) -> list[str]:
+    """`scripts` has files by suffix for some culprits, by number. Returns the names of those scripts."""
+    names = {number: f"culprit-{number}.py" for number, files in scripts.items() if files}
+    texts = {
+        f"culprit-{number}{suffix}": text for number in names for suffix, text in scripts[number].items()
+    }
+    culprits = [replace(each, repro=names.get(each.number)) for each in findings.culprits]
+    data = {"format": FORMAT, **asdict(replace(findings, culprits=culprits, parts={})), "program": program}
+    del data["parts"]
+    texts |= {DATA: json.dumps(data, indent=1, allow_nan=False) + "\n", PAGE: _page(findings, program)}
     for name, text in texts.items():
         with replacing(folder / name) as draft:
             draft.write_text(text, encoding="utf-8")
+    return list(names.values())
 
 
 def _height(excess: float | None) -> float:

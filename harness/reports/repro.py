@@ -12,7 +12,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,9 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.execution.execute import execute
+from jax_conformance.harness.execution.program import Subject
+from jax_conformance.harness.fuzzing.borrowing import borrowed
+from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.declarations import EXHAUSTIVE, Case
 from jax_conformance.harness.model.errors import UsageError, suggestion
@@ -29,11 +32,13 @@ from jax_conformance.harness.model.observations import Failure, Observation
 from jax_conformance.harness.model.ownership import exclusive, is_free, is_unedited, refuse_to_replace, sealed
 from jax_conformance.harness.model.records import REDRAWN
 from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.programs.tracing import trace
 from jax_conformance.harness.reports.render import render_template
 from jax_conformance.harness.runner import replay
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id, every_case
 from jax_conformance.harness.runner.preflight import Preflight, preflight
+from jax_conformance.harness.runner.shrinking import short_scripts
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.tables.lookup import accuracy_of, for_case
 from jax_conformance.harness.tables.schema import FATAL, Limitation
@@ -41,7 +46,17 @@ from jax_conformance.harness.tables.schema import FATAL, Limitation
 BATCHED_VARIANTS = ("vmap", "export")
 SECOND_CALL_CHECKS = ("determinism", "outputs-unchanged")
 TARGET_CONFIG = "target-config.txtpb"
-DATA_FILES = ("checks.zip", "inputs.npz", "expected.npz", "observed.npz", "program.mlir", TARGET_CONFIG)
+SHORT = "short"
+DATA_FILES = (
+    f"{SHORT}.py",
+    f"{SHORT}.mlir",
+    "checks.zip",
+    "inputs.npz",
+    "expected.npz",
+    "observed.npz",
+    "program.mlir",
+    TARGET_CONFIG,
+)
 _SCRIPT = r'"""Reproduces \S+; see README\.md\.'
 _NOTES = r"# \S+\n\nOn (?s:.*)\nRun `python repro\.py`"
 
@@ -65,7 +80,10 @@ def write_repro(settings: Settings, case_id: str, input_name: str | None, out: P
         for name in ("README.md", "repro.py", *DATA_FILES):
             if (path := Path(draft, name)).exists():
                 path.replace(out / name)
-    return f"{outcome} Wrote {out / 'repro.py'}"
+    short = (
+        f", and the same fault in a few lines as {out / SHORT}.py" if (out / f"{SHORT}.py").exists() else ""
+    )
+    return f"{outcome} Wrote {out / 'repro.py'}{short}"
 
 
 def _own_files(out: Path, settings: Settings) -> list[Path]:
@@ -90,6 +108,8 @@ def _own_files(out: Path, settings: Settings) -> list[Path]:
 def _write_files(settings: Settings, case: Case, names: list[str], checked: Preflight, out: Path) -> str:
     inputs, blamed = _choose_inputs(settings, case, names, for_case(checked.entries, case))
     failures = _observe(settings, case, inputs, out, blamed)
+    if failures and failures[0].kind != "timeout" and case.variant == "jit" and not settings.compile_only:
+        _write_short(settings, case, blamed[0], out)
     values = {
         "case": case,
         "settings": settings,
@@ -115,6 +135,27 @@ def _write_files(settings: Settings, case: Case, names: list[str], checked: Pref
     (out / "README.md").write_text(sealed(notes), encoding="utf-8")
     outcome = f"fails on {settings.device}: {failures[0]}" if failures else f"passes on {settings.device}"
     return f"{case.id} {outcome}\nOn the CPU it {'fails' if cpu_fails else 'passes'}."
+
+
+def _write_short(settings: Settings, case: Case, name: str, out: Path) -> None:
+    """There is none for a fault in JAX's Python, since the traced program is then computed rightly."""
+    with closing(IsolatedWorker(settings)) as process:
+        program = process.call(_as_program, case.id, name)
+    for files in short_scripts(settings, [program] if program else []):
+        for suffix, text in files.items():
+            (out / f"{SHORT}{suffix}").write_text(text, encoding="utf-8")
+
+
+def _as_program(worker: Worker, case_id: str, name: str) -> Program | None:
+    (case,) = cases_by_id(worker.settings.suite, [case_id])
+    # A function that cannot be traced has no short form.
+    with suppress(Exception), worker.accuracy.formats(case.x64), jax.enable_x64(case.x64):
+        harness = case.harness()
+        args = Subject(case, harness, [name], worker.settings.seed).arguments(name)
+        with harness.context(worker.backend) if harness.context else nullcontext():
+            traced = trace(harness.fn, args)
+        return borrowed(traced.graph, traced.args)
+    return None
 
 
 def _choose_inputs(

@@ -9,6 +9,8 @@ from os import PathLike, fspath
 from types import ModuleType
 from typing import Any
 
+from jax_conformance.harness.fuzzing.borrowing import borrowed
+from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.model.errors import UsageError, suggestion
 from jax_conformance.harness.model.loading import load_name
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure
@@ -21,6 +23,8 @@ from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.options import device_name
 from jax_conformance.harness.runner.parcel import packed
 from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.semantics.graph import Graph
+from jax_conformance.harness.semantics.interpreter import Arrays
 from jax_conformance.harness.semantics.rule import Unjudged
 
 # Gives `(fn, args)`. It is called in the worker.
@@ -66,13 +70,15 @@ def from_file(reference: str) -> Any:
     return build()
 
 
-def check_isolated(load: Loader, settings: Settings, on_progress: Callable[[str], None]) -> Findings:
+def check_isolated(
+    load: Loader, settings: Settings, on_progress: Callable[[str], None], most_parts: int = 0
+) -> Findings:
     deaths: dict[str, Failure] = {}
     while True:
         kinds = [death.kind for death in deaths.values()]
         may_die = all(kinds.count(kind) < most for kind, most in MOST_DEATHS.items())
         with closing(IsolatedWorker(settings)) as process:
-            process.submit(check_here, load, deaths, may_die)
+            process.submit(check_here, load, deaths, may_die, most_parts)
             outcome = _outcome(process, settings.timeout, on_progress)
         if isinstance(outcome, Findings):
             return outcome
@@ -120,14 +126,21 @@ class _Journal:
 
 
 def check_here(
-    worker: Worker, load: Loader, deaths: Mapping[str, Failure], may_die: bool
+    worker: Worker, load: Loader, deaths: Mapping[str, Failure], may_die: bool, most_parts: int = 0
 ) -> Findings | UsageError:
-    journal = _Journal(worker)
+    journal, parts = _Journal(worker), dict[int, Program]()
+
+    def keep(number: int, graph: Graph, args: Arrays) -> None:
+        if len(parts) < most_parts and (program := borrowed(graph, args)):
+            parts[number] = program
+
     with worker.box.recording(_LONGEST_LIFE):
         try:
             device = Device(worker.backend, trace(*_loaded(load)), journal.on_stage, deaths)
-            findings = judge(device, worker.entries, on_progress=journal.on_progress, may_die=may_die)
-            return replace(findings, notice=worker.notice)
+            findings = judge(
+                device, worker.entries, on_progress=journal.on_progress, may_die=may_die, on_part=keep
+            )
+            return replace(findings, notice=worker.notice, parts=parts)
         except UsageError as error:
             return error
         except Unjudged as doubt:

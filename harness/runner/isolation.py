@@ -49,13 +49,18 @@ class IsolatedWorker:
     """A `Worker` in a process of its own, forked from one that has imported JAX and opened no device."""
 
     def __init__(
-        self, settings: Settings, start_method: str = "forkserver", opener: Opener | None = None
+        self,
+        settings: Settings,
+        start_method: str = "forkserver",
+        opener: Opener | None = None,
+        preload: str = __name__,
     ) -> None:
+        """The first worker's `preload` names a module that all of them find imported."""
         self.settings = settings
         self._folder = tempfile.TemporaryDirectory(prefix="jax-conformance-")
         # On macOS, the system libraries that JAX loads do not survive a fork.
         context: Any = multiprocessing.get_context("spawn" if sys.platform == "darwin" else start_method)
-        context.set_forkserver_preload([__name__])
+        context.set_forkserver_preload([preload])
         self.connection, theirs = context.Pipe()
         self._process = context.Process(
             target=_serve, args=(theirs, settings, Path(self._folder.name), opener), daemon=True
@@ -94,8 +99,11 @@ class IsolatedWorker:
         self.submit(task, *args)
         return self.answer()
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         self._process.join()
         self.connection.close()
         self._folder.cleanup()

@@ -16,6 +16,7 @@ from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.drafting import editing
 from jax_conformance.harness.tables.drafting.drafts import extended, is_draft, new_entries
 from jax_conformance.harness.tables.drafting.evidence import release_of
+from jax_conformance.harness.tables.drafting.findings import entries_for
 from jax_conformance.harness.tables.drafting.narrowing import Clause, listed, matched_cases, narrowed
 from jax_conformance.harness.tables.drafting.pruning import Pruned, pruned
 from jax_conformance.harness.tables.parsing import FORMAT, load_table
@@ -25,15 +26,16 @@ from jax_conformance.harness.tables.schema import Limitation, Match
 Staleness = dict[tuple[str, str], set[bool]]
 
 
-def update_limitations(runs: Sequence[Run], path: Path) -> list[str]:
+def update_limitations(runs: Sequence[Run], path: Path, findings: Sequence[Path] = ()) -> list[str]:
     """Returns a line for each change, and for each stale entry or failure that had to stay."""
+    drafted = [entry for each in findings for entry in entries_for(each)]
     if len(devices := {run.header.device for run in runs}) > 1:
         raise UsageError(f"a table is for one device, and these runs are of {' and '.join(sorted(devices))}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with exclusive(path):
         entries = load_table(path) if path.exists() else []
         stored = path.read_bytes().decode("utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
-        text, changes = _updated(stored.replace("\r\n", "\n"), entries, runs)
+        text, changes = _updated(stored.replace("\r\n", "\n"), entries, runs, drafted)
         with replacing(path) as draft:
             draft.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in stored else "\n")
             # Only a table that loads may replace one.
@@ -45,7 +47,12 @@ def update_limitations(runs: Sequence[Run], path: Path) -> list[str]:
     return changes
 
 
-def _updated(text: str, entries: Sequence[Limitation], runs: Sequence[Run]) -> tuple[str, list[str]]:
+def _updated(
+    text: str,
+    entries: Sequence[Limitation],
+    runs: Sequence[Run],
+    drafted: Sequence[tuple[str, dict[str, Any]]],
+) -> tuple[str, list[str]]:
     changes = []
     for entry in entries:
         revised, change = _revised(text, entry, runs)
@@ -54,7 +61,7 @@ def _updated(text: str, entries: Sequence[Limitation], runs: Sequence[Run]) -> t
             changes.append(change)
     document = tomlkit.parse(text).unwrap()
     taken = {*document, *(name for run in runs for name in run.header.limitations)}
-    for wanted, body in new_entries(runs):
+    for wanted, body in [*(new_entries(runs) if runs else ()), *drafted]:
         present = {name: each for name, each in document.items() if isinstance(each, dict)}
         # The same runs, given twice, draft the same entry.
         if any(extended(each, body) == each for each in present.values()):
@@ -72,7 +79,7 @@ def _updated(text: str, entries: Sequence[Limitation], runs: Sequence[Run]) -> t
         taken.add(name)
         text = editing.with_entry(text, name, body)
         changes.append(f"added [{name}]: confirm the fault, and replace the draft reason with its cause")
-        if body["expect"] == "wrong" and "bound" not in body:
+        if body["expect"] == "wrong" and "bound" not in body and (wanted, body) not in drafted:
             changes.append(f"[{name}] has no bound, as these results do not say how wrong; make a new run")
     return text, changes
 

@@ -11,6 +11,14 @@ import ml_dtypes
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case, label
 from jax_conformance.harness.model.errors import UsageError, one_line, suggestion
+from jax_conformance.harness.model.traits import (
+    CONSTANT,
+    DONATED,
+    FAMILIES,
+    QUALITIES,
+    SHARDED,
+    primitives_in,
+)
 from jax_conformance.harness.model.uses import ARGUMENT, Feature, any_glob
 from jax_conformance.harness.semantics.registry import built_in_rules
 from jax_conformance.harness.tables.parsing import EntryError
@@ -27,7 +35,10 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
 
     def problem(parent: str, clause: Match, candidates: Sequence[Case]) -> str:
         try:
-            _check_inputs(parent, clause, _check_clause(parent, clause, candidates), families)
+            if clause.program:
+                _check_traits(f"{parent}.program", clause.program)
+            else:
+                _check_inputs(parent, clause, _check_clause(parent, clause, candidates), families)
         except EntryError as error:
             return str(error)
         return ""
@@ -75,6 +86,16 @@ def _check_uses(key: str, feature: Feature, only_built_in: bool) -> None:
         if glob not in built_in_rules() and not any(any_glob((glob,), name) for name in _primitive_names()):
             hint = suggestion(glob, _primitive_names())
             raise EntryError(f"{key}.primitive", f"{glob!r} is no jaxpr primitive{hint}")
+
+
+def _check_traits(key: str, traits: Iterable[str]) -> None:
+    known = {*built_in_rules(), "cond", "while", "scan", *FAMILIES, CONSTANT, SHARDED, DONATED}
+    for trait in traits:
+        quality = trait.partition(":")[2]
+        words = [(name, known) for name in primitives_in(trait)] + ([(quality, QUALITIES)] if quality else [])
+        for word, choices in words:
+            if word not in choices:
+                raise EntryError(key, f"{word!r} is in no program's traits{suggestion(word, choices)}")
 
 
 def _check_clause(parent: str, clause: Match, cases: Sequence[Case]) -> Sequence[Case]:

@@ -189,7 +189,13 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
 
 
 def parse_clause(clause: Any) -> Match:
-    if not (table := _table("match", clause, _MATCH_KEYS)):
+    if "program" in map(str.lower, _typed("match", clause, dict)):
+        table = _table("match", clause, ("program", "message", "device_kind", "jax"))
+        message = " ".join(_typed("match.message", table.get("message", ""), str).split())
+        return replace(
+            _match("match", table), program=_globs("match.program", table["program"]), message=message
+        )
+    if not (table := _table("match", clause, (*_MATCH_KEYS, "program"))):
         raise EntryError("match", 'is empty; to match every case, say id = "*"')
     return _match("match", table)
 

@@ -61,11 +61,15 @@ class Match:
     check: Globs = ()
     device_kind: Globs = ()
     jax: SpecifierSet = field(default_factory=SpecifierSet)
+    # A clause with these traits is about a finding of `fuzz`, and matches no case.
+    program: tuple[str, ...] = ()
+    message: str = ""
 
     def covers_case(self, case: Case) -> bool:
         """As far as can be said before the case is traced."""
         return (
-            all(any_glob(globs, getattr(case, key)) for key, globs in self.fields.items())
+            not self.program
+            and all(any_glob(globs, getattr(case, key)) for key, globs in self.fields.items())
             and all(name in case.params and admits(p, case.params[name]) for name, p in self.params.items())
             and self.x64 in (None, case.x64)
             and not any(exception.covers_case(case) for exception in self.unless)

@@ -1,0 +1,89 @@
+"""`fuzz`: generated programs on one device."""
+
+import argparse
+import math
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from jax_conformance.harness.commands.arguments import Parser, device_settings
+from jax_conformance.harness.model.errors import UsageError, printable
+from jax_conformance.harness.model.ownership import exclusive
+from jax_conformance.harness.model.settings import DEFAULT_OUT, FINDINGS_FILE
+from jax_conformance.harness.reports.progress import status_line
+from jax_conformance.harness.runner import options
+from jax_conformance.harness.tables.lookup import load_tables
+
+DEFAULT_PROGRAMS = 2000
+
+
+def _minutes(text: str) -> float:
+    if not 0 < (value := float(text)) <= 1e6:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of minutes above 0 and up to 1e6")
+    return value
+
+
+def command(parser: Parser, argv: Sequence[str]) -> int:
+    """Generates programs, and shrinks those that fail. Exit 0: no new finding; 1: some; 2: incomplete."""
+    parser.add(options.pick("--device", "--topology", "--limitations", "--shard"))
+    parser.add_argument("--seed", type=options.whole_number(0), metavar="N", help="default: 0")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument(
+        "--programs",
+        type=options.whole_number(1),
+        metavar="N",
+        help=f"of all shards (default: {DEFAULT_PROGRAMS})",
+    )
+    length.add_argument("--minutes", type=_minutes, metavar="M", help="start programs for this long")
+    parser.add_argument("--workers", type=options.whole_number(1), metavar="N", help="default: by the device")
+    parser.add_argument(
+        "--timeout", type=options.seconds, metavar="SECONDS", help="for one program (default: 120)"
+    )
+    parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
+    parsed = parser.parse_args(argv)
+    settings = device_settings(parser, parsed)
+    programs = math.inf if parsed.minutes else parsed.programs or DEFAULT_PROGRAMS
+    if int(settings.shard.partition("/")[0]) > programs:
+        raise UsageError(f"shard {settings.shard} has none of the {programs} programs")
+    # A bad table is refused before the device is opened.
+    load_tables(None, settings.limitations)
+    from jax_conformance.harness.reports.campaign import Folder, findings_text
+    from jax_conformance.harness.runner.campaign import Campaign, opened
+
+    # So that a cancelled job keeps its findings too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    device, started = opened(settings), time.monotonic()
+    parsed.out.mkdir(parents=True, exist_ok=True)
+    with exclusive(parsed.out), status_line() as show:
+        folder = Folder(parsed.out, settings, device.kind, device.is_platform)
+        folder.clear()
+        campaign, saved = Campaign(settings, programs, 60 * (parsed.minutes or math.inf)), 0
+        findings = campaign.findings()
+
+        def progress() -> str:
+            new = sum(not finding.known for finding in findings)
+            return (
+                f"{campaign.ran:,} programs in {time.monotonic() - started:.0f} s: "
+                f"{campaign.failed:,} failed, from {new} new and {len(findings) - new} known causes"
+            )
+
+        def save() -> None:
+            nonlocal saved, findings
+            if saved != len(campaign.faults):
+                saved, findings = len(campaign.faults), campaign.findings()
+                folder.save(findings)
+            show(progress())
+
+        try:
+            campaign.run(parsed.workers or device.workers, save)
+        finally:
+            save()
+    lines = [*findings_text(findings, parsed.out), f"{progress()}; see {parsed.out / FINDINGS_FILE}"]
+    for index, message in sorted(campaign.errors.items())[:5]:
+        lines.append(f"program {index} was not judged, by a fault of jax-conformance: {message}")
+    lines += ["interrupted; what was found is kept"] if campaign.was_interrupted else []
+    print(printable("\n".join(lines)))
+    if any(not finding.known for finding in findings):
+        return 1
+    return 2 if campaign.errors or campaign.was_interrupted else 0

@@ -1,0 +1,228 @@
+"""Writes a program line by line. Each is run on the host as it is written, and kept only if it is fit."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from random import Random
+
+import jax
+import numpy as np
+
+from jax_conformance.harness.fuzzing import draws
+from jax_conformance.harness.fuzzing.determinacy import Undetermined
+from jax_conformance.harness.fuzzing.literals import array_source
+from jax_conformance.harness.fuzzing.program import definition, graph_in
+from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.inputs import Shape
+from jax_conformance.harness.model.traits import Traits
+from jax_conformance.harness.semantics.graph import Equation
+
+NAME = re.compile(r"\bv\d+\b")
+Drawer = Callable[[], np.ndarray]
+
+
+class Unfit(Exception):
+    """The operation cannot follow this value, or the line that it wrote was not kept."""
+
+
+@dataclass(frozen=True)
+class Var:
+    # A name, or the source of a constant.
+    text: str
+    shape: Shape
+    dtype: str
+    # Of a named one: its value in the first call, and the primitive and expression that made it.
+    array: np.ndarray | None = field(default=None, compare=False)
+    origin: str = ""
+    expression: str = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def kind(self) -> str:
+        return dtypes.kind(self.dtype)
+
+
+@dataclass
+class Builder:
+    rng: Random
+    dtypes: Sequence[str]
+    # Whether the device is known to refuse an equation.
+    is_refused: Callable[[Equation], bool]
+    # No line may complete one of these sets of traits.
+    avoided: Sequence[Traits]
+    traits: set[str]
+    # The size of each axis of the mesh, if there is one.
+    mesh: Mapping[str, int]
+    # Applies that many further operations to a value. Control flow fills its bodies with it.
+    extend: Callable[["Builder", Var, int], Var]
+    lines: list[str] = field(default_factory=list)
+    # The names in scope, and the constants used so far.
+    scope: dict[str, Var] = field(default_factory=dict)
+    constants: list[np.ndarray] = field(default_factory=list)
+    arguments: dict[Var, Drawer] = field(default_factory=dict)
+    depth: int = 0
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def chance(self, probability: float) -> bool:
+        return self.rng.random() < probability
+
+    def dtype(self, kinds: str = "biufc") -> str:
+        weights = {name: draws.DTYPE_WEIGHTS[name] for name in self.dtypes if dtypes.kind(name) in kinds}
+        require(weights)
+        return draws.weighted(self.rng, weights)
+
+    def size(self) -> int:
+        return draws.size(self.rng, sharded=bool(self.mesh))
+
+    def name(self, role: str = "v") -> str:
+        return f"{role}{next(self._numbers)}"
+
+    def declare(self, array: np.ndarray, dtype: str, origin: str = "", expression: str = "") -> Var:
+        var = Var(self.name(), array.shape, dtype, array, origin, expression)
+        self.scope[var.text] = var
+        return var
+
+    def argument(self, shape: Shape, dtype: str, draw: Drawer | None = None) -> Var:
+        require(math.prod(shape) <= draws.MOST_ELEMENTS)
+        draw = draw or partial(draws.values, self.rng, shape, dtype)
+        var = self.declare(draw(), dtype)
+        self.arguments[var] = draw
+        return var
+
+    def literal(self, array: np.ndarray) -> Var:
+        return Var(array_source(array), array.shape, array.dtype.name)
+
+    def splat(self, shape: Shape, dtype: str, number: float | None = None) -> Var:
+        """Often of an earlier constant, since (x * c) / c is what a rewrite looks for."""
+        earlier = [each for each in self.constants[-2:] if each.dtype == dtype]
+        if number is not None:
+            scalar = draws.typed([number], dtype).reshape(())
+        else:
+            scalar = (
+                self.rng.choice(earlier) if earlier and self.chance(0.3) else draws.special(self.rng, dtype)
+            )
+        self.constants.append(scalar)
+        text = array_source(scalar)
+        return Var(f"lax.broadcast({text}, {shape})" if shape else text, shape, dtype)
+
+    def iota(self, shape: Shape, dtype: str) -> Var:
+        return Var(
+            f'lax.broadcasted_iota("{dtype}", {shape}, {self.rng.randrange(len(shape))})', shape, dtype
+        )
+
+    def earlier(self, shape: Shape, dtype: str) -> Var | None:
+        """Most likely a recent one."""
+        fitting = [var for var in self.scope.values() if (var.shape, var.dtype) == (shape, dtype)]
+        return self.rng.choice(fitting[-3:] if self.chance(0.8) else fitting) if fitting else None
+
+    def operand(self, shape: Shape, dtype: str) -> Var:
+        require(math.prod(shape) <= draws.MOST_ELEMENTS)
+        pick = self.rng.random()
+        if pick < 0.36:
+            return self.splat(shape, dtype)
+        if pick < 0.43:
+            return self.literal(draws.values(self.rng, shape, dtype))
+        if pick < 0.48 and shape and dtype != "bool":
+            return self.iota(shape, dtype)
+        if pick < 0.52 and shape:
+            axes = draws.subset(self.rng, range(len(shape)))
+            smaller = self.argument(tuple(shape[axis] for axis in axes), dtype)
+            return Var(f"lax.broadcast_in_dim({smaller}, {shape}, {axes})", shape, dtype)
+        return (self.earlier(shape, dtype) if pick < 0.76 else None) or self.argument(shape, dtype)
+
+    def like(self, x: Var) -> Var:
+        """Often the result of the same expression as `x`, on another value: f(x) + f(y)."""
+        names = NAME.findall(x.expression)
+        if names and names[0] in self.scope and self.chance(0.15):
+            source = self.scope[names[0]]
+            other = self.argument(source.shape, source.dtype)
+            return self.emit(re.sub(rf"\b{source}\b", other.text, x.expression, count=1))
+        return self.operand(x.shape, x.dtype)
+
+    def chosen(self, shape: Shape, dtype: str, element: Callable[[], float]) -> Var:
+        """An argument, a constant or a splat, of values that the operation needs."""
+        draw, pick = partial(draws.filled, self.rng, shape, dtype, element), self.rng.random()
+        if pick < 0.55:
+            return self.argument(shape, dtype, draw)
+        return self.literal(draw()) if pick < 0.75 else self.splat(shape, dtype, element())
+
+    def emit(self, expression: str) -> Var:
+        (var,) = self._emit(expression, (), "{}")
+        return var
+
+    def emit_list(self, expression: str, definitions: Sequence[str] = ()) -> list[Var]:
+        return self._emit(expression, definitions, "[{}]")
+
+    def _emit(self, expression: str, definitions: Sequence[str], target: str) -> list[Var]:
+        mentioned = dict.fromkeys(NAME.findall("\n".join([*definitions, expression])))
+        known = self.scope | {var.text: var for var in self.arguments}
+        used = [known[name] for name in mentioned if name in known]
+        source = "\n".join(definition("f", [var.text for var in used], definitions, expression))
+        try:
+            graph = graph_in(source, [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in used])
+        except (TypeError, ValueError, NotImplementedError, OverflowError) as refusal:
+            raise Unfit(f"JAX refuses {expression}: {refusal}") from refusal
+        equations = list(graph.walk())
+        require(all(math.prod(x.shape) <= draws.MOST_ELEMENTS for each in equations for x in each.outputs))
+        require(not any(map(self.is_refused, equations)))
+        origins = {value: var.origin for value, var in zip(graph.inputs, used, strict=True)}
+        try:
+            results, traits = evaluated(graph, [np.asarray(var.array) for var in used])
+        except Undetermined as choice:
+            raise Unfit(f"it depends on {choice}") from choice
+        traits |= self.traits | traits_in(graph, origins)
+        require(not any(each <= traits for each in self.avoided))
+        self.traits = traits
+        again = expression if target == "{}" else ""
+        made = [
+            self.declare(result, value.dtype.name, origins.get(value, ""), again)
+            for result, value in zip(results, graph.outputs, strict=True)
+        ]
+        self.lines += [*definitions, f"{target.format(', '.join(map(str, made)))} = {expression}"]
+        return made
+
+    def named(self, var: Var) -> Var:
+        return var if var.array is not None else self.emit(var.text)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[str]]:
+        """Gives the lines of an inner function. Its names go out of scope at the end."""
+        outer = self.lines, self.scope
+        self.lines, self.scope, self.depth = [], dict(self.scope), self.depth + 1
+        try:
+            yield self.lines
+        finally:
+            (self.lines, self.scope), self.depth = outer, self.depth - 1
+
+    def parameter(self, first: Var) -> Var:
+        """Of an inner function, with the value that it has in the first call."""
+        return self.declare(np.asarray(first.array), first.dtype)
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unfit
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`write(builder, x)` applies it to `x`, which has one of these kinds of dtype and at least this rank."""
+
+    write: Callable[[Builder, Var], Var]
+    weight: float = 1
+    kinds: str = "biufc"
+    rank: int = 0
+
+    def takes(self, x: Var) -> bool:
+        return x.kind in self.kinds and x.rank >= self.rank

@@ -1,0 +1,120 @@
+"""Random dtypes, shapes and values, with a bias towards those at which compilers go wrong."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.inputs import Shape
+
+T = TypeVar("T")
+MOST_ELEMENTS = 10_000
+DTYPE_WEIGHTS = {
+    **{"int32": 26, "float32": 26, "uint32": 7, "int8": 8, "uint8": 7, "int16": 2, "uint16": 2, "bool": 6},
+    **{"bfloat16": 4, "float16": 3, "complex64": 2},
+    **{"int64": 25, "uint64": 12, "float64": 25, "complex128": 3},
+}
+_RANKS = {0: 3, 1: 30, 2: 40, 3: 18, 4: 6, 5: 1}
+_SIZES = {0: 1, 1: 10, 2: 16, 3: 18, 4: 20, 5: 12, 6: 9, 7: 4, 8: 8}
+# Sizes that a mesh divides are likelier there, and the others are padded.
+_SHARDED_SIZES = {1: 4, 2: 16, 3: 5, 4: 30, 5: 4, 6: 12, 7: 2, 8: 20, 12: 5}
+# At and just past vector and tile widths.
+_LARGE_SIZES = (9, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 256, 257, 300, 1025, 4099)
+# A large array repeats itself, so that a repro can spell it out. No tile width is a multiple of the period.
+_PERIODS = (37, 41, 43, 47)
+
+
+def weighted(rng: Random, weights: Mapping[T, float]) -> T:
+    return rng.choices(list(weights), list(weights.values()))[0]
+
+
+def size(rng: Random, *, sharded: bool = False) -> int:
+    return weighted(rng, _SHARDED_SIZES if sharded else _SIZES)
+
+
+def shape(rng: Random, least_rank: int = 0, *, sharded: bool = False) -> Shape:
+    sizes = [size(rng, sharded=sharded) for _ in range(max(weighted(rng, _RANKS), least_rank))]
+    if sizes and rng.random() < 0.1:
+        room = MOST_ELEMENTS / max(math.prod(sizes[1:]), 1)
+        sizes[0] = rng.choice([each for each in _LARGE_SIZES if each <= room] or sizes)
+        rng.shuffle(sizes)
+    return tuple(sizes)
+
+
+def filled(rng: Random, shape: Shape, dtype: str, element: Callable[[], Any]) -> np.ndarray:
+    elements = [element() for _ in range(min(math.prod(shape), rng.choice(_PERIODS)))]
+    return np.resize(typed(elements, dtype), shape)
+
+
+def typed(numbers: Sequence[Any], dtype: str) -> np.ndarray:
+    """Integers wrap."""
+    if dtypes.kind(dtype) in "iu":
+        return np.array([int(each) % 2**64 for each in numbers], np.uint64).astype(dtype)
+    return dtypes.cast(numbers, dtype)
+
+
+def values(rng: Random, shape: Shape, dtype: str, *, tame: bool = False) -> np.ndarray:
+    """Whole numbers and halves, which add and multiply exactly. Tame ones are small and positive."""
+    kind, style = dtypes.kind(dtype), 0.0 if tame else rng.random()
+
+    def small() -> int:
+        return rng.randint(0, 9) if kind == "u" else rng.randint(-6, 6)
+
+    def element() -> Any:
+        if kind == "b":
+            return rng.random() < 0.5
+        if kind == "c":
+            return complex(small(), small())
+        if style < 0.15:
+            return rng.randint(1, 7)
+        if style < 0.55:
+            return small()
+        if style < 0.78:
+            return _extreme(rng, dtype) if rng.random() < 0.35 else small()
+        if style < 0.9:
+            return rng.randint(-14, 14) / 2 if kind == "f" else rng.getrandbits(64)
+        return rng.randint(-300, 300) if dtypes.bits(dtype) > 16 or kind != "f" else small()
+
+    return filled(rng, shape, dtype, element)
+
+
+def _extreme(rng: Random, dtype: str) -> Any:
+    if dtypes.kind(dtype) == "f":
+        return rng.choice([np.nan, np.nan, np.inf, -np.inf])
+    half = 2 ** (dtypes.bits(dtype) - 1)
+    return rng.choice([half, half - 1, half + 1, half - 2, half // 2, -half // 2, -1, -2])
+
+
+def special(rng: Random, dtype: str) -> np.ndarray:
+    """A scalar such as rewrites look for."""
+    kind, style = dtypes.kind(dtype), rng.random()
+    number: Any
+    if kind == "b":
+        number = style < 0.5
+    elif style < 0.4:
+        number = rng.choice([0, 0, 1, 1, -1])
+    elif style < 0.62:
+        number = rng.choice([2, 2, 4, 8, 16, -2, -4, *([0.5, 0.25, -0.5] if kind == "f" else [])])
+    elif style < 0.86 or kind == "c":
+        number = rng.choice([3, 3, 5, 6, 7, 10, -3, -5, *([1.5, 2.5] if kind == "f" else [15])])
+    elif style < 0.92 and kind != "f":
+        number = 2 ** rng.randrange(dtypes.bits(dtype)) - rng.randint(0, 1)
+    else:
+        number = _extreme(rng, dtype)
+    return typed([number], dtype).reshape(())
+
+
+def subset(rng: Random, items: Sequence[T], chance: float = 0.5) -> tuple[T, ...]:
+    return tuple(item for item in items if rng.random() < chance)
+
+
+def shuffled(rng: Random, items: Sequence[T]) -> tuple[T, ...]:
+    return tuple(rng.sample(list(items), len(items)))
+
+
+def mostly(rng: Random, usual: T, others: Sequence[T], chance: float = 0.3) -> T:
+    """`chance` is that of one of the others."""
+    return rng.choice(others) if rng.random() < chance else usual

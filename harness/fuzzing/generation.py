@@ -1,0 +1,254 @@
+"""Draws one program: a few short chains of operations, perhaps sharded, batched or differentiated."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from random import Random
+
+import numpy as np
+
+from jax_conformance.harness.fuzzing import draws
+from jax_conformance.harness.fuzzing.builder import NAME, Builder, Operation, Unfit, Var, require
+from jax_conformance.harness.fuzzing.determinacy import Undetermined
+from jax_conformance.harness.fuzzing.operations import control, elementwise, folds, indexing, layout, products
+from jax_conformance.harness.fuzzing.program import AXES, Program, Spec, definition, tracing
+from jax_conformance.harness.fuzzing.spelling import spec_source
+from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
+from jax_conformance.harness.fuzzing.trial import Solved
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.inputs import Shape
+from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits
+from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.interpreter import Arrays
+
+OPERATIONS: Mapping[str, Operation] = {
+    name: operation
+    for module in (elementwise, layout, indexing, folds, products, control)
+    for name, operation in module.OPERATIONS.items()
+}
+_ORDER = (*elementwise.COMPARISONS, "select_n")
+_MOVES = ("reshape", "transpose", "broadcast_in_dim", "rev", "slice")
+# Operations that a compiler merges with each other, or moves past each other. A chain mostly keeps to one.
+THEMES = (
+    ("add", "sub", "neg", "mul", "abs", "integer_pow", "square", "masked", "div"),
+    ("mul", "div", "rem", "neg", "add", "convert_element_type", *elementwise.SHIFTS[1:]),
+    ("add", "sub", "neg", "mul", "convert_element_type", *_ORDER),
+    ("max", "min", "clamp", "neg", "abs", "sign", "add", *_ORDER),
+    ("and", "or", "xor", "not", "neg", "add", *elementwise.SHIFTS),
+    ("not", "and", "or", "convert_element_type", *_ORDER),
+    ("convert_element_type", "bitcast_convert_type", "floor", "ceil", "round", "neg", "add", "reduce"),
+    ("exp", "log", "sqrt", "rsqrt", "pow", "integer_pow", "square", "mul", "div", "abs"),
+    (*_MOVES, "concatenate"),
+    ("pad", "slice", "concatenate", "rev"),
+    (*_MOVES, "pad", "concatenate", "reduce", "argmax"),
+    ("dynamic_slice", "dynamic_update_slice", "slice", "pad", "broadcast_in_dim"),
+    ("gather", "scatter", "add", *_MOVES[1:]),
+    ("dot_general", "transpose", "reshape", "broadcast_in_dim", "concatenate", "reduce", "mul", "neg"),
+    ("reduce_window", "conv_general_dilated", "pad", "rev", "slice"),
+    ("sort", "top_k", "argmax", "cumulative", "rev", "neg", "slice", "reduce"),
+    ("reduce", "cumulative", "neg", "mul", "add", "abs", "convert_element_type", "select_n"),
+    ("cond", "while", "scan"),
+)
+# A partitioner has a rule for each of these, and elementwise operations only pass a sharding on.
+_PARTITIONED = tuple(name for name in OPERATIONS if name not in elementwise.OPERATIONS)
+_MESHES = {(2,): 4, (3,): 1, (4,): 3, (2, 2): 6, (2, 4): 1, (3, 2): 1}
+SHARDED_SHARE, X64_SHARE, DONATING_SHARE, VMAP_SHARE, GRAD_SHARE = 0.28, 0.1, 0.1, 0.06, 0.09
+CALLS = 3
+# Of one operation, and of one program.
+TRIES, MOST_DRAFTS = 4, 100
+# The share of programs that may have the traits of a cause, once that is found. Then its square, and so on.
+ADMITTED = 0.25
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What programs may use of a device."""
+
+    devices: int
+    dtypes: Sequence[str]
+    is_refused: Callable[[Equation], bool]
+
+
+def generate(seed: int, index: int, abilities: Abilities, found: Mapping[Traits, int]) -> Solved:
+    """`found` says how often programs with certain traits have failed. Each failure makes them rarer."""
+    dice = Random(f"{seed}/{index}")
+    avoided = [traits for traits, count in found.items() if dice.random() > ADMITTED**count]
+    for draft in range(2 * MOST_DRAFTS):
+        # On a device that fails nearly everything, steering may leave nothing.
+        with suppress(Unfit):
+            rng = Random(f"{seed}/{index}/{draft}")
+            return _Draft(rng, abilities, avoided if draft < MOST_DRAFTS else []).program()
+    raise UsageError("no program can be generated from what the device supports")
+
+
+def _extended(b: Builder, x: Var, steps: int, theme: Sequence[str] = (), first: str = "") -> Var:
+    last = ""
+    for _ in range(steps):
+        for _ in range(TRIES):
+            name = first or (last if last and b.chance(0.25) else _operation(b, theme, x))
+            first = ""
+            with suppress(Unfit):
+                require(OPERATIONS[name].takes(x))
+                x, last = OPERATIONS[name].write(b, x), name
+                break
+        if b.mesh and b.chance(0.2):
+            x = _constrained(b, x)
+    return x
+
+
+def _operation(b: Builder, theme: Sequence[str], x: Var | None = None) -> str:
+    def weights(names: Sequence[str]) -> dict[str, float]:
+        known = (name for name in names if name in OPERATIONS)
+        return {name: OPERATIONS[name].weight for name in known if x is None or OPERATIONS[name].takes(x)}
+
+    return draws.weighted(b.rng, (weights(theme) if b.chance(0.9) else {}) or weights(list(OPERATIONS)))
+
+
+def _spec(b: Builder, shape: Shape, *, must_divide: bool) -> Spec:
+    """A mesh axis that is left over replicates."""
+    parts: list[tuple[str, ...]] = [() for _ in shape]
+    for name in draws.shuffled(b.rng, list(b.mesh)):
+        ways = [b.mesh[name] * math.prod(b.mesh[each] for each in part) for part in parts]
+        places = [i for i, size in enumerate(shape) if size and not (must_divide and size % ways[i])]
+        if places and b.chance(0.8):
+            parts[b.rng.choice(places)] += (name,)
+    return tuple(part[0] if len(part) == 1 else part or None for part in parts)
+
+
+def _constrained(b: Builder, x: Var) -> Var:
+    spec = _spec(b, x.shape, must_divide=b.chance(0.7))
+    return b.emit(f"lax.with_sharding_constraint({x}, {spec_source(spec)})")
+
+
+class _Draft:
+    def __init__(self, rng: Random, abilities: Abilities, avoided: Sequence[Traits]) -> None:
+        self.rng, self.abilities, self.avoided = rng, abilities, avoided
+        meshes = {mesh: weight for mesh, weight in _MESHES.items() if math.prod(mesh) <= abilities.devices}
+        self.mesh = draws.weighted(rng, meshes) if rng.random() < SHARDED_SHARE and meshes else ()
+        self.x64, self.donates = rng.random() < X64_SHARE, rng.random() < DONATING_SHARE
+        self.transformation = draws.weighted(rng, {"": 1, "vmap": VMAP_SHARE, "grad": GRAD_SHARE})
+        self.modes = {name for name, holds in ((SHARDED, self.mesh), (DONATED, self.donates)) if holds}
+        self.b = Builder(
+            rng,
+            [name for name in abilities.dtypes if self.x64 or name not in dtypes.NEEDS_X64],
+            abilities.is_refused,
+            avoided,
+            set(self.modes),
+            dict(zip(AXES, self.mesh, strict=False)),
+            _extended,
+        )
+
+    def program(self) -> Solved:
+        b = self.b
+        with tracing(self.x64, self.mesh):
+            is_short = self.transformation or (self.mesh and b.chance(0.7))
+            ends = [
+                self._chain(is_short) for _ in range(b.rng.randint(1, 2) if is_short else b.rng.randint(2, 4))
+            ]
+            outputs = self._outputs(ends)
+        mentioned = set(NAME.findall("\n".join([*b.lines, *map(str, outputs)])))
+        arguments = [var for var in b.arguments if var.text in mentioned]
+        calls = [[np.asarray(var.array) for var in arguments]]
+        calls += [[b.arguments[var]() for var in arguments] for _ in range(2 * CALLS)]
+        names = [var.text for var in arguments]
+        plain = Program(_source("f", names, b.lines, outputs), calls, self.x64, self.mesh)
+        if self.transformation:
+            transform = self._batched if self.transformation == "vmap" else self._differentiated
+            with suppress(Unfit):
+                return self._finished(transform(plain, arguments, outputs))
+        return self._finished(plain)
+
+    def _chain(self, is_short: object) -> Var:
+        b = self.b
+        theme = _PARTITIONED if self.mesh and is_short else b.rng.choice(THEMES) if b.chance(0.75) else ()
+        first = OPERATIONS[name := _operation(b, theme)]
+        earlier = [var for var in b.scope.values() if first.takes(var)]
+        if earlier and b.chance(0.2):
+            x = b.rng.choice(earlier)
+        else:
+            wants_floats = self.transformation == "grad" and "f" in first.kinds
+            dtype = b.dtype("f" if wants_floats else first.kinds)
+            shape = draws.shape(b.rng, first.rank, sharded=bool(self.mesh))
+            if b.chance(0.08) and shape and dtype != "bool":
+                x = b.named(b.iota(shape, dtype))
+            else:
+                x = b.argument(shape, dtype) if b.chance(0.88) else b.named(b.operand(shape, dtype))
+        steps = b.rng.choice([1, 1, 2] if self.mesh and is_short else [2, 2, 3, 3, 4])
+        return _extended(b, x, 1 if theme == THEMES[-1] else steps, theme, name)
+
+    def _outputs(self, ends: Sequence[Var]) -> list[Var]:
+        """What nothing uses, and a few values besides, which may hide a fault less or fuse differently."""
+        b = self.b
+        mentions = Counter(NAME.findall("\n".join(b.lines)))
+        results = [var for var in b.scope.values() if var not in b.arguments]
+        require(results)
+        outputs = [var for var in results if var in ends or mentions[var.text] == 1 or b.chance(0.12)]
+        outputs += draws.subset(b.rng, [var for var in b.arguments if mentions[var.text]], 0.2 * self.donates)
+        outputs = [_constrained(b, var) if self.mesh and b.chance(0.7) else var for var in outputs]
+        return list(draws.shuffled(b.rng, outputs))
+
+    def _batched(self, plain: Program, arguments: Sequence[Var], outputs: Sequence[Var]) -> Program:
+        rng, members = self.rng, self._determined(plain).program.calls
+        axes = tuple(rng.randint(0, var.rank) if rng.random() < 0.75 else None for var in arguments)
+        require(any(axis is not None for axis in axes))
+        size = rng.choice([1, 2, 3, 4])
+
+        def call() -> list[np.ndarray]:
+            batch = [rng.choice(members) for _ in range(size)]
+            stacks = zip(axes, zip(*batch, strict=True), strict=True)
+            return [each[0] if axis is None else np.stack(each, axis) for axis, each in stacks]
+
+        names = [var.text for var in arguments]
+        options = f"in_axes={axes}, out_axes={[rng.randint(0, var.rank) for var in outputs]}"
+        inner = _source("member", names, self.b.lines, outputs).splitlines()
+        lines = definition("f", names, inner, f"jax.vmap(member, {options})({', '.join(names)})")
+        return replace(plain, source="\n".join(lines), calls=[call() for _ in range(CALLS)])
+
+    def _differentiated(self, plain: Program, arguments: Sequence[Var], outputs: Sequence[Var]) -> Program:
+        varied = [var for var in arguments if var.kind == "f"]
+        outputs = [var for var in outputs if var.kind == "f"]
+        require(varied and outputs)
+        # JAX cannot transpose a `while`.
+        is_forward = "while" in self.b.traits or self.rng.random() < 0.2
+        seeds = [self.b.argument(var.shape, var.dtype) for var in (varied if is_forward else outputs)]
+        at, along = (", ".join(map(str, each)) for each in (varied, seeds))
+        lines = _source("primal", [var.text for var in varied], self.b.lines, outputs).splitlines()
+        result = (
+            f"jax.jvp(primal, [{at}], [{along}])[1]"
+            if is_forward
+            else f"[*jax.vjp(primal, {at})[1]([{along}])]"
+        )
+        source = "\n".join(definition("f", [var.text for var in (*arguments, *seeds)], lines, result))
+        calls = [[*call, *(self.b.arguments[var]() for var in seeds)] for call in plain.calls]
+        return replace(plain, source=source, calls=calls)
+
+    def _determined(self, program: Program) -> Solved:
+        """With its first few calls that have one right answer, and are not to be avoided."""
+        try:
+            graph = program.graph()
+        except (TypeError, ValueError, NotImplementedError) as refusal:
+            raise Unfit(f"JAX cannot transform it: {refusal}") from refusal
+        require(graph.equations and not any(map(self.abilities.is_refused, graph.walk())))
+        fixed, calls, answers = self.modes | traits_in(graph, {}), list[Arrays](), list[Arrays]()
+        for call in program.calls if program.args else program.calls[:1]:
+            with suppress(Undetermined):
+                answer, traits = evaluated(graph, call)
+                if not any(each <= fixed | traits for each in self.avoided):
+                    calls.append(call)
+                    answers.append(answer)
+            if len(calls) == CALLS:
+                break
+        require(calls)
+        return Solved(replace(program, calls=calls), graph, answers)
+
+    def _finished(self, program: Program) -> Solved:
+        specs = [_spec(self.b, x.shape, must_divide=True) for x in program.args] if self.mesh else []
+        donated = draws.subset(self.rng, range(len(program.args)), 0.7 * self.donates)
+        return self._determined(replace(program, specs=specs, donated=donated))
+
+
+def _source(name: str, parameters: Sequence[str], lines: Sequence[str], outputs: Sequence[Var]) -> str:
+    return "\n".join(definition(name, parameters, lines, f"[{', '.join(map(str, outputs))}]"))

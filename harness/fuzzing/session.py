@@ -1,0 +1,153 @@
+"""The steps of a campaign that need JAX. A worker does them, and holds nothing that its death would lose."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+
+from jax_conformance.harness.backends.backend import Backend
+from jax_conformance.harness.fuzzing import draws, pruning, resizing
+from jax_conformance.harness.fuzzing.causes import Shrunk, recorded_in
+from jax_conformance.harness.fuzzing.editing import Draft
+from jax_conformance.harness.fuzzing.generation import Abilities, generate
+from jax_conformance.harness.fuzzing.program import Program, function_in, tracing
+from jax_conformance.harness.fuzzing.traits import evaluated, is_plumbing, traits_in
+from jax_conformance.harness.fuzzing.trial import Bench, Fault, Solved, entries_in
+from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits, essential
+from jax_conformance.harness.programs.known import fitting, is_refused
+from jax_conformance.harness.semantics.graph import Equation
+
+# Those that remove most come first.
+PASSES: Sequence[Callable[[Draft], pruning.Candidates]] = (
+    pruning.fewer_outputs,
+    pruning.earlier_outputs,
+    pruning.plainer_placements,
+    pruning.bodies_alone,
+    pruning.cuts,
+    pruning.bypasses,
+    pruning.own_operands,
+    resizing.plainer_dtypes,
+    resizing.plainer_params,
+    resizing.fewer_axes,
+    resizing.smaller_sizes,
+    pruning.plainer_values,
+)
+PROGRAMS_BETWEEN_CLEARS = 1000
+
+
+class Opened(NamedTuple):
+    kind: str
+    workers: int
+    # Whether plain `jax.jit` reaches it.
+    is_platform: bool
+
+
+@dataclass
+class Session:
+    bench: Bench
+    compiled: int = 0
+    _last: Solved | None = None
+    _refused: dict[Hashable, bool] = field(default_factory=dict)
+
+    def opened(self) -> Opened:
+        backend = self.bench.backend
+        return Opened(backend.kind, backend.workers, type(backend) is Backend)
+
+    def generate(self, seed: int, index: int, found: Mapping[Traits, int]) -> Program:
+        backend = self.bench.backend
+        usable = [name for name in draws.DTYPE_WEIGHTS if backend.supports_dtype(name)]
+        self._last = generate(seed, index, Abilities(len(backend.devices), usable, self.is_refused), found)
+        return self._last.program
+
+    def _solved(self, program: Program) -> Solved:
+        """A program is mostly run just after it was made, and the host has its answers still."""
+        if not self._last or self._last.program.identity() != program.identity():
+            self._last = Solved.of(program)
+        return self._last
+
+    def is_refused(self, equation: Equation) -> bool:
+        backend, names = self.bench.backend, [x.dtype_name for x in (*equation.inputs, *equation.outputs)]
+        if (key := (equation.name, *names)) not in self._refused:
+            stored = ["uint32" if name == "key" else name for name in names]
+            has_all = all(backend.supports_dtype(x) and backend.supports_primitive(key[0], x) for x in stored)
+            self._refused[key] = not has_all or is_refused(self.bench.entries, equation)
+        return self._refused[key]
+
+    def attempt(self, program: Program) -> Fault | None:
+        self.compiled += 1
+        if self.compiled % PROGRAMS_BETWEEN_CLEARS == 0:
+            self.bench.executables.clear()
+            jax.clear_caches()
+        return self.bench.attempt(self._solved(program))
+
+    def smaller(self, program: Program, number: int, start: int) -> tuple[int, Program] | None:
+        """The first candidate of that pass from `start` on that is fit to run, and its place."""
+        with tracing(program.x64, program.mesh):
+            candidates = list(PASSES[number](Draft(program)))
+        for place in range(start, len(candidates)):
+            if candidate := self._if_fit(program, candidates[place]):
+                return place, candidate
+        return None
+
+    def reprinted(self, program: Program) -> Program | None:
+        """Without what tracing has shown that it does not need."""
+        return self._if_fit(program, lambda: Draft(program).printed())
+
+    def with_sibling(self, program: Program, name: str, sibling: str) -> Program | None:
+        return self._if_fit(program, lambda: pruning.with_sibling(Draft(program), name, sibling))
+
+    def _if_fit(self, original: Program, make: Callable[[], Program]) -> Program | None:
+        # An edit is a guess, which JAX, the printer or the host may refuse in any way.
+        with suppress(Exception):
+            with tracing(original.x64, original.mesh):
+                program = make()
+            graph = self._solved(program).graph
+            is_whole = all(
+                x.dtype == value.dtype for x, value in zip(program.args, graph.inputs, strict=True)
+            )
+            if (
+                is_whole
+                and graph.outputs
+                and program.is_placeable
+                and not any(map(self.is_refused, graph.walk()))
+            ):
+                return program
+        return None
+
+    def described(self, index: int, fault: Fault, incidental: Sequence[str] = ()) -> Shrunk:
+        program, entries = fault.program, self.bench.entries
+        graph = program.graph()
+        traits = {name for name, holds in ((SHARDED, program.mesh), (DONATED, program.donated)) if holds}
+        expected, of_values = evaluated(graph, program.args, is_lenient=program.is_borrowed)
+        traits |= traits_in(graph, {}) | of_values
+        equations = [each for each in graph.walk() if not is_plumbing(each)]
+        values = [*graph.inputs, *(x for each in graph.walk() for x in (*each.inputs, *each.outputs))]
+        known = [*recorded_in(entries, fault.failure, frozenset(traits)), *fault.known]
+        if fault.failure.kind != "wrong":
+            known += [entry.name for each in equations for entry in fitting(entries, each, fault.failure)]
+        return Shrunk(
+            index,
+            fault,
+            expected,
+            operations=len(equations),
+            primitives=list(dict.fromkeys(each.name for each in equations)),
+            dtypes=list(dict.fromkeys(value.dtype_name for value in values)),
+            traits=frozenset(traits),
+            cause=essential(traits, incidental),
+            known=next(iter(known), None),
+        )
+
+    def known_to_check(self, program: Program) -> list[str]:
+        """Most entries are about one primitive, and `check` finds those that fit."""
+        return entries_in(self.bench.checked(program))
+
+    def stablehlo(self, program: Program) -> str:
+        backend = self.bench.backend
+        with jax.enable_x64(program.x64), backend.scope(program.mesh_of(backend.devices)):
+            jitted = jax.jit(function_in(program.source), donate_argnums=program.donated)
+            platforms = (backend.lowering,) if backend.lowering else None
+            return str(
+                jitted.trace(*self.bench.placed(program)).lower(lowering_platforms=platforms).as_text()
+            )

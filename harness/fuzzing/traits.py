@@ -1,0 +1,90 @@
+"""Reads a program's traits off its graph and its values."""
+
+from collections.abc import Iterator, MutableMapping, Sequence
+
+import numpy as np
+
+from jax_conformance.harness.fuzzing.determinacy import Evaluation
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.traits import CONSTANT, FAMILY_OF, NEUTRAL
+from jax_conformance.harness.semantics.graph import Equation, Graph, Value
+from jax_conformance.harness.semantics.interpreter import Arrays
+
+LARGE_AXIS = 16
+
+
+def is_plumbing(equation: Equation) -> bool:
+    """A splat counts as a constant, and a sharding constraint as part of being sharded."""
+    is_splat = equation.name == "broadcast_in_dim" and equation.inputs[0].constant is not None
+    return equation.name == "sharding_constraint" or (is_splat and not equation.inputs[0].shape)
+
+
+def _names(name: str) -> tuple[str, ...]:
+    return (name, FAMILY_OF[name]) if name in FAMILY_OF else (name,)
+
+
+def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
+    """Without those of its values. `origins` has the primitive that made each value, and gains more."""
+    found = set()
+    for equation in graph.walk():
+        made_by = [CONSTANT if x.constant is not None else origins.get(x, "") for x in equation.inputs]
+        origins.update(
+            dict.fromkeys(equation.outputs, made_by[0] if is_plumbing(equation) else equation.name)
+        )
+        if is_plumbing(equation):
+            continue
+        qualities = {*_of_types([*equation.inputs, *equation.outputs]), *_of_params(equation)}
+        if len(set(equation.inputs)) < len(equation.inputs):
+            qualities.add("same-operand")
+        for name in _names(equation.name):
+            found |= {name, *(f"{name}:{quality}" for quality in qualities)}
+            found |= {f"{source}>{name}" for each in made_by if each for source in _names(each)}
+    return found
+
+
+def evaluated(graph: Graph, args: Arrays, *, is_lenient: bool = False) -> tuple[Arrays, set[str]]:
+    """The right outputs, and the traits of the values on the way. Raises Undetermined."""
+    traits = set[str]()
+    return Evaluation(lambda *step: traits.update(_of_values(*step)), is_lenient).run(graph, args), traits
+
+
+def _of_values(equation: Equation, operands: Arrays) -> set[str]:
+    qualities = set()
+    if any(not x.dtype.names and dtypes.is_inexact(x.dtype) and not np.isfinite(x).all() for x in operands):
+        qualities.add("non-finite")
+    if equation.name in ("dynamic_slice", "dynamic_update_slice"):
+        window = equation.params.get("slice_sizes") or operands[1].shape
+        places = zip(operands[::-1], operands[0].shape[::-1], window[::-1], strict=False)
+        if any(not 0 <= int(start) <= size - length for start, size, length in places):
+            qualities.add("clamped")
+    return set() if is_plumbing(equation) else {f"{n}:{q}" for n in _names(equation.name) for q in qualities}
+
+
+def _of_types(values: Sequence[Value]) -> Iterator[str]:
+    for value in values:
+        if 0 in value.shape:
+            yield "empty"
+        if any(size >= LARGE_AXIS for size in value.shape):
+            yield "large"
+        if value.dtype.names or value.dtype == bool:
+            continue
+        kind = dtypes.kind(value.dtype)
+        if kind != "i":
+            yield {"u": "unsigned", "f": "float", "c": "complex"}[kind]
+        if value.dtype.name in dtypes.NEEDS_X64:
+            yield "64-bit"
+        elif dtypes.bits(value.dtype) < 32:
+            yield "narrow"
+
+
+def _of_params(equation: Equation) -> Iterator[str]:
+    for key, value in equation.params.items():
+        if key not in NEUTRAL or value is None or not np.size(value):
+            continue
+        numbers = np.asarray(value)
+        if key.startswith("padding"):
+            edges, interior = numbers[:, :2], numbers[:, 2:]
+            found = {"cropping": edges < 0, "padding": edges > 0, "interior": interior > 0}
+            yield from (name for name, where in found.items() if where.any())
+        elif (numbers != NEUTRAL[key]).any():
+            yield key

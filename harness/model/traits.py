@@ -1,0 +1,62 @@
+"""What sets a program apart, as a set of words. The traits of a shrunk program name its cause.
+
+docs/fuzz.md lists them. Shrinking moves a program towards one that has none but its primitives: small,
+in int32, with arguments for operands and with params that change nothing.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+SHARDED, DONATED, CONSTANT = "sharded", "donated", "constant"
+# The value at which a param changes nothing.
+NEUTRAL: dict[str, Any] = {
+    **dict.fromkeys(("padding", "padding_config", "start_indices"), 0),
+    **dict.fromkeys(("strides", "window_strides", "window_dimensions", "reps", "unroll"), 1),
+    **dict.fromkeys(("base_dilation", "window_dilation", "lhs_dilation", "rhs_dilation"), 1),
+    **dict.fromkeys(("feature_group_count", "batch_group_count"), 1),
+    **dict.fromkeys(("reverse", "indices_are_sorted", "unique_indices"), False),
+}
+# Primitives that take the same operands and params. A fault may be in what they have in common.
+FAMILIES = {
+    "binary": ("add", "max", "sub", "mul", "min", "add_any", "div", "rem", "and", "or", "xor"),
+    "unary": ("neg", "abs", "sign", "square", "not", "floor", "ceil"),
+    "comparison": ("lt", "ge", "ne", "gt", "le", "eq"),
+    "reduction": tuple(f"reduce_{op}" for op in ("sum", "max", "min", "prod", "and", "or", "xor")),
+    "cumulative": ("cumsum", "cummax", "cummin", "cumprod"),
+    "pooling": ("reduce_window_sum", "reduce_window_max", "reduce_window_min"),
+    "scattering": ("scatter-add", "scatter-max", "scatter-min", "scatter-mul", "scatter-sub", "scatter"),
+}
+FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
+Traits = frozenset[str]
+QUALITIES = {
+    *("unsigned", "float", "complex", "narrow", "64-bit", "empty", "large", "same-operand"),
+    *("non-finite", "clamped", "cropping", "interior", *NEUTRAL),
+}
+
+
+def essential(traits: Iterable[str], incidental: Iterable[str]) -> Traits:
+    """The fewest words that say as much. An incidental primitive gives way to its family."""
+    traits, generic = set(traits), {FAMILY_OF[name] for name in incidental}
+    dropped = {*incidental, *(set(FAMILIES) - generic)}
+    kept = {trait for trait in traits if dropped.isdisjoint(primitives_in(trait))}
+    implied = {name for trait in kept for name in primitives_in(trait) if name != trait}
+    return frozenset(kept - implied)
+
+
+def primitives_in(trait: str) -> list[str]:
+    return trait.partition(":")[0].split(">")
+
+
+def _skeleton(traits: Iterable[str]) -> set[tuple[str, ...]]:
+    """Which kinds of operation there are, and which feeds which."""
+    parts = {tuple(FAMILY_OF.get(name, name) for name in primitives_in(trait)) for trait in traits}
+    return parts | {(name,) for part in parts for name in part}
+
+
+def explains(cause: Traits, shrunk: Traits) -> bool:
+    """Whether a shrunk program, of which these are all the traits, shows that cause and no other.
+
+    Had it needed no further operation, shrinking would have cut that off. On a mesh, though, one may be
+    there only to pass a sharding on.
+    """
+    return cause <= shrunk and (SHARDED in cause or _skeleton(shrunk) == _skeleton(cause))

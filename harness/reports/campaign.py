@@ -1,0 +1,92 @@
+"""Writes what `fuzz` has found: `findings.jsonl`, and a script and its StableHLO for each finding."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jax_conformance.harness.fuzzing.causes import Finding
+from jax_conformance.harness.fuzzing.script import files_of
+from jax_conformance.harness.model.files import replacing
+from jax_conformance.harness.model.ownership import SCRIPT_OPENINGS, remove_own
+from jax_conformance.harness.model.settings import FINDINGS_FILE, FINDINGS_FORMAT, Settings
+
+SCRIPTS = "findings"
+SEVERITY = ("wrong", "crash", "timeout", "error")
+
+
+@dataclass
+class Folder:
+    path: Path
+    settings: Settings
+    kind: str
+    is_platform: bool
+    _written: dict[Path, str] = field(default_factory=dict)
+
+    def clear(self) -> None:
+        """Removes an earlier campaign's files, unless somebody has edited one."""
+        scripts = (path for path in (self.path / SCRIPTS).glob("program-*") if path.suffix in SCRIPT_OPENINGS)
+        openings = {path: SCRIPT_OPENINGS[path.suffix] for path in scripts}
+        remove_own(openings | {self.path / FINDINGS_FILE: r'\{"format": \d+, "kind": '})
+        self.save([])
+
+    def save(self, findings: Sequence[Finding]) -> None:
+        texts: dict[Path, str] = {}
+        for finding in findings:
+            files = files_of(finding.shown, self.settings, is_platform=self.is_platform)
+            texts |= {(self.path / script_name(finding)).with_suffix(each): files[each] for each in files}
+        # Last, so that it never names a script that is not there.
+        texts[self.path / FINDINGS_FILE] = "".join(json.dumps(self._line(each)) + "\n" for each in findings)
+        for path, text in texts.items():
+            if self._written.get(path) != text:
+                path.parent.mkdir(exist_ok=True)
+                with replacing(path) as draft:
+                    draft.write_text(text, encoding="utf-8")
+        for path in self._written.keys() - texts.keys():
+            path.unlink(missing_ok=True)
+        self._written = texts
+
+    def _line(self, finding: Finding) -> dict[str, Any]:
+        shown, failure = finding.shown, finding.shown.fault.failure
+        return {
+            "format": FINDINGS_FORMAT,
+            "kind": failure.kind,
+            "primitives": shown.primitives,
+            "dtypes": shown.dtypes,
+            "sharded": bool(shown.fault.program.mesh),
+            "known": finding.known,
+            "repro": script_name(finding),
+            "operations": shown.operations,
+            "traits": list(map(sorted, finding.forms)),
+            "message": failure.message,
+            "stage": failure.stage,
+            "type": next(iter(failure.types), None),
+            "intermittent": shown.is_intermittent,
+            "programs": sorted(each.index for each in finding.examples),
+            "seed": self.settings.seed,
+            "device": self.settings.device,
+            "device_kind": self.kind,
+            "jax": jax.__version__,
+        }
+
+
+def script_name(finding: Finding) -> str:
+    return f"{SCRIPTS}/program-{finding.shown.index}.py"
+
+
+def findings_text(findings: Sequence[Finding], folder: Path) -> list[str]:
+    """New ones first, and the worst of those first."""
+    lines = []
+    for finding in sorted(
+        findings, key=lambda x: (bool(x.known), SEVERITY.index(x.shown.fault.failure.kind))
+    ):
+        shown, failure = finding.shown, finding.shown.fault.failure
+        status = f"known as [{finding.known}]" if finding.known else "NEW"
+        notes = ", and right when run again" if shown.is_intermittent else ""
+        lines.append(f"{status}: {failure.kind}{notes}: {' '.join(sorted(shown.cause)) or 'no operation'}")
+        if not finding.known:
+            lines += [f"  {failure.message[:200]}", f"  {folder / script_name(finding)}"]
+    return lines

@@ -1,0 +1,208 @@
+"""Runs programs in another process, which may die at any step, and shrinks those that fail."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from jax_conformance.harness.fuzzing.causes import Shrunk, symptom
+from jax_conformance.harness.fuzzing.program import Program
+from jax_conformance.harness.fuzzing.script import files_of
+from jax_conformance.harness.fuzzing.session import PASSES, Session
+from jax_conformance.harness.fuzzing.trial import Bench, Fault
+from jax_conformance.harness.model.accuracy import Widening
+from jax_conformance.harness.model.errors import HarnessError, UsageError, one_line
+from jax_conformance.harness.model.observations import BACKEND_STAGES
+from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.model.traits import FAMILIES, FAMILY_OF
+from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
+from jax_conformance.harness.runner.worker import Worker, opening_timeout
+
+# Of one shrinking. Each time that a hang recurs, it costs a time-out.
+MOST_ATTEMPTS, MOST_HANGS = 600, 40
+# In seconds: a smaller program that takes this long is taken to hang too, until the last is tried in full.
+HANG_GUESS = 10.0
+# A primitive is incidental to a fault that this many of its siblings have too.
+SIBLINGS = 2
+# For `check` and `repro`, whose user is waiting for another answer.
+BORROWED_ATTEMPTS = {"wrong": 80, "error": 40, "crash": 12}
+LONGEST_SCRIPT = 20_000
+_TRIVIAL = Program("def f(a):\n    return [lax.add(a, a)]", [[np.ones(2, np.float32)]])
+
+
+@cache
+def _session(worker: Worker) -> Session:
+    return Session(Bench(worker.backend, worker.entries, worker.box.mark))
+
+
+def _step(worker: Worker, timeout: float, method: Callable[..., Any], *args: Any) -> Any:
+    # Programs are judged in the arithmetic that the device's table states.
+    with (
+        worker.box.recording(timeout),
+        worker.accuracy.formats(x64=True),
+        Widening(worker.accuracy).in_force(),
+    ):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return method(_session(worker), *args)
+        except UsageError as error:
+            return error
+        except Exception as error:
+            return HarnessError(one_line(error))
+
+
+class Remote:
+    """A `Session` in another process, which is started again after each death."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.is_closed = settings, False
+        self._process: IsolatedWorker | None = None
+
+    def call(self, method: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
+        """Raises Died, or HarnessError for a fault of this package's own."""
+        if self.is_closed:
+            raise InterruptedError
+        self._process = process = self._process or IsolatedWorker(self.settings, preload=__name__)
+        try:
+            answer = process.call(_step, timeout or opening_timeout(self.settings.timeout), method, *args)
+        except (Died, BrokenPipeError) as death:
+            self._process = None
+            process.close()
+            if self.is_closed or isinstance(death, BrokenPipeError):
+                raise InterruptedError from death
+            raise
+        if isinstance(answer, HarnessError):
+            raise answer
+        return answer
+
+    def attempt(self, program: Program, timeout: float | None = None) -> Fault | None:
+        fault = self._attempt(program, timeout or self.settings.timeout)
+        # After some errors, such as a GPU's illegal address, every call in the process fails.
+        is_suspect = fault and (fault.failure.kind, fault.failure.stage) == ("error", "run")
+        if is_suspect and self._attempt(_TRIVIAL, self.settings.timeout):
+            self.close()
+        return fault
+
+    def _attempt(self, program: Program, timeout: float) -> Fault | None:
+        try:
+            fault: Fault | None = self.call(Session.attempt, program, timeout=timeout)
+        except Died as death:
+            if (failure := death.observation.failures[0]).stage not in BACKEND_STAGES:
+                raise HarnessError(f"while computing on the host, {failure.message}") from death
+            return Fault(program, failure)
+        return fault
+
+    def interrupt(self) -> None:
+        """From any thread. The call that is waiting raises InterruptedError."""
+        self.is_closed = True
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process = None
+
+
+class Shrinker:
+    """`fault` is the smallest so far, whenever it is stopped."""
+
+    def __init__(self, remote: Remote, fault: Fault, most_attempts: int = MOST_ATTEMPTS) -> None:
+        self.remote, self.fault, self.attempts_left, self.hangs_left = (
+            remote,
+            fault,
+            most_attempts,
+            MOST_HANGS,
+        )
+        self.tried = {fault.program.identity()}
+
+    def shrunk(self, index: int) -> Shrunk:
+        original = self.fault
+        # A crash does not say which call it was in.
+        alone = [replace(original.program, calls=[call]) for call in original.program.calls]
+        if not (again := next(filter(None, map(self._recurrence, alone)), None)):
+            needs_all_calls = len(alone) > 1 and self._recurrence(original.program)
+            return self._described(index, is_intermittent=not needs_all_calls)
+        self.fault = again
+        while self._round():
+            pass
+        if original.failure.kind == "timeout":
+            last = self.remote.attempt(self.fault.program)
+            self.fault = last if last and last.failure.kind == "timeout" else original
+        return self._described(index)
+
+    def _round(self) -> bool:
+        before = self.fault
+        for number in range(len(PASSES)):
+            place = 0
+            while self.attempts_left > 0 and (
+                found := self.remote.call(Session.smaller, self.fault.program, number, place)
+            ):
+                # After a success, the candidates before these have mostly been tried.
+                place = max(found[0] - 1, 0) if self._accepts(found[1]) else found[0] + 1
+        self._accepts(self.remote.call(Session.reprinted, self.fault.program))
+        return self.fault is not before
+
+    def _accepts(self, program: Program | None) -> bool:
+        if not program or program.identity() in self.tried:
+            return False
+        self.tried.add(program.identity())
+        if fault := self._recurrence(program):
+            self.fault = fault
+        return bool(fault)
+
+    def _recurrence(self, program: Program) -> Fault | None:
+        is_hang = self.fault.failure.kind == "timeout"
+        fault = self.remote.attempt(
+            program, min(HANG_GUESS, self.remote.settings.timeout) if is_hang else None
+        )
+        if fault and fault.failure.kind == "timeout":
+            # A hang where none was sought has cost a whole time-out.
+            self.hangs_left -= 1 if is_hang else MOST_HANGS // 2
+        self.attempts_left = self.attempts_left - 1 if self.hangs_left > 0 else 0
+        return fault if fault and symptom(fault.failure) == symptom(self.fault.failure) else None
+
+    def _is_incidental(self, name: str) -> bool:
+        siblings = (each for each in FAMILIES[FAMILY_OF[name]] if each != name)
+        programs = (
+            self.remote.call(Session.with_sibling, self.fault.program, name, each) for each in siblings
+        )
+        fit = filter(None, programs)
+        return all((program := next(fit, None)) and self._recurrence(program) for _ in range(SIBLINGS))
+
+    def _described(self, index: int, *, is_intermittent: bool = False) -> Shrunk:
+        call, program = self.remote.call, self.fault.program
+        shrunk: Shrunk = call(Session.described, index, self.fault)
+        may_try = not is_intermittent and not program.is_borrowed and self.attempts_left > 0
+        if incidental := [
+            name for name in shrunk.primitives if may_try and name in FAMILY_OF and self._is_incidental(name)
+        ]:
+            shrunk = call(Session.described, index, self.fault, incidental)
+        # Neither is worth losing the finding for.
+        with suppress(Died, HarnessError):
+            shrunk = replace(shrunk, stablehlo=call(Session.stablehlo, program))
+        with suppress(Died, HarnessError, UsageError):
+            if not shrunk.known and not program.is_borrowed and self.fault.failure.kind == "wrong":
+                shrunk = replace(shrunk, known=next(iter(call(Session.known_to_check, program)), None))
+        return replace(shrunk, is_intermittent=is_intermittent)
+
+
+def short_scripts(settings: Settings, programs: Sequence[Program]) -> list[Mapping[str, str]]:
+    """For each borrowed program, its script and StableHLO by suffix. Empty unless it fails and gets short."""
+    if not programs:
+        return []
+    with closing(Remote(settings)) as remote:
+        return [_short_script(remote, program) for program in programs]
+
+
+def _short_script(remote: Remote, program: Program) -> Mapping[str, str]:
+    with suppress(HarnessError, Died):
+        if (fault := remote.attempt(program)) and fault.failure.kind in BORROWED_ATTEMPTS:
+            shrunk = Shrinker(remote, fault, BORROWED_ATTEMPTS[fault.failure.kind]).shrunk(0)
+            files = files_of(shrunk, remote.settings, is_platform=remote.call(Session.opened).is_platform)
+            return files if len(files[".py"]) <= LONGEST_SCRIPT else {}
+    return {}

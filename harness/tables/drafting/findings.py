@@ -1,0 +1,44 @@
+"""Drafts entries for the new findings of `fuzz`."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jax_conformance.harness.model.errors import UsageError, one_line
+from jax_conformance.harness.model.settings import FINDINGS_FORMAT
+from jax_conformance.harness.model.traits import primitives_in
+from jax_conformance.harness.tables.drafting.drafts import DRAFT
+from jax_conformance.harness.tables.drafting.messages import LONGEST, stem
+
+MAX_BYTES = 50_000_000
+
+
+def entries_for(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    """A name and a body for each finding that no table knew."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{path}: a findings file may have at most {MAX_BYTES:,} bytes")
+    try:
+        lines = filter(str.strip, path.read_text(encoding="utf-8-sig").split("\n"))
+        return [entry for line in lines for entry in _drafted(path, json.loads(line))]
+    except (ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"{path} is not as `fuzz` wrote it ({one_line(error)})") from error
+
+
+def _drafted(path: Path, finding: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    if finding["format"] != FINDINGS_FORMAT:
+        raise UsageError(
+            f"{path}: format {finding['format']!r} is unknown; this release reads {FINDINGS_FORMAT}"
+        )
+    kind, message = finding["kind"], finding["message"]
+    if finding["known"] or not (forms := list(filter(None, finding["traits"]))):
+        return
+    says_why = {"message": stem(message)} if kind == "crash" and ": " in message else {}
+    entry = {"match": [{"program": traits, **says_why} for traits in forms], "expect": kind}
+    if kind == "error":
+        entry["error"] = {"type": finding["type"], "message": stem(message)}
+    entry["reason"] = f"{DRAFT} {finding['repro']} of seed {finding['seed']} gave: {message[: 3 * LONGEST]}"
+    entry["measured"] = f"{finding['device_kind']}, JAX {finding['jax']}"
+    names = dict.fromkeys(name for trait in forms[0] for name in primitives_in(trait))
+    yield re.sub(r"[^a-z0-9]+", "-", "-".join(["fuzz", *list(names)[:4], kind])), entry
