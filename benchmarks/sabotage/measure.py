@@ -139,6 +139,8 @@ def chosen_entries(words: Sequence[str]) -> list[tuple[str, Limitation]]:
         (device, entry)
         for device in devices
         for entry in table(device)
+        # An entry for a finding of `fuzz` alone matches no case.
+        if not all(clause.program for clause in entry.match)
         if not entry.borrowed and any(is_named(device, entry, word) for word in words or ["*"])
     ]
 
