@@ -1,0 +1,143 @@
+"""Measures campaigns.
+
+Usage: python benchmarks/fuzz/measure.py rewrites|speed [PROGRAMS [SEED]]
+
+rewrites  plants all the wrong rewrites at once, and counts those shown in four operations or fewer
+speed     times a campaign on the CPU, and says where one worker's time goes
+"""
+
+import os
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import jax
+from planted_rewrites import HELD_OUT, REWRITES, fired, rewritten
+
+from jax_conformance import dtypes
+from jax_conformance.harness.fuzzing.causes import Shrunk
+from jax_conformance.harness.fuzzing.determinacy import Evaluation, Undetermined
+from jax_conformance.harness.fuzzing.program import function_in, tracing
+from jax_conformance.harness.fuzzing.session import Session
+from jax_conformance.harness.model.settings import Settings, usable_cores
+from jax_conformance.harness.reports.progress import status_line
+from jax_conformance.harness.runner.campaign import Campaign
+from jax_conformance.harness.runner.shrinking import Remote
+from jax_conformance.harness.semantics.graph import graph_of
+from jax_conformance.harness.semantics.rules.elements import same
+
+MOST_OPERATIONS, LEAST_FOUND = 4, 0.9
+# A rewritten loop may never end.
+TIMEOUT = 10
+PROFILED = 300
+
+
+def campaign_on(settings: Settings, programs: int, on_tick: Callable[[], None] = lambda: None) -> Campaign:
+    campaign, started = Campaign(settings, programs), time.monotonic()
+    with status_line() as show:
+
+        def tick() -> None:
+            on_tick()
+            show(f"{campaign.ran:,} programs, {campaign.failed} failed")
+
+        campaign.run(usable_cores(), tick)
+    minutes = (time.monotonic() - started) / 60
+    print(
+        f"{campaign.ran:,} programs in {minutes:.1f} minutes: {campaign.failed} failed, "
+        f"{len(campaign.findings())} findings, {len(campaign.errors)} not judged"
+    )
+    return campaign
+
+
+def causes_of(shrunk: Shrunk) -> set[str]:
+    """The rewrites that make it wrong each on its own."""
+    program = shrunk.fault.program
+    fn = function_in(program.source)
+
+    def spoils(name: str) -> bool:
+        graph = graph_of(jax.make_jaxpr(rewritten(fn, [name]))(*program.args))
+        try:
+            outputs = Evaluation(is_lenient=True).run(graph, program.args)
+        except Undetermined:
+            return True
+        pairs = zip(outputs, shrunk.expected, graph.outputs, strict=True)
+        return not all(
+            same(*(dtypes.widen(dtypes.cast(x, v.dtype)) for x in pair)).all() for *pair, v in pairs
+        )
+
+    with tracing(program.x64, program.mesh):
+        return set(filter(spoils, fired(fn, program.args, REWRITES)))
+
+
+def rewrites(programs: int = 5000, seed: int = 0) -> int:
+    device = f"{Path(__file__).with_name('planted_rewrites.py')}:Rewriting"
+    campaign = campaign_on(Settings(device, seed=seed, timeout=TIMEOUT), programs)
+    shown = [finding.shown for finding in campaign.findings()]
+    counts = Counter(name for each in shown if each.operations <= MOST_OPERATIONS for name in causes_of(each))
+    met = {name for each in campaign.faults for name in causes_of(each)}
+    for label, names in (("open", REWRITES.keys() - HELD_OUT), ("held out", HELD_OUT)):
+        print(f"{label}: {len(names & counts.keys())} of {len(names)} found, and {len(names & met)} met")
+    print(f"findings for each that was found: {counts.total() / max(len(counts), 1):.1f}")
+    # The names of the others would say what they are.
+    print("open and not found:", *sorted(REWRITES.keys() - HELD_OUT - counts.keys()))
+    return int(len(counts) < LEAST_FOUND * len(REWRITES))
+
+
+def _profile(session: Session, seed: int) -> Counter[str]:
+    seconds, now = Counter[str](), ["generate", time.process_time()]
+
+    def on_stage(stage: str) -> None:
+        seconds[now[0]] += time.process_time() - now[1]
+        now[:] = stage, time.process_time()
+
+    session.bench.on_stage = on_stage
+    for index in range(PROFILED):
+        on_stage("generate")
+        program = session.generate(seed, index, {})
+        # One on a mesh may abort.
+        if not program.mesh:
+            session.attempt(program)
+        else:
+            now[1] = time.process_time()
+    return seconds
+
+
+def speed(programs: int = 20_000, seed: int = 0) -> int:
+    settings = Settings("cpu", seed=seed)
+    with closing(Remote(settings)) as remote:
+        seconds = remote.call(_profile, seed, timeout=3600)
+    print(", ".join(f"{stage} {share / seconds.total():.0%}" for stage, share in seconds.most_common()))
+    peak = 0
+
+    def note_memory() -> None:
+        nonlocal peak
+        peak = max([peak, *map(_peak_bytes, _descendants(os.getpid()))])
+
+    campaign_on(settings, programs, note_memory)
+    print(f"a worker's peak memory: {peak / 1e9:.2f} GB")
+    return 0
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    with suppress(OSError):
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, children.read_text().split()):
+                yield from (child, *_descendants(child))
+
+
+def _peak_bytes(pid: int) -> int:
+    with suppress(OSError):
+        if found := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return 1024 * int(found[1])
+    return 0
+
+
+if __name__ == "__main__":
+    parts = {"rewrites": rewrites, "speed": speed}
+    if sys.argv[1:2] not in [[name] for name in parts]:
+        sys.exit(__doc__)
+    sys.exit(parts[sys.argv[1]](*map(int, sys.argv[2:])))
