@@ -93,8 +93,9 @@ def _profile(session: Session, seed: int) -> Counter[str]:
     def on_stage(stage: str) -> None:
         seconds[now[0]] += time.process_time() - now[1]
         now[:] = stage, time.process_time()
+        usual(stage)
 
-    session.bench.on_stage = on_stage
+    usual, session.bench.on_stage = session.bench.on_stage, on_stage
     for index in range(PROFILED):
         on_stage("generate")
         program = session.generate(seed, index, {})
@@ -109,7 +110,7 @@ def _profile(session: Session, seed: int) -> Counter[str]:
 def speed(programs: int = 20_000, seed: int = 0) -> int:
     settings = Settings("cpu", seed=seed)
     with closing(Remote(settings)) as remote:
-        seconds = remote.call(_profile, seed, timeout=3600)
+        seconds = remote.call(_profile, seed)
     print(", ".join(f"{stage} {share / seconds.total():.0%}" for stage, share in seconds.most_common()))
     peak = 0
 

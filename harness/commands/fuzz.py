@@ -38,7 +38,10 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     length.add_argument("--minutes", type=_minutes, metavar="M", help="start programs for this long")
     parser.add_argument("--workers", type=options.whole_number(1), metavar="N", help="default: by the device")
     parser.add_argument(
-        "--timeout", type=options.seconds, metavar="SECONDS", help="for one program (default: 120)"
+        "--timeout",
+        type=options.seconds,
+        metavar="SECONDS",
+        help="for one compilation or call (default: 120)",
     )
     parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
     parsed = parser.parse_args(argv)

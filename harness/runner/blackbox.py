@@ -72,6 +72,10 @@ class BlackBox:
     def stderr(self) -> str:
         return _tail(self.folder / "stderr")
 
+    def allow(self, seconds: float) -> None:
+        """While recording: the process ends that long from now."""
+        faulthandler.dump_traceback_later(seconds, exit=True, file=self._traceback)
+
     @contextmanager
     def recording(self, timeout: float) -> Iterator[None]:
         """Keeps stderr, and ends the process after `timeout`, even if C code holds the interpreter lock."""
@@ -81,7 +85,7 @@ class BlackBox:
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         for descriptor in originals:
             os.dup2(self._stderr, descriptor)
-        faulthandler.dump_traceback_later(timeout, exit=True, file=self._traceback)
+        self.allow(timeout)
         try:
             yield
         finally:

@@ -24,8 +24,8 @@ from jax_conformance.harness.runner.worker import Worker, opening_timeout
 
 # Of one shrinking. Each time that a hang recurs, it costs a time-out.
 MOST_ATTEMPTS, MOST_HANGS = 600, 40
-# In seconds: a smaller program that takes this long is taken to hang too, until the last is tried in full.
-HANG_GUESS = 10.0
+# In seconds: a smaller program that is this long in a stage is taken to hang too. The last is tried in full.
+HANG_GUESSES = {"compile": 10.0, "run": 1.0}
 # A primitive is incidental to a fault that this many of its siblings have too.
 SIBLINGS = 2
 # For `check` and `repro`, whose user is waiting for another answer.
@@ -36,16 +36,20 @@ _TRIVIAL = Program("def f(a):\n    return [lax.add(a, a)]", [[np.ones(2, np.floa
 
 @cache
 def _session(worker: Worker) -> Session:
-    return Session(Bench(worker.backend, worker.entries, worker.box.mark))
+    return Session(Bench(worker.backend, worker.entries))
 
 
-def _step(worker: Worker, timeout: float, method: Callable[..., Any], *args: Any) -> Any:
+def _step(worker: Worker, limits: Mapping[str, float], method: Callable[..., Any], *args: Any) -> Any:
+    """`limits` has the seconds that a stage on the device may take, if not the time-out."""
+    box, timeout = worker.box, worker.settings.timeout
+
+    def on_stage(stage: str) -> None:
+        box.mark(stage)
+        box.allow(min(limits.get(stage, timeout), timeout) if stage in BACKEND_STAGES else on_host)
+
+    _session(worker).bench.on_stage, on_host = on_stage, opening_timeout(timeout)
     # Programs are judged in the arithmetic that the device's table states.
-    with (
-        worker.box.recording(timeout),
-        worker.accuracy.formats(x64=True),
-        Widening(worker.accuracy).in_force(),
-    ):
+    with box.recording(on_host), worker.accuracy.formats(x64=True), Widening(worker.accuracy).in_force():
         try:
             with warnings.catch_warnings(action="ignore"):
                 return method(_session(worker), *args)
@@ -62,13 +66,13 @@ class Remote:
         self.settings, self.is_closed = settings, False
         self._process: IsolatedWorker | None = None
 
-    def call(self, method: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
+    def call(self, method: Callable[..., Any], *args: Any, limits: Mapping[str, float] | None = None) -> Any:
         """Raises Died, or HarnessError for a fault of this package's own."""
         if self.is_closed:
             raise InterruptedError
         self._process = process = self._process or IsolatedWorker(self.settings, preload=__name__)
         try:
-            answer = process.call(_step, timeout or opening_timeout(self.settings.timeout), method, *args)
+            answer = process.call(_step, limits or {}, method, *args)
         except (Died, BrokenPipeError) as death:
             self._process = None
             process.close()
@@ -79,17 +83,17 @@ class Remote:
             raise answer
         return answer
 
-    def attempt(self, program: Program, timeout: float | None = None) -> Fault | None:
-        fault = self._attempt(program, timeout or self.settings.timeout)
+    def attempt(self, program: Program, limits: Mapping[str, float] | None = None) -> Fault | None:
+        fault = self._attempt(program, limits)
         # After some errors, such as a GPU's illegal address, every call in the process fails.
         is_suspect = fault and (fault.failure.kind, fault.failure.stage) == ("error", "run")
-        if is_suspect and self._attempt(_TRIVIAL, self.settings.timeout):
+        if is_suspect and self._attempt(_TRIVIAL, None):
             self.close()
         return fault
 
-    def _attempt(self, program: Program, timeout: float) -> Fault | None:
+    def _attempt(self, program: Program, limits: Mapping[str, float] | None) -> Fault | None:
         try:
-            fault: Fault | None = self.call(Session.attempt, program, timeout=timeout)
+            fault: Fault | None = self.call(Session.attempt, program, limits=limits)
         except Died as death:
             if (failure := death.observation.failures[0]).stage not in BACKEND_STAGES:
                 raise HarnessError(f"while computing on the host, {failure.message}") from death
@@ -157,9 +161,7 @@ class Shrinker:
 
     def _recurrence(self, program: Program) -> Fault | None:
         is_hang = self.fault.failure.kind == "timeout"
-        fault = self.remote.attempt(
-            program, min(HANG_GUESS, self.remote.settings.timeout) if is_hang else None
-        )
+        fault = self.remote.attempt(program, HANG_GUESSES if is_hang else None)
         if fault and fault.failure.kind == "timeout":
             # A hang where none was sought has cost a whole time-out.
             self.hangs_left -= 1 if is_hang else MOST_HANGS // 2
