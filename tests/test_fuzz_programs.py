@@ -11,9 +11,9 @@ from fixtures.miscompiling import Partial, Right
 from support import table
 
 from jax_conformance import Backend, dtypes
+from jax_conformance.harness.fuzzing.chains import OPERATIONS
 from jax_conformance.harness.fuzzing.determinacy import Undetermined, is_rounded
 from jax_conformance.harness.fuzzing.editing import Draft
-from jax_conformance.harness.fuzzing.generation import OPERATIONS
 from jax_conformance.harness.fuzzing.literals import array_source
 from jax_conformance.harness.fuzzing.program import Program, namespace
 from jax_conformance.harness.fuzzing.session import Session

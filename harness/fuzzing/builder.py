@@ -21,6 +21,7 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.traits import Traits
 from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.registry import KEY
 
 NAME = re.compile(r"\bv\d+\b")
 Drawer = Callable[[], np.ndarray]
@@ -72,6 +73,9 @@ class Builder:
     constants: list[np.ndarray] = field(default_factory=list)
     arguments: dict[Var, Drawer] = field(default_factory=dict)
     depth: int = 0
+    # How many operands are splats, and the style of the values that arguments get now, if not any.
+    splat_share: float = 0.4
+    style: str | None = None
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def chance(self, probability: float) -> bool:
@@ -95,7 +99,7 @@ class Builder:
 
     def argument(self, shape: Shape, dtype: str, draw: Drawer | None = None) -> Var:
         require(math.prod(shape) <= draws.MOST_ELEMENTS)
-        draw = draw or partial(draws.values, self.rng, shape, dtype)
+        draw = draw or (lambda: draws.values(self.rng, shape, dtype, self.style))
         var = self.declare(draw(), dtype)
         self.arguments[var] = draw
         return var
@@ -128,18 +132,18 @@ class Builder:
 
     def operand(self, shape: Shape, dtype: str) -> Var:
         require(math.prod(shape) <= draws.MOST_ELEMENTS)
-        pick = self.rng.random()
-        if pick < 0.36:
+        if self.chance(self.splat_share):
             return self.splat(shape, dtype)
-        if pick < 0.43:
+        pick = self.rng.random()
+        if pick < 0.11:
             return self.literal(draws.values(self.rng, shape, dtype))
-        if pick < 0.48 and shape and dtype != "bool":
+        if pick < 0.19 and shape and dtype != "bool":
             return self.iota(shape, dtype)
-        if pick < 0.52 and shape:
+        if pick < 0.25 and shape:
             axes = draws.subset(self.rng, range(len(shape)))
             smaller = self.argument(tuple(shape[axis] for axis in axes), dtype)
             return Var(f"lax.broadcast_in_dim({smaller}, {shape}, {axes})", shape, dtype)
-        return (self.earlier(shape, dtype) if pick < 0.76 else None) or self.argument(shape, dtype)
+        return (self.earlier(shape, dtype) if pick < 0.62 else None) or self.argument(shape, dtype)
 
     def like(self, x: Var) -> Var:
         """Often the result of the same expression as `x`, on another value: f(x) + f(y)."""
@@ -175,6 +179,7 @@ class Builder:
             raise Unfit(f"JAX refuses {expression}: {refusal}") from refusal
         equations = list(graph.walk())
         require(all(math.prod(x.shape) <= draws.MOST_ELEMENTS for each in equations for x in each.outputs))
+        require(all(x.dtype_name in (*self.dtypes, KEY) for each in equations for x in each.outputs))
         require(not any(map(self.is_refused, equations)))
         origins = {value: var.origin for value, var in zip(graph.inputs, used, strict=True)}
         try:

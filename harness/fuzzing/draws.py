@@ -25,6 +25,8 @@ _SHARDED_SIZES = {1: 4, 2: 16, 3: 5, 4: 30, 5: 4, 6: 12, 7: 2, 8: 20, 12: 5}
 _LARGE_SIZES = (9, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 256, 257, 300, 1025, 4099)
 # A large array repeats itself, so that a repro can spell it out. No tile width is a multiple of the period.
 _PERIODS = (37, 41, 43, 47)
+EXTREME = "extreme"
+_STYLES = {"small": 9, "positive": 3, EXTREME: 3, "halves or any bits": 3, "hundreds": 2}
 
 
 def weighted(rng: Random, weights: Mapping[T, float]) -> T:
@@ -56,9 +58,9 @@ def typed(numbers: Sequence[Any], dtype: str) -> np.ndarray:
     return dtypes.cast(numbers, dtype)
 
 
-def values(rng: Random, shape: Shape, dtype: str, *, tame: bool = False) -> np.ndarray:
-    """Whole numbers and halves, which add and multiply exactly. Tame ones are small and positive."""
-    kind, style = dtypes.kind(dtype), 0.0 if tame else rng.random()
+def values(rng: Random, shape: Shape, dtype: str, style: str | None = None) -> np.ndarray:
+    """Whole numbers and halves, which add and multiply exactly."""
+    kind, style = dtypes.kind(dtype), style or weighted(rng, _STYLES)
 
     def small() -> int:
         return rng.randint(0, 9) if kind == "u" else rng.randint(-6, 6)
@@ -68,15 +70,15 @@ def values(rng: Random, shape: Shape, dtype: str, *, tame: bool = False) -> np.n
             return rng.random() < 0.5
         if kind == "c":
             return complex(small(), small())
-        if style < 0.15:
+        if style == "positive":
             return rng.randint(1, 7)
-        if style < 0.55:
-            return small()
-        if style < 0.78:
-            return _extreme(rng, dtype) if rng.random() < 0.35 else small()
-        if style < 0.9:
+        if style == EXTREME and rng.random() < 0.4:
+            return _extreme(rng, dtype)
+        if style == "halves or any bits":
             return rng.randint(-14, 14) / 2 if kind == "f" else rng.getrandbits(64)
-        return rng.randint(-300, 300) if dtypes.bits(dtype) > 16 or kind != "f" else small()
+        if style == "hundreds" and dtype not in dtypes.HALF:
+            return rng.randint(-300, 300)
+        return small()
 
     return filled(rng, shape, dtype, element)
 
@@ -94,12 +96,12 @@ def special(rng: Random, dtype: str) -> np.ndarray:
     number: Any
     if kind == "b":
         number = style < 0.5
-    elif style < 0.4:
+    elif style < 0.32:
         number = rng.choice([0, 0, 1, 1, -1])
-    elif style < 0.62:
+    elif style < 0.54:
         number = rng.choice([2, 2, 4, 8, 16, -2, -4, *([0.5, 0.25, -0.5] if kind == "f" else [])])
     elif style < 0.86 or kind == "c":
-        number = rng.choice([3, 3, 5, 6, 7, 10, -3, -5, *([1.5, 2.5] if kind == "f" else [15])])
+        number = rng.choice([3, 3, 5, 6, 7, 10, -3, -5, *([1.5, 2.5, 3.5, -1.5] if kind == "f" else [15])])
     elif style < 0.92 and kind != "f":
         number = 2 ** rng.randrange(dtypes.bits(dtype)) - rng.randint(0, 1)
     else:

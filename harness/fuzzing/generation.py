@@ -10,55 +10,23 @@ from random import Random
 import numpy as np
 
 from jax_conformance.harness.fuzzing import draws
-from jax_conformance.harness.fuzzing.builder import NAME, Builder, Operation, Unfit, Var, require
+from jax_conformance.harness.fuzzing.builder import NAME, Builder, Unfit, Var, require
+from jax_conformance.harness.fuzzing.chains import chain, extended
 from jax_conformance.harness.fuzzing.determinacy import Undetermined
-from jax_conformance.harness.fuzzing.operations import control, elementwise, folds, indexing, layout, products
-from jax_conformance.harness.fuzzing.program import AXES, Program, Spec, definition, tracing
-from jax_conformance.harness.fuzzing.spelling import spec_source
+from jax_conformance.harness.fuzzing.operations.sharding import constrained, random_spec
+from jax_conformance.harness.fuzzing.program import AXES, Program, definition, tracing
 from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
 from jax_conformance.harness.fuzzing.trial import Solved
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits
 from jax_conformance.harness.semantics.graph import Equation
 from jax_conformance.harness.semantics.interpreter import Arrays
 
-OPERATIONS: Mapping[str, Operation] = {
-    name: operation
-    for module in (elementwise, layout, indexing, folds, products, control)
-    for name, operation in module.OPERATIONS.items()
-}
-_ORDER = (*elementwise.COMPARISONS, "select_n")
-_MOVES = ("reshape", "transpose", "broadcast_in_dim", "rev", "slice")
-# Operations that a compiler merges with each other, or moves past each other. A chain mostly keeps to one.
-THEMES = (
-    ("add", "sub", "neg", "mul", "abs", "integer_pow", "square", "masked", "div"),
-    ("mul", "div", "rem", "neg", "add", "convert_element_type", *elementwise.SHIFTS[1:]),
-    ("add", "sub", "neg", "mul", "convert_element_type", *_ORDER),
-    ("max", "min", "clamp", "neg", "abs", "sign", "add", *_ORDER),
-    ("and", "or", "xor", "not", "neg", "add", *elementwise.SHIFTS),
-    ("not", "and", "or", "convert_element_type", *_ORDER),
-    ("convert_element_type", "bitcast_convert_type", "floor", "ceil", "round", "neg", "add", "reduce"),
-    ("exp", "log", "sqrt", "rsqrt", "pow", "integer_pow", "square", "mul", "div", "abs"),
-    (*_MOVES, "concatenate"),
-    ("pad", "slice", "concatenate", "rev"),
-    (*_MOVES, "pad", "concatenate", "reduce", "argmax"),
-    ("dynamic_slice", "dynamic_update_slice", "slice", "pad", "broadcast_in_dim"),
-    ("gather", "scatter", "add", *_MOVES[1:]),
-    ("dot_general", "transpose", "reshape", "broadcast_in_dim", "concatenate", "reduce", "mul", "neg"),
-    ("reduce_window", "conv_general_dilated", "pad", "rev", "slice"),
-    ("sort", "top_k", "argmax", "cumulative", "rev", "neg", "slice", "reduce"),
-    ("reduce", "cumulative", "neg", "mul", "add", "abs", "convert_element_type", "select_n"),
-    ("cond", "while", "scan"),
-)
-# A partitioner has a rule for each of these, and elementwise operations only pass a sharding on.
-_PARTITIONED = tuple(name for name in OPERATIONS if name not in elementwise.OPERATIONS)
 _MESHES = {(2,): 4, (3,): 1, (4,): 3, (2, 2): 6, (2, 4): 1, (3, 2): 1}
 SHARDED_SHARE, X64_SHARE, DONATING_SHARE, VMAP_SHARE, GRAD_SHARE = 0.28, 0.1, 0.1, 0.06, 0.09
 CALLS = 3
-# Of one operation, and of one program.
-TRIES, MOST_DRAFTS = 4, 100
+MOST_DRAFTS = 100
 # The share of programs that may have the traits of a cause, once that is found. Then its square, and so on.
 ADMITTED = 0.25
 
@@ -84,45 +52,6 @@ def generate(seed: int, index: int, abilities: Abilities, found: Mapping[Traits,
     raise UsageError("no program can be generated from what the device supports")
 
 
-def _extended(b: Builder, x: Var, steps: int, theme: Sequence[str] = (), first: str = "") -> Var:
-    last = ""
-    for _ in range(steps):
-        for _ in range(TRIES):
-            name = first or (last if last and b.chance(0.25) else _operation(b, theme, x))
-            first = ""
-            with suppress(Unfit):
-                require(OPERATIONS[name].takes(x))
-                x, last = OPERATIONS[name].write(b, x), name
-                break
-        if b.mesh and b.chance(0.2):
-            x = _constrained(b, x)
-    return x
-
-
-def _operation(b: Builder, theme: Sequence[str], x: Var | None = None) -> str:
-    def weights(names: Sequence[str]) -> dict[str, float]:
-        known = (name for name in names if name in OPERATIONS)
-        return {name: OPERATIONS[name].weight for name in known if x is None or OPERATIONS[name].takes(x)}
-
-    return draws.weighted(b.rng, (weights(theme) if b.chance(0.9) else {}) or weights(list(OPERATIONS)))
-
-
-def _spec(b: Builder, shape: Shape, *, must_divide: bool) -> Spec:
-    """A mesh axis that is left over replicates."""
-    parts: list[tuple[str, ...]] = [() for _ in shape]
-    for name in draws.shuffled(b.rng, list(b.mesh)):
-        ways = [b.mesh[name] * math.prod(b.mesh[each] for each in part) for part in parts]
-        places = [i for i, size in enumerate(shape) if size and not (must_divide and size % ways[i])]
-        if places and b.chance(0.8):
-            parts[b.rng.choice(places)] += (name,)
-    return tuple(part[0] if len(part) == 1 else part or None for part in parts)
-
-
-def _constrained(b: Builder, x: Var) -> Var:
-    spec = _spec(b, x.shape, must_divide=b.chance(0.7))
-    return b.emit(f"lax.with_sharding_constraint({x}, {spec_source(spec)})")
-
-
 class _Draft:
     def __init__(self, rng: Random, abilities: Abilities, avoided: Sequence[Traits]) -> None:
         self.rng, self.abilities, self.avoided = rng, abilities, avoided
@@ -138,21 +67,25 @@ class _Draft:
             avoided,
             set(self.modes),
             dict(zip(AXES, self.mesh, strict=False)),
-            _extended,
+            extended,
         )
 
     def program(self) -> Solved:
         b = self.b
         with tracing(self.x64, self.mesh):
-            is_short = self.transformation or (self.mesh and b.chance(0.7))
+            is_short = bool(self.transformation or (self.mesh and b.chance(0.7)))
+            count = b.rng.randint(1, 2) if is_short else b.rng.randint(3, 4)
             ends = [
-                self._chain(is_short) for _ in range(b.rng.randint(1, 2) if is_short else b.rng.randint(2, 4))
+                chain(b, is_short=is_short, wants_floats=self.transformation == "grad") for _ in range(count)
             ]
             outputs = self._outputs(ends)
         mentioned = set(NAME.findall("\n".join([*b.lines, *map(str, outputs)])))
         arguments = [var for var in b.arguments if var.text in mentioned]
         calls = [[np.asarray(var.array) for var in arguments]]
-        calls += [[b.arguments[var]() for var in arguments] for _ in range(2 * CALLS)]
+        # Many rewrites are right but for a NaN, or where an integer wraps.
+        for style in (draws.EXTREME, None, draws.EXTREME, None, None):
+            b.style = style
+            calls.append([b.arguments[var]() for var in arguments])
         names = [var.text for var in arguments]
         plain = Program(_source("f", names, b.lines, outputs), calls, self.x64, self.mesh)
         if self.transformation:
@@ -160,24 +93,6 @@ class _Draft:
             with suppress(Unfit):
                 return self._finished(transform(plain, arguments, outputs))
         return self._finished(plain)
-
-    def _chain(self, is_short: object) -> Var:
-        b = self.b
-        theme = _PARTITIONED if self.mesh and is_short else b.rng.choice(THEMES) if b.chance(0.75) else ()
-        first = OPERATIONS[name := _operation(b, theme)]
-        earlier = [var for var in b.scope.values() if first.takes(var)]
-        if earlier and b.chance(0.2):
-            x = b.rng.choice(earlier)
-        else:
-            wants_floats = self.transformation == "grad" and "f" in first.kinds
-            dtype = b.dtype("f" if wants_floats else first.kinds)
-            shape = draws.shape(b.rng, first.rank, sharded=bool(self.mesh))
-            if b.chance(0.08) and shape and dtype != "bool":
-                x = b.named(b.iota(shape, dtype))
-            else:
-                x = b.argument(shape, dtype) if b.chance(0.88) else b.named(b.operand(shape, dtype))
-        steps = b.rng.choice([1, 1, 2] if self.mesh and is_short else [2, 2, 3, 3, 4])
-        return _extended(b, x, 1 if theme == THEMES[-1] else steps, theme, name)
 
     def _outputs(self, ends: Sequence[Var]) -> list[Var]:
         """What nothing uses, and a few values besides, which may hide a fault less or fuse differently."""
@@ -187,7 +102,7 @@ class _Draft:
         require(results)
         outputs = [var for var in results if var in ends or mentions[var.text] == 1 or b.chance(0.12)]
         outputs += draws.subset(b.rng, [var for var in b.arguments if mentions[var.text]], 0.2 * self.donates)
-        outputs = [_constrained(b, var) if self.mesh and b.chance(0.7) else var for var in outputs]
+        outputs = [constrained(b, var) if self.mesh and b.chance(0.7) else var for var in outputs]
         return list(draws.shuffled(b.rng, outputs))
 
     def _batched(self, plain: Program, arguments: Sequence[Var], outputs: Sequence[Var]) -> Program:
@@ -245,7 +160,7 @@ class _Draft:
         return Solved(replace(program, calls=calls), graph, answers)
 
     def _finished(self, program: Program) -> Solved:
-        specs = [_spec(self.b, x.shape, must_divide=True) for x in program.args] if self.mesh else []
+        specs = [random_spec(self.b, x.shape, must_divide=True) for x in program.args] if self.mesh else []
         donated = draws.subset(self.rng, range(len(program.args)), 0.7 * self.donates)
         return self._determined(replace(program, specs=specs, donated=donated))
 

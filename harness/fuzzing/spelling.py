@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 from jax_conformance.harness.fuzzing.literals import Unprintable, array_source, param_source
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.uses import function_of
-from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.graph import Equation, Value
 from jax_conformance.harness.semantics.rules.elements import extremes
 
 # Their function takes all the operands as one list.
@@ -39,6 +39,9 @@ def spelled(equation: Equation, operands: Sequence[str], combiner: str = "") -> 
     """`combiner` names the function that the equation's `jaxpr` has become."""
     name, params, first = equation.name, dict(equation.params), "".join(operands[:1])
     match name:
+        case "dynamic_slice" | "dynamic_update_slice" if any(map(_is_negative_index, equation.inputs)):
+            # The public functions refuse it, or wrap it around.
+            return _bound(name, operands, params)
         case "dynamic_slice":
             sizes = param_source(params["slice_sizes"])
             return f"lax.dynamic_slice({first}, [{', '.join(operands[1:])}], {sizes}, {_AS_GIVEN})"
@@ -65,6 +68,19 @@ def spelled(equation: Equation, operands: Sequence[str], combiner: str = "") -> 
             operands = [f"[{', '.join(operands)}]"]
     if hasattr(lax, function := _FUNCTIONS.get(name, function_of(name))):
         return f"lax.{function}({', '.join([*operands, *_keywords(getattr(lax, function), params)])})"
+    return _bound(name, operands, params)
+
+
+def _is_negative_index(value: Value) -> bool:
+    return (
+        value.constant is not None
+        and value.dtype.kind == "i"
+        and not value.shape
+        and bool(value.constant < 0)
+    )
+
+
+def _bound(name: str, operands: Sequence[str], params: Mapping[str, Any]) -> str:
     for module, prefix in ((lax, "lax"), (lax.linalg, "lax.linalg")):
         if hasattr(module, f"{name}_p"):
             every = [f"{key}={param_source(value)}" for key, value in params.items()]

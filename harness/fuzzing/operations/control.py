@@ -34,11 +34,16 @@ def _listed(values: Sequence[Var]) -> str:
 
 def cond(b: Builder, x: Var) -> Var:
     require(b.depth < DEEPEST)
-    definitions, names, count = [], [], draws.mostly(b.rng, 2, [1, 3, 3, 4])
+    definitions, names, count = list[str](), list[str](), draws.mostly(b.rng, 2, [1, 3, 3, 4])
+    # Sometimes the branches differ only in a constant.
+    alike = b.rng.choice(["max", "min"] if x.kind == "b" else ["add", "mul", "max"]) if b.chance(0.2) else ""
     for _ in range(count):
         with b.nested() as lines:
             inner = b.parameter(x)
-            result = b.operand(x.shape, x.dtype) if b.chance(0.15) else _body(b, inner)
+            if alike:
+                result = b.emit(f"lax.{alike}({inner}, {b.splat((), x.dtype)})")
+            else:
+                result = b.operand(x.shape, x.dtype) if b.chance(0.15) else _body(b, inner)
         names.append(b.name("branch"))
         definitions += definition(names[-1], [inner.text], lines, _listed([result]))
     if count == 2 and b.chance(0.8):
@@ -64,8 +69,8 @@ def _advanced(b: Builder, carry: Sequence[Var], others: Sequence[Var]) -> list[V
 
 def while_loop(b: Builder, x: Var) -> Var:
     require(b.depth < DEEPEST)
-    dtype = draws.mostly(b.rng, "int32", [b.dtype("iuf")], 0.25)
-    step = b.rng.choice([1, 1, 1, 2, 2, 3, 4]) * (1 if b.chance(0.75) else -1)
+    dtype = draws.mostly(b.rng, "int32", [b.dtype("iuf")], 0.45)
+    step = b.rng.choice([1, 1, 1, 2, 2, 3, 4]) * (1 if b.chance(0.65) else -1)
     start = b.rng.choice([0, 0, 0, 1, 2, 5] if step > 0 else [5, 9, 12])
     # No trip, a span that is shorter than a step, or one that the step does not divide.
     bound = start + b.rng.choice([-1, 0, 1, 1, 2, 3, 4, 5, 7]) * (1 if step > 0 else -1)

@@ -69,7 +69,7 @@ def _amount(b: Builder, x: Var) -> Var:
 
 
 def _divisor(b: Builder, x: Var) -> Var:
-    if b.chance(0.65):
+    if b.chance(max(b.splat_share, 0.5)):
         return b.splat(x.shape, x.dtype)
     return b.chosen(x.shape, x.dtype, partial(b.rng.choice, [1, 2, 3, 4, 5, 7, 8, -1, -2, -3, -4]))
 
@@ -137,7 +137,7 @@ def bitcast(b: Builder, x: Var) -> Var:
 
 
 def integer_pow(b: Builder, x: Var) -> Var:
-    powers = [0, 1, 2, 2, 2, 3, 3, 4, 5, *([-1, -2] if x.kind == "f" else [])]
+    powers = [0, 1, 2, 2, 2, 3, 3, 4, 5, *([-1, -1, -2, -3] if x.kind == "f" else [])]
     return b.emit(f"lax.integer_pow({x}, {b.rng.choice(powers)})")
 
 

@@ -48,6 +48,9 @@ def rev(b: Builder, x: Var) -> Var:
 
 
 def broadcast(b: Builder, x: Var) -> Var:
+    if x.rank and 1 not in x.shape and b.chance(0.2):
+        # An axis of size 1 is stretched.
+        x = b.argument(with_size(x.shape, b.rng.randrange(x.rank), 1), x.dtype)
     rank = x.rank + b.rng.choice([0, 1, 1, 1, 2] if 1 in x.shape else [1, 1, 1, 2])
     axes = tuple(sorted(b.rng.sample(range(rank), x.rank)))
     # With equal sizes, a mix-up of axes keeps the shape.
@@ -78,8 +81,10 @@ def pad(b: Builder, x: Var) -> Var:
         fits = low + high + size + gap * max(size - 1, 0) >= 0
         return (low, high, gap) if fits and (x.rank == 1 or b.chance(0.7)) else (0, 0, 0)
 
-    value = b.splat((), x.dtype, 0) if b.chance(0.35) else b.operand((), x.dtype)
-    return b.emit(f"lax.pad({x}, {value}, {list(map(config, x.shape))})")
+    value = b.splat((), x.dtype, 0) if b.chance(0.45) else b.operand((), x.dtype)
+    # Often not the batch and feature axes, as before a convolution.
+    kept = min(x.rank - 1, 2) if b.chance(0.5) else 0
+    return b.emit(f"lax.pad({x}, {value}, {[(0, 0, 0)] * kept + list(map(config, x.shape[kept:]))})")
 
 
 def concatenate(b: Builder, x: Var) -> Var:

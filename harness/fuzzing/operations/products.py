@@ -21,7 +21,7 @@ def dot_general(b: Builder, x: Var) -> Var:
     batch = draws.subset(b.rng, axes[len(contracted) :], 0.25)
     # Each axis of the other operand goes with one of `x`, or is its own.
     roles = draws.shuffled(b.rng, [*contracted, *batch, *[None] * b.rng.choice([0, 1, 1, 1, 2])])
-    own = [b.rng.choice(x.shape) if x.shape and b.chance(0.4) else b.size() for _ in roles]
+    own = [b.rng.choice(x.shape) if b.chance(0.4) else b.size() for _ in roles]
     shape = tuple(size if role is None else x.shape[role] for size, role in zip(own, roles, strict=True))
     other = b.argument(shape, x.dtype) if b.chance(0.4) else b.operand(shape, x.dtype)
     order = 1 if b.chance(0.6) else -1
@@ -35,11 +35,9 @@ def _laid_out(sizes: Shape, spec: Shape) -> Shape:
 
 
 def convolution(b: Builder, x: Var) -> Var:
-    if x.rank < 3 and b.chance(0.95):
-        x = b.emit(f"lax.expand_dims({x}, {tuple(range(3 - x.rank))})")
     usual = tuple(range(x.rank))
     specs = tuple(draws.mostly(b.rng, usual, [draws.shuffled(b.rng, usual)], 0.4) for _ in range(3))
-    require(2 <= x.rank <= 5 and 0 not in x.shape)
+    require(x.rank <= 5 and 0 not in x.shape)
     batch, features, *spatial = (x.shape[axis] for axis in specs[0])
 
     def groups(size: int, chance: float) -> int:
@@ -52,7 +50,7 @@ def convolution(b: Builder, x: Var) -> Var:
     require(math.prod(sizes) * math.prod(x.shape) <= 30 * draws.MOST_ELEMENTS)
     shape = _laid_out(sizes, specs[1])
     kernel = b.argument(shape, x.dtype) if b.chance(0.5) else b.operand(shape, x.dtype)
-    if spatial and b.chance(0.1):
+    if b.chance(0.1):
         kernel = b.emit(f"lax.rev({kernel}, {specs[1][2:]})")
     windows = f"{w.strides}, {w.padding}, {w.base_dilation}, {w.window_dilation}"
     layout = f"lax.ConvDimensionNumbers{specs}, {feature_groups}, {batch_groups}"
@@ -60,6 +58,6 @@ def convolution(b: Builder, x: Var) -> Var:
 
 
 OPERATIONS = {
-    "dot_general": Operation(dot_general, 2.2, "iufc"),
-    "conv_general_dilated": Operation(convolution, 1.2, "iufc", rank=1),
+    "dot_general": Operation(dot_general, 2.2, "iufc", rank=1),
+    "conv_general_dilated": Operation(convolution, 1.2, "iufc", rank=3),
 }
