@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -129,9 +130,11 @@ def test_an_interrupted_campaign_keeps_what_it_was_shrinking(tmp_path):
         capture_output=True,
         text=True,
         start_new_session=True,
+        # A job in the background inherits a SIGINT that is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert done.returncode == 1, done.stderr
-    assert "interrupted" in done.stdout
+    assert "interrupted; what was found is kept" in done.stdout
     assert [each["kind"] for each in findings_in(tmp_path)] == ["wrong"]
 
 

@@ -73,7 +73,7 @@ def test_a_clone_without_symlinks_says_so_and_builds_no_wheel(tmp_path):
                 "suites.",
                 "harness.semantics.",
                 "harness.model.comparators.Within",
-                "harness.model.formats.is_paired",
+                "harness.model.formats.",
             ),
         ),
         ("examples", "suites."),

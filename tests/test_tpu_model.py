@@ -34,7 +34,9 @@ def open_worse(generation):
 def test_any_function_that_is_four_times_worse_fails(generation):
     with closing(IsolatedWorker(Settings(), opener=partial(open_worse, generation))) as process:
         statuses = process.call(each_function_worse)
-    assert len(statuses) == 29 and set(statuses.values()) == {"fail"}, statuses
+    # An older JAX lacks some of the functions.
+    wanted = {name: "fail" if hasattr(jax.lax, name) else "skipped" for name in statuses}
+    assert len(statuses) == 29 and statuses == wanted
 
 
 def test_the_root_cause_is_the_worse_function(cli, tmp_path):
