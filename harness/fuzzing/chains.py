@@ -25,7 +25,7 @@ _ALONG_AN_AXIS = ("cumulative", "sort", "top_k", "argmax")
 _WINDOWS = ("reduce_window", "conv_general_dilated")
 _CONTROL = ("cond", "while", "scan")
 # The first kinds feed the second, and those the first again.
-THEMES = (
+THEMES: Sequence[tuple[Sequence[str], Sequence[str]]] = (
     (_LINEAR, (*_LINEAR, "div", "abs", "masked")),
     (("mul", "div", "rem", "add"), ("div", "rem", "mul")),
     ((*_LINEAR, "abs", "div", "max", "min"), elementwise.COMPARISONS),
@@ -82,7 +82,7 @@ def extended(b: Builder, x: Var, steps: int) -> Var:
 
 def chain(b: Builder, *, is_short: bool, wants_floats: bool) -> Var:
     if b.mesh and is_short:
-        kinds: list[Sequence[str]] = [_PARTITIONED] * b.rng.choice([1, 1, 2])
+        kinds: Sequence[Sequence[str]] = [_PARTITIONED] * b.rng.choice([1, 1, 2])
     else:
         first, second = b.rng.choice(THEMES) if b.chance(0.85) else ((), ())
         kinds = [first, second, first, second][: 1 if first == _CONTROL else b.rng.choice([2, 2, 3, 3, 4])]
