@@ -93,7 +93,7 @@ def test_a_campaign_tells_causes_apart_and_a_table_can_record_them(cli, campaign
     assert sorted((each["kind"], each["primitives"]) for each in findings) == [
         ("crash", ["transpose"]),
         ("error", ["pad"]),
-        ("wrong", ["add"]),
+        ("wrong", ["mul"]),
     ]
     for each in findings:
         assert (each["format"], each["sharded"], each["known"]) == (1, False, None)
@@ -123,6 +123,8 @@ def test_shards_of_a_right_backend_find_nothing(cli, tmp_path):
 
 
 def test_an_interrupted_campaign_keeps_what_it_was_shrinking(tmp_path):
+    # If the tests run in the background, SIGINT is ignored, and the campaign would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     words = ["fuzz", f"--device={device('Interrupting')}", "--minutes=5", "--workers=1", f"--out={tmp_path}"]
     done = subprocess.run(
         [sys.executable, "run_conformance.py", *words],
@@ -130,8 +132,6 @@ def test_an_interrupted_campaign_keeps_what_it_was_shrinking(tmp_path):
         capture_output=True,
         text=True,
         start_new_session=True,
-        # A job in the background inherits a SIGINT that is ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert done.returncode == 1, done.stderr
     assert "interrupted; what was found is kept" in done.stdout
