@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jax_conformance.harness.model.errors import UsageError, suggestion
-from jax_conformance.harness.model.settings import Settings, table_name
+from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings, table_name
+from jax_conformance.harness.runner import options
 from jax_conformance.harness.tables.lookup import built_in_tables, load_tables
 from jax_conformance.harness.tables.schema import Limitation
 
@@ -20,6 +21,15 @@ class Parser(argparse.ArgumentParser):
         for group in groups:
             for flag, keywords in group.items():
                 self.add_argument(flag, **keywords)
+
+
+def add_program_options(parser: Parser) -> None:
+    """Those of `check` and `fuzz`."""
+    parser.add(options.pick("--device", "--topology", "--limitations"))
+    parser.add_argument(
+        "--timeout", type=options.seconds, metavar="SECONDS", help="for one compilation or call (default: 120)"
+    )
+    parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
 
 
 def device_settings(parser: Parser, parsed: argparse.Namespace) -> Settings:

@@ -3,15 +3,12 @@
 import signal
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
-from jax_conformance.harness.commands.arguments import Parser, device_settings
+from jax_conformance.harness.commands.arguments import Parser, add_program_options, device_settings
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import exclusive
-from jax_conformance.harness.model.settings import DEFAULT_OUT
 from jax_conformance.harness.reports.program import PAGE, clear_findings, save_findings
 from jax_conformance.harness.reports.progress import status_line
-from jax_conformance.harness.runner import options
 from jax_conformance.harness.tables.lookup import load_tables
 
 EXIT_CODES = {"right": 0, "wrong": 1, "undecided": 2}
@@ -23,14 +20,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument(
         "program", metavar="FILE.py:NAME", help="a function of no arguments that returns (fn, args)"
     )
-    parser.add(options.pick("--device", "--topology", "--limitations"))
-    parser.add_argument(
-        "--timeout",
-        type=options.seconds,
-        metavar="SECONDS",
-        help="for one compilation or call (default: 120)",
-    )
-    parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
+    add_program_options(parser)
     parsed = parser.parse_args(argv)
     settings = device_settings(parser, parsed)
     if not all(parsed.program.rpartition(":")):

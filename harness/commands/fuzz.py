@@ -5,12 +5,11 @@ import math
 import signal
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
-from jax_conformance.harness.commands.arguments import Parser, device_settings
+from jax_conformance.harness.commands.arguments import Parser, add_program_options, device_settings
 from jax_conformance.harness.model.errors import UsageError, printable
 from jax_conformance.harness.model.ownership import exclusive
-from jax_conformance.harness.model.settings import DEFAULT_OUT, FINDINGS_FILE
+from jax_conformance.harness.model.settings import FINDINGS_FILE
 from jax_conformance.harness.reports.progress import status_line
 from jax_conformance.harness.runner import options
 from jax_conformance.harness.tables.lookup import load_tables
@@ -26,7 +25,8 @@ def _minutes(text: str) -> float:
 
 def command(parser: Parser, argv: Sequence[str]) -> int:
     """Generates programs, and shrinks those that fail. Exit 0: no new finding; 1: some; 2: incomplete."""
-    parser.add(options.pick("--device", "--topology", "--limitations", "--shard"))
+    add_program_options(parser)
+    parser.add(options.pick("--shard"))
     parser.add_argument("--seed", type=options.whole_number(0), metavar="N", help="default: 0")
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
@@ -37,13 +37,6 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     )
     length.add_argument("--minutes", type=_minutes, metavar="M", help="start programs for this long")
     parser.add_argument("--workers", type=options.whole_number(1), metavar="N", help="default: by the device")
-    parser.add_argument(
-        "--timeout",
-        type=options.seconds,
-        metavar="SECONDS",
-        help="for one compilation or call (default: 120)",
-    )
-    parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
     parsed = parser.parse_args(argv)
     settings = device_settings(parser, parsed)
     programs = math.inf if parsed.minutes else parsed.programs or DEFAULT_PROGRAMS

@@ -30,7 +30,7 @@ from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.comparators import Ulp
 from jax_conformance.harness.model.declarations import TIERS
-from jax_conformance.harness.model.errors import HarnessError, one_line, text_of
+from jax_conformance.harness.model.errors import HarnessError, one_line, text_of, type_names
 from jax_conformance.harness.model.measures import Measure, at_most, holds
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
 from jax_conformance.harness.model.records import REDRAWN, Requires
@@ -133,7 +133,7 @@ class _Execution:
     def _failure(self, error: BaseException) -> Failure:
         if not self._is_backends(error):
             return suite_fault(error)
-        types = tuple(cls.__name__ for cls in type(error).__mro__[:-1])
+        types = type_names(error)
         return Failure("error", self.stage, one_line(error), self.at_hand, types=types)
 
     @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from jax_conformance.harness.fuzzing.printing import source_of
 from jax_conformance.harness.fuzzing.program import Program, Spec, dividing
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.semantics.equations import right_results
+from jax_conformance.harness.semantics.equations import exact_step
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
 
@@ -19,8 +19,8 @@ def constant(array: np.ndarray) -> Value:
 
 
 class Draft:
-    def __init__(self, program: Program, graph: Graph | None = None) -> None:
-        self.program, self.graph = program, graph or program.graph()
+    def __init__(self, program: Program) -> None:
+        self.program, self.graph = program, program.graph()
         self.equations = list(self.graph.walk())
         self.arguments = dict(zip(self.graph.inputs, program.args, strict=True))
         self.specs = dict(zip(self.graph.inputs, program.specs, strict=False))
@@ -34,7 +34,7 @@ class Draft:
         if not self._recorded:
             with np.errstate(all="ignore"):
                 Interpreter(
-                    lambda *step: list(map(np.ma.getdata, right_results(*step))),
+                    exact_step,
                     on_graph=lambda graph, args: self._record(graph.inputs, args),
                     on_results=lambda equation, results: self._record(equation.outputs, results),
                 ).run(self.graph, self.program.args)

@@ -13,6 +13,7 @@ from jax_conformance.harness.execution.oracle import signature_faults
 from jax_conformance.harness.fuzzing.determinacy import Evaluation, is_rounded
 from jax_conformance.harness.fuzzing.program import Program, function_in
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.errors import type_names
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.records import Spec
 from jax_conformance.harness.programs.device import Device
@@ -85,7 +86,7 @@ class Bench:
                 # JAX has no array that is split unevenly, and may refuse such an output.
                 if program.mesh and "divisible by" in brief(error) and isinstance(error, ValueError):
                     return None
-                types = tuple(cls.__name__ for cls in type(error).__mro__[:-1])
+                types = type_names(error)
                 return Fault(alone, Failure("error", stage, brief(error), types=types))
             finally:
                 self.on_stage("judge")

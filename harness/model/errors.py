@@ -37,6 +37,11 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(text_of(error).split())}"
 
 
+def type_names(error: BaseException) -> tuple[str, ...]:
+    """Of its class and that class's bases, by any of which an entry may expect it."""
+    return tuple(cls.__name__ for cls in type(error).__mro__[:-1])
+
+
 def printable(text: str) -> str:
     """Without the control characters by which a backend's message could drive a terminal or break XML."""
     return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else "?" for c in text)

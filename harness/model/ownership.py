@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +17,7 @@ LOCK_FILE = ".jax-conformance.lock"
 MAX_BYTES = 1_000_000_000
 # Of the short scripts that `fuzz`, `check` and `repro` write, and of their StableHLO.
 SCRIPT_DOCSTRING = '"""A fault in a JAX backend. This exits 0 once it is fixed."""'
-SCRIPT_OPENINGS = {".py": re.escape(SCRIPT_DOCSTRING), ".mlir": r"(#loc.*\n)*module @"}
+_SCRIPT_OPENINGS = {".py": re.escape(SCRIPT_DOCSTRING), ".mlir": r"(#loc.*\n)*module @"}
 _SEAL = re.compile(r"(?m)^(?:<!--|#|//) jax-conformance sha256 ([0-9a-f]{16})(?: -->)?\n?")
 
 
@@ -66,6 +66,10 @@ def refuse_to_replace(path: Path) -> UsageError:
     return UsageError(
         f"{path} was not written by this command, or was edited since; move it, or change --out"
     )
+
+
+def script_openings(paths: Iterable[Path]) -> dict[Path, str]:
+    return {path: _SCRIPT_OPENINGS[path.suffix] for path in paths if path.suffix in _SCRIPT_OPENINGS}
 
 
 def remove_own(openings: Mapping[Path, str]) -> None:

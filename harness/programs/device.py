@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.execution.oracle import signature_faults
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.errors import type_names
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.records import Spec
 from jax_conformance.harness.programs.tracing import Traced, brief
@@ -97,7 +98,7 @@ class Device:
                 self.on_stage(stage := "run", label)
                 results = list(map(np.array, jax.tree.leaves(self.backend.run(executable, placed))))
         except Exception as error:
-            types = tuple(cls.__name__ for cls in type(error).__mro__[:-1])
+            types = type_names(error)
             raise DeviceFailure(Failure("error", stage, brief(error), types=types)) from error
         finally:
             self.on_stage("judge", label)

@@ -11,6 +11,7 @@ from jax_conformance.harness.programs.findings import Output
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.graph import Value
 from jax_conformance.harness.semantics.interpreter import Arrays
+from jax_conformance.harness.semantics.rules.elements import same
 
 # An output is suspect at this many typical spreads overall, or in one element. A few runs estimate one
 # element's spread poorly, hence the wide margin there.
@@ -32,10 +33,6 @@ def _comparable(array: np.ndarray) -> np.ndarray:
     return dtypes.widen(keys.unwrap(np.asarray(array))).ravel()
 
 
-def _same(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.asarray((a == b) | ((a != a) & (b != b)))
-
-
 class Spread:
     """Collects the runs of one output. `stepwise` is the first view's value, if that is a legal one."""
 
@@ -55,8 +52,8 @@ class Spread:
         self.stepwise_distance = self._distance(self.stepwise)
 
     def _is_like_observed(self, run: np.ndarray) -> np.ndarray:
-        same = _same(run, self.observed)
-        return same | (np.isfinite(run) & np.isfinite(self.observed)) if self.is_float else same
+        equal = same(run, self.observed)
+        return equal | (np.isfinite(run) & np.isfinite(self.observed)) if self.is_float else equal
 
     def _distance(self, run: np.ndarray) -> np.ndarray:
         self.is_seen |= self._is_like_observed(run)
@@ -64,7 +61,7 @@ class Spread:
             self.is_open |= run != self.exact
             return np.zeros(run.shape)
         is_discrete = self.is_discrete | ~np.isfinite(run)
-        self.is_open |= is_discrete & ~_same(run, self.exact)
+        self.is_open |= is_discrete & ~same(run, self.exact)
         return np.where(is_discrete, 0, np.abs(run - self.exact)).astype(np.float64)
 
     def add(self, run: np.ndarray) -> None:
@@ -81,7 +78,7 @@ class Spread:
         """The distance from the exact value or the stepwise one, less a ULP; infinite for a wrong kind."""
         observed = self.observed
         is_discrete = self.is_discrete | ~np.isfinite(observed) if self.is_float else self.is_discrete
-        distance = np.where(self.is_open | _same(observed, self.exact), 0, np.inf)
+        distance = np.where(self.is_open | same(observed, self.exact), 0, np.inf)
         if not self.is_float:
             return distance
         nearest = np.fmin(np.abs(observed - self.exact), np.abs(observed - self.stepwise))
@@ -116,7 +113,7 @@ class Spread:
         """Whether rounding decides it. `program_size` is that of the largest argument or output."""
         if self._has_unseen_choice():
             return True
-        if self.exact.size and np.mean(self.is_open & ~_same(self.observed, self.stepwise)) > LOST:
+        if self.exact.size and np.mean(self.is_open & ~same(self.observed, self.stepwise)) > LOST:
             return True
         spread, size = rms(self.typical), rms(self.exact) if self.is_float else 0.0
         if spread <= LOST * size or not self.is_float:
@@ -125,7 +122,7 @@ class Spread:
         return not (size < spread / 100 and spread < dtypes.eps(self.value.dtype) ** 0.5 * program_size)
 
     def summary(self, name: str) -> Output:
-        differs = ~_same(self.observed, self.exact)
+        differs = ~same(self.observed, self.exact)
         if not self.is_float or not differs.size:
             count = max(differs.size, 1)
             shares = float(differs.sum() / count), float(self.is_open.sum() / count)

@@ -11,7 +11,7 @@ import jax
 from jax_conformance.harness.fuzzing.causes import Finding
 from jax_conformance.harness.fuzzing.script import files_of
 from jax_conformance.harness.model.files import replacing
-from jax_conformance.harness.model.ownership import SCRIPT_OPENINGS, remove_own
+from jax_conformance.harness.model.ownership import remove_own, script_openings
 from jax_conformance.harness.model.settings import FINDINGS_FILE, FINDINGS_FORMAT, Settings
 
 SCRIPTS = "findings"
@@ -28,8 +28,7 @@ class Folder:
 
     def clear(self) -> None:
         """Removes an earlier campaign's files, unless somebody has edited one."""
-        scripts = (path for path in (self.path / SCRIPTS).glob("program-*") if path.suffix in SCRIPT_OPENINGS)
-        openings = {path: SCRIPT_OPENINGS[path.suffix] for path in scripts}
+        openings = script_openings((self.path / SCRIPTS).glob("program-*"))
         remove_own(openings | {self.path / FINDINGS_FILE: r'\{"format": \d+, "kind": '})
         self.save([])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_conformance.harness.model.files import replacing
-from jax_conformance.harness.model.ownership import SCRIPT_OPENINGS, remove_own, sealed
+from jax_conformance.harness.model.ownership import remove_own, script_openings, sealed
 from jax_conformance.harness.programs.findings import FORMAT, Findings, Row
 from jax_conformance.harness.reports.render import render_template
 
@@ -25,8 +25,7 @@ CLOSEST_LISTED = 15
 def clear_findings(folder: Path) -> None:
     """If this check ends with no verdict, the last one's must not speak for it."""
     openings = {folder / name: opening for name, opening in _OPENINGS.items()}
-    scripts = (path for path in folder.glob("culprit-*") if path.suffix in SCRIPT_OPENINGS)
-    remove_own(openings | {path: SCRIPT_OPENINGS[path.suffix] for path in scripts})
+    remove_own(openings | script_openings(folder.glob("culprit-*")))
 
 
 def save_findings(

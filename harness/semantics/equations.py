@@ -102,11 +102,11 @@ def right_results(equation: Equation, operands: Arrays) -> Arrays:
         return require_shapes(equation, _results(equation, operands))
 
 
-def _exact_step(equation: Equation, operands: Arrays) -> Arrays:
+def exact_step(equation: Equation, operands: Arrays) -> Arrays:
     return list(map(np.ma.getdata, right_results(equation, operands)))
 
 
 def evaluate(graph: Graph, args: Sequence[np.ndarray]) -> Arrays:
     """Runs a program on the rules alone, on the host and in wider precision."""
     with np.errstate(all="ignore"):
-        return Interpreter(_exact_step).run(graph, args)
+        return Interpreter(exact_step).run(graph, args)
