@@ -13,6 +13,8 @@ from support import ROOT
 
 from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.fuzzing.script import files_of
+from jax_conformance.harness.fuzzing.session import Session
+from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.shrinking import Remote, Shrinker
 
@@ -73,6 +75,16 @@ def test_a_hang_is_shrunk():
 def test_an_error_that_spoils_the_process_is_not_blamed_on_other_operations():
     program = Program("def f(a):\n    return [-lax.cumsum(a), abs(a)]", [[np.ones(1, "int32")]])
     assert shrunk("Poisoned", program).primitives == ["cumsum"]
+
+
+def test_a_worker_that_dies_while_idle_is_not_taken_for_an_interruption():
+    with closing(Remote(Settings(device("Right")))) as remote:
+        remote.call(Session.opened)
+        remote._process.kill()
+        remote._process.connection.poll(None)
+        with pytest.raises(HarnessError, match="died between"):
+            remote.call(Session.opened)
+        assert remote.call(Session.opened).kind == "cpu"
 
 
 def test_a_wrong_answer_that_does_not_recur_is_kept():

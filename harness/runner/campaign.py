@@ -69,9 +69,10 @@ class Campaign:
         remotes = [Remote(self.settings) for _ in range(workers)]
         with ThreadPoolExecutor(workers) as pool:
             try:
-                jobs = [pool.submit(self._work, remote) for remote in remotes]
-                while not all(job.done() for job in jobs):
-                    for job in wait(jobs, 0.5, FIRST_EXCEPTION).done:
+                jobs = {pool.submit(self._work, remote) for remote in remotes}
+                while jobs:
+                    ended, jobs = wait(jobs, 0.5, FIRST_EXCEPTION)
+                    for job in ended:
                         job.result()
                     on_tick()
             except KeyboardInterrupt:

@@ -76,8 +76,10 @@ class Remote:
         except (Died, BrokenPipeError) as death:
             self._process = None
             process.close()
-            if self.is_closed or isinstance(death, BrokenPipeError):
+            if self.is_closed:
                 raise InterruptedError from death
+            if isinstance(death, BrokenPipeError):
+                raise HarnessError("the worker died between two steps") from death
             raise
         if isinstance(answer, HarnessError):
             raise answer
