@@ -27,7 +27,10 @@ def add_program_options(parser: Parser) -> None:
     """Those of `check` and `fuzz`."""
     parser.add(options.pick("--device", "--topology", "--limitations"))
     parser.add_argument(
-        "--timeout", type=options.seconds, metavar="SECONDS", help="for one compilation or call (default: 120)"
+        "--timeout",
+        type=options.seconds,
+        metavar="SECONDS",
+        help="for one compilation or call (default: 120)",
     )
     parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
 
