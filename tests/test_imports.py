@@ -74,6 +74,10 @@ def test_a_clone_without_symlinks_says_so_and_builds_no_wheel(tmp_path):
                 "harness.semantics.",
                 "harness.model.comparators.Within",
                 "harness.model.formats.",
+                # The `programs` suite keeps what `fuzz` generates.
+                "harness.fuzzing.",
+                "harness.model.declarations.Grid",
+                "harness.model.records.Placement",
             ),
         ),
         ("examples", "suites."),

@@ -104,7 +104,12 @@ def test_a_typo_in_a_table_stops_the_run_before_any_case(cli, tmp_path):
 def test_list_opens_no_device(cli):
     process = cli("list", "--tier=full", env={"JAX_PLATFORMS": "nonesuch"})
     assert process.returncode == 0
-    assert {line.partition(".")[0] for line in process.stdout.split()} == {"lax", "linalg", "random"}
+    assert {line.partition(".")[0] for line in process.stdout.split()} == {
+        "lax",
+        "linalg",
+        "programs",
+        "random",
+    }
 
 
 def test_help_does_not_import_jax():

@@ -1,17 +1,18 @@
 """Measures campaigns.
 
-Usage: python benchmarks/fuzz/measure.py rewrites|speed [PROGRAMS [SEED]]
+Usage: python benchmarks/fuzz/measure.py rewrites|legal|speed [PROGRAMS [SEED]]
 
 rewrites  plants all the wrong rewrites at once, and counts those shown in four operations or fewer
-speed     times a campaign on the CPU, and says where one worker's time goes
+legal     runs with all the legal differences at once, and counts the findings that a plain CPU lacks
+speed     times `fuzz` on the CPU, and says where one worker's time goes
 """
 
-import os
 import re
+import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -33,18 +34,14 @@ from jax_conformance.harness.semantics.rules.elements import same
 MOST_OPERATIONS, LEAST_FOUND = 4, 0.9
 # A rewritten loop may never end.
 TIMEOUT = 10
-PROFILED = 300
+PROFILED = 200
+OUT = "conformance-results/fuzz"
 
 
-def campaign_on(settings: Settings, programs: int, on_tick: Callable[[], None] = lambda: None) -> Campaign:
+def campaign_on(settings: Settings, programs: int) -> Campaign:
     campaign, started = Campaign(settings, programs), time.monotonic()
     with status_line() as show:
-
-        def tick() -> None:
-            on_tick()
-            show(f"{campaign.ran:,} programs, {campaign.failed} failed")
-
-        campaign.run(usable_cores(), tick)
+        campaign.run(usable_cores(), lambda: show(f"{campaign.ran:,} programs, {campaign.failed} failed"))
     minutes = (time.monotonic() - started) / 60
     print(
         f"{campaign.ran:,} programs in {minutes:.1f} minutes: {campaign.failed} failed, "
@@ -87,6 +84,18 @@ def rewrites(programs: int = 5000, seed: int = 0) -> int:
     return int(len(counts) < LEAST_FOUND * len(REWRITES))
 
 
+def legal(programs: int = 2000, seed: int = 0) -> int:
+    campaign = campaign_on(
+        Settings(f"{Path(__file__).with_name('differing.py')}:Differing", seed=seed), programs
+    )
+    with closing(Remote(Settings("cpu"))) as plain:
+        further = [each for each in campaign.faults if not plain.attempt(each.fault.program)]
+    for each in further:
+        print(each.fault.failure.message, each.fault.program.source, sep="\n")
+    print(f"{len(further)} of {len(campaign.faults)} shrunk failures are right on a plain CPU")
+    return int(bool(further or campaign.errors))
+
+
 def _profile(session: Session, seed: int) -> Counter[str]:
     seconds, now = Counter[str](), ["generate", time.process_time()]
 
@@ -112,13 +121,11 @@ def speed(programs: int = 20_000, seed: int = 0) -> int:
     with closing(Remote(settings)) as remote:
         seconds = remote.call(_profile, seed)
     print(", ".join(f"{stage} {share / seconds.total():.0%}" for stage, share in seconds.most_common()))
-    peak = 0
-
-    def note_memory() -> None:
-        nonlocal peak
-        peak = max([peak, *map(_peak_bytes, _descendants(os.getpid()))])
-
-    campaign_on(settings, programs, note_memory)
+    options = ["--device=cpu", f"--programs={programs}", f"--seed={seed}", f"--out={OUT}"]
+    campaign, peak = subprocess.Popen([sys.executable, "-m", "jax_conformance", "fuzz", *options]), 0
+    while campaign.poll() is None:
+        peak = max([peak, *map(_peak_bytes, _descendants(campaign.pid))])
+        time.sleep(2)
     print(f"a worker's peak memory: {peak / 1e9:.2f} GB")
     return 0
 
@@ -138,7 +145,7 @@ def _peak_bytes(pid: int) -> int:
 
 
 if __name__ == "__main__":
-    parts = {"rewrites": rewrites, "speed": speed}
+    parts = {"rewrites": rewrites, "legal": legal, "speed": speed}
     if sys.argv[1:2] not in [[name] for name in parts]:
         sys.exit(__doc__)
     sys.exit(parts[sys.argv[1]](*map(int, sys.argv[2:])))

@@ -148,10 +148,10 @@ class _Execution:
     def _survey(self, trial: Trial) -> None:
         """`jit` keeps the trace, so a backend that is built on it does not pay for a second one."""
         self._enter("trace")
-        sharding = self.program.sharding
+        shardings = self.program.shardings(trial.args) if self.program.shardings else [None] * len(trial.args)
         specs = [
-            jax.ShapeDtypeStruct(arg.shape, arg.dtype, sharding=sharding(arg.shape) if sharding else None)
-            for arg in trial.args
+            jax.ShapeDtypeStruct(arg.shape, arg.dtype, sharding=sharding)
+            for arg, sharding in zip(trial.args, shardings, strict=True)
         ]
         uses = survey(self.program.fn if self.program.eager else self.counted, specs)
         if self.program.exported:
@@ -219,8 +219,8 @@ class _Execution:
         self.observation.judged = len(self.distinct_arguments)
 
     def _placed(self, args: Arguments) -> list[Any]:
-        sharding, device = self.program.sharding, self.backend.devices[0]
-        return [self.backend.put(arg, sharding(arg.shape) if sharding else device) for arg in args]
+        shardings, device = self.program.shardings, self.backend.devices[0]
+        return list(map(self.backend.put, args, shardings(args) if shardings else [device] * len(args)))
 
     def _executable(self, trial: Trial) -> Callable[..., Any]:
         if self.program.eager:

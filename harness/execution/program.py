@@ -63,7 +63,7 @@ class Program:
     # The function that `fn` exports, whose primitives a trace of `fn` does not show.
     exported: Callable[..., Any] | None = None
     mesh: jax.sharding.Mesh | None = None
-    sharding: Callable[[Sequence[int]], jax.sharding.Sharding] | None = None
+    shardings: Callable[[Arguments], Sequence[jax.sharding.Sharding]] | None = None
 
 
 @dataclass(frozen=True)

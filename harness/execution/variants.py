@@ -1,6 +1,7 @@
 """Variants: the ways to execute one harness, each judged against the same oracle."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,10 +17,11 @@ from jax_conformance.harness.execution.program import Arguments, Findings, Progr
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import holds
-from jax_conformance.harness.model.records import Requires
+from jax_conformance.harness.model.records import Placement, Requires
 
 VMAP_MEMBERS = 3
 EXPORT_BATCHES = (1, 2, 5)
+MESH_AXES = ("x", "y")
 DEFAULT_LAYOUT = "y"
 # Out of order, so that a shard's place in the mesh is not its device's number.
 _DEVICE_ORDER = (5, 2, 7, 1, 4, 0, 3, 6)
@@ -43,6 +45,8 @@ def build_program(subject: Subject, backend: Backend) -> Program:
             return _vmapped(subject)
         case "export":
             return _exported(subject, backend)
+        case _ if subject.harness.placement:
+            return _placed(subject, backend, subject.harness.placement)
         case _:
             return _sharded(subject, backend)
 
@@ -135,7 +139,13 @@ def _mesh(backend: Backend) -> Mesh:
     devices, order = backend.devices, _DEVICE_ORDER if backend.shuffles_mesh else sorted(_DEVICE_ORDER)
     shape = (2, 4) if len(devices) >= 8 else (2, 2) if len(devices) >= 4 else (1, 2)
     chosen = [devices[i] for i in order if i < shape[0] * shape[1]]
-    return Mesh(np.reshape(chosen, shape), ("x", "y"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
+    return mesh_of(chosen, shape)
+
+
+def mesh_of(devices: Sequence[Any], shape: Sequence[int]) -> Mesh:
+    """Of the first of the devices."""
+    grid = np.reshape(devices[: math.prod(shape)], shape)
+    return Mesh(grid, MESH_AXES[: grid.ndim], axis_types=(jax.sharding.AxisType.Auto,) * grid.ndim)
 
 
 def _sharded(subject: Subject, backend: Backend) -> Program:
@@ -166,4 +176,15 @@ def _sharded(subject: Subject, backend: Backend) -> Program:
             raise HarnessError(f"layout {layout!r} splits no argument and no output of this case")
         return outputs
 
-    return replace(_plain(subject), fn=constrained, mesh=mesh, sharding=sharding)
+    return replace(
+        _plain(subject),
+        fn=constrained,
+        mesh=mesh,
+        shardings=lambda args: [sharding(arg.shape) for arg in args],
+    )
+
+
+def _placed(subject: Subject, backend: Backend, placement: Placement) -> Program:
+    mesh = mesh_of(backend.devices, placement.mesh)
+    shardings = [NamedSharding(mesh, PartitionSpec(*spec)) for spec in placement.specs]
+    return replace(_plain(subject), mesh=mesh, shardings=lambda args: shardings)

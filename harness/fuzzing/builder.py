@@ -76,6 +76,10 @@ class Builder:
     # How many operands are splats, and the style of the values that arguments get now, if not any.
     splat_share: float = 0.4
     style: str | None = None
+    # The dtype that the first chain started from. Most of the others do too, so that they can meet.
+    usual_dtype: str = ""
+    # Most operations of a chain work along this one, modulo their rank.
+    usual_axis: int = 0
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def chance(self, probability: float) -> bool:
@@ -88,6 +92,13 @@ class Builder:
 
     def size(self) -> int:
         return draws.size(self.rng, sharded=bool(self.mesh))
+
+    def axis(self, x: Var) -> int:
+        return self.usual_axis % x.rank if self.chance(0.65) else self.rng.randrange(x.rank)
+
+    def axes(self, x: Var) -> tuple[int, ...]:
+        """At least one."""
+        return (draws.subset(self.rng, range(x.rank), 0.6) if self.chance(0.45) else ()) or (self.axis(x),)
 
     def name(self, role: str = "v") -> str:
         return f"{role}{next(self._numbers)}"
@@ -112,10 +123,10 @@ class Builder:
         earlier = [each for each in self.constants[-2:] if each.dtype == dtype]
         if number is not None:
             scalar = draws.typed([number], dtype).reshape(())
+        elif earlier and self.chance(0.3):
+            scalar = draws.related(self.rng, self.rng.choice(earlier))
         else:
-            scalar = (
-                self.rng.choice(earlier) if earlier and self.chance(0.3) else draws.special(self.rng, dtype)
-            )
+            scalar = draws.special(self.rng, dtype)
         self.constants.append(scalar)
         text = array_source(scalar)
         return Var(f"lax.broadcast({text}, {shape})" if shape else text, shape, dtype)
@@ -124,6 +135,12 @@ class Builder:
         return Var(
             f'lax.broadcasted_iota("{dtype}", {shape}, {self.rng.randrange(len(shape))})', shape, dtype
         )
+
+    def constant(self, shape: Shape, dtype: str) -> Var:
+        pick = self.rng.random()
+        if pick < 0.4 and shape and dtype != "bool":
+            return self.iota(shape, dtype)
+        return self.splat(shape, dtype) if pick < 0.88 else self.literal(draws.values(self.rng, shape, dtype))
 
     def earlier(self, shape: Shape, dtype: str) -> Var | None:
         """Most likely a recent one."""
@@ -146,13 +163,17 @@ class Builder:
         return (self.earlier(shape, dtype) if pick < 0.62 else None) or self.argument(shape, dtype)
 
     def like(self, x: Var) -> Var:
-        """Often the result of the same expression as `x`, on another value: f(x) + f(y)."""
-        names = NAME.findall(x.expression)
-        if names and names[0] in self.scope and self.chance(0.15):
-            source = self.scope[names[0]]
-            other = self.argument(source.shape, source.dtype)
-            return self.emit(re.sub(rf"\b{source}\b", other.text, x.expression, count=1))
         return self.operand(x.shape, x.dtype)
+
+    def beside(self, x: Var) -> Var:
+        """The other operand of an elementwise operation, where a scalar stands for a splat."""
+        if x.origin == "iota" and self.chance(0.6):
+            # A compiler knows the range of an iota.
+            size = int(np.abs(np.asarray(x.array)).max(initial=0)) + 1
+            return self.splat((), x.dtype, self.rng.choice([0, 1, size - 1, size - 1, size]))
+        other = self.like(x)
+        is_splat = other.text.startswith("lax.broadcast(")
+        return self.literal(self.constants[-1]) if is_splat and self.chance(0.8) else other
 
     def chosen(self, shape: Shape, dtype: str, element: Callable[[], float]) -> Var:
         """An argument, a constant or a splat, of values that the operation needs."""
@@ -199,6 +220,17 @@ class Builder:
 
     def named(self, var: Var) -> Var:
         return var if var.array is not None else self.emit(var.text)
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Takes back the lines of an operation that turns out unfit."""
+        count, scope, traits = len(self.lines), dict(self.scope), self.traits
+        try:
+            yield
+        except Unfit:
+            del self.lines[count:]
+            self.scope, self.traits = scope, traits
+            raise
 
     @contextmanager
     def nested(self) -> Iterator[list[str]]:

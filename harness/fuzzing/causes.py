@@ -7,7 +7,7 @@ from jax_conformance.harness.fuzzing.trial import Fault
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.traits import FAMILY_OF, Traits, explains
 from jax_conformance.harness.semantics.interpreter import Arrays
-from jax_conformance.harness.tables.drafting.messages import stem
+from jax_conformance.harness.tables.drafting.messages import stated_cause
 from jax_conformance.harness.tables.schema import Limitation
 
 
@@ -57,9 +57,8 @@ class Finding:
 
 
 def symptom(failure: Failure) -> tuple[str, str]:
-    """What must stay the same while a program is shrunk. Most crashes and all hangs say nothing of why."""
-    says_why = failure.kind in ("error", "crash") and ": " in failure.message
-    return failure.kind, stem(failure.message) if says_why else ""
+    """What must stay the same while a program is shrunk."""
+    return failure.kind, stated_cause(failure.kind, failure.message)
 
 
 def _has_cause_of(first: Shrunk, second: Shrunk) -> bool:

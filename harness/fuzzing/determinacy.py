@@ -18,7 +18,7 @@ from jax_conformance.harness.semantics.rule import Unjudged
 from jax_conformance.harness.semantics.rules.elements import same
 from jax_conformance.harness.semantics.unspecified import WIDE_SHIFT
 
-MOST_STEPS = 3000
+MOST_STEPS = 1500
 # Exact values are multiples of one of these.
 _GRAINS = (1, 1 / 4, 1 / 64)
 # Sums and products, which are exact as long as no partial result needs more digits than the dtype has.
@@ -44,6 +44,9 @@ _SIGN_READERS = {
 class Undetermined(Exception):
     """The message says what a backend would be free to choose."""
 
+    # The equation that was being computed.
+    equation: Equation | None = None
+
 
 def is_rounded(array: np.ndarray) -> bool:
     return array.dtype.type in (np.longdouble, np.clongdouble)
@@ -56,20 +59,24 @@ class Evaluation:
     # Whether to go on wherever the rules give a value, and take it as rounded.
     is_lenient: bool = False
     steps: int = 0
+    _latest: Equation | None = None
 
     def run(self, graph: Graph, args: Arrays) -> Arrays:
         with np.errstate(all="ignore"):
             try:
                 # A loop with an empty body makes no step, so each trip counts too.
                 return Interpreter(self.step, on_graph=lambda graph, args: self._count()).run(graph, args)
-            except Unjudged as doubt:
-                raise Undetermined(str(doubt)) from doubt
+            except (Unjudged, Undetermined) as doubt:
+                refusal = Undetermined(str(doubt))
+                refusal.equation = self._latest
+                raise refusal from doubt
 
     def _count(self) -> None:
         self.steps += 1
         _require(self.steps <= MOST_STEPS, "whether a long loop ends")
 
     def step(self, equation: Equation, operands: Arrays) -> Arrays:
+        self._latest = equation
         self._count()
         self.on_step(equation, operands)
         oracle = oracle_of(equation)

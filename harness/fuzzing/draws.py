@@ -25,8 +25,8 @@ _SHARDED_SIZES = {1: 4, 2: 16, 3: 5, 4: 30, 5: 4, 6: 12, 7: 2, 8: 20, 12: 5}
 _LARGE_SIZES = (9, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 256, 257, 300, 1025, 4099)
 # A large array repeats itself, so that a repro can spell it out. No tile width is a multiple of the period.
 _PERIODS = (37, 41, 43, 47)
-EXTREME = "extreme"
-_STYLES = {"small": 9, "positive": 3, EXTREME: 3, "halves or any bits": 3, "hundreds": 2}
+EXTREME, FINE = "extreme", "halves or any bits"
+_STYLES = {"small": 9, "positive": 3, EXTREME: 3, FINE: 3, "hundreds": 2}
 
 
 def weighted(rng: Random, weights: Mapping[T, float]) -> T:
@@ -39,6 +39,12 @@ def size(rng: Random, *, sharded: bool = False) -> int:
 
 def shape(rng: Random, least_rank: int = 0, *, sharded: bool = False) -> Shape:
     sizes = [size(rng, sharded=sharded) for _ in range(max(weighted(rng, _RANKS), least_rank))]
+    if len(sizes) > 1 and rng.random() < 0.3:
+        # With equal sizes, a mix-up of axes keeps the shape.
+        return (rng.choice([2, 4] if sharded else [2, 3, 4] if len(sizes) < 4 else [2, 3]),) * len(sizes)
+    if len(sizes) == 1 and not sharded and rng.random() < 0.6:
+        # Long enough to be cut twice.
+        sizes = [rng.randint(5, 12)]
     if sizes and rng.random() < 0.1:
         room = MOST_ELEMENTS / max(math.prod(sizes[1:]), 1)
         sizes[0] = rng.choice([each for each in _LARGE_SIZES if each <= room] or sizes)
@@ -74,7 +80,7 @@ def values(rng: Random, shape: Shape, dtype: str, style: str | None = None) -> n
             return rng.randint(1, 7)
         if style == EXTREME and rng.random() < 0.4:
             return _extreme(rng, dtype)
-        if style == "halves or any bits":
+        if style == FINE:
             return rng.randint(-14, 14) / 2 if kind == "f" else rng.getrandbits(64)
         if style == "hundreds" and dtype not in dtypes.HALF:
             return rng.randint(-300, 300)
@@ -107,6 +113,12 @@ def special(rng: Random, dtype: str) -> np.ndarray:
     else:
         number = _extreme(rng, dtype)
     return typed([number], dtype).reshape(())
+
+
+def related(rng: Random, scalar: np.ndarray) -> np.ndarray:
+    if scalar.dtype == bool or not abs(number := scalar.item()) < 1000 or rng.random() < 0.6:
+        return scalar
+    return typed([rng.choice([number + 1, number - 1, -number, 2 * number])], scalar.dtype.name).reshape(())
 
 
 def subset(rng: Random, items: Sequence[T], chance: float = 0.5) -> tuple[T, ...]:

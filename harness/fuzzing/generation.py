@@ -1,7 +1,8 @@
 """Draws one program: a few short chains of operations, perhaps sharded, batched or differentiated."""
 
 import math
-from collections import Counter
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,23 +10,28 @@ from random import Random
 
 import numpy as np
 
+from jax_conformance.harness.execution.variants import MESH_AXES
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.builder import NAME, Builder, Unfit, Var, require
 from jax_conformance.harness.fuzzing.chains import chain, extended
-from jax_conformance.harness.fuzzing.determinacy import Undetermined
+from jax_conformance.harness.fuzzing.determinacy import Undetermined, is_rounded
 from jax_conformance.harness.fuzzing.operations.sharding import constrained, random_spec
-from jax_conformance.harness.fuzzing.program import AXES, Program, definition, tracing
+from jax_conformance.harness.fuzzing.program import Program, definition, tracing
 from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
 from jax_conformance.harness.fuzzing.trial import Solved
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits
-from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays
 
 _MESHES = {(2,): 4, (3,): 1, (4,): 3, (2, 2): 6, (2, 4): 1, (3, 2): 1}
 SHARDED_SHARE, X64_SHARE, DONATING_SHARE, VMAP_SHARE, GRAD_SHARE = 0.28, 0.1, 0.1, 0.06, 0.09
-CALLS = 3
+# Of the calls after the first. Many rewrites are right but for a NaN, a fraction or an integer that wraps.
+_LATER_STYLES = (draws.EXTREME, draws.FINE, None)
+MOST_REPAIRS = 3
+# Compiling costs most by the kernel, and each output is one. So most programs join their small outputs.
+JOINING_SHARE, MOST_JOINED = 0.75, 200
 MOST_DRAFTS = 100
 # The share of programs that may have the traits of a cause, once that is found. Then its square, and so on.
 ADMITTED = 0.25
@@ -66,7 +72,7 @@ class _Draft:
             abilities.is_refused,
             avoided,
             set(self.modes),
-            dict(zip(AXES, self.mesh, strict=False)),
+            dict(zip(MESH_AXES, self.mesh, strict=False)),
             extended,
         )
 
@@ -79,11 +85,12 @@ class _Draft:
                 chain(b, is_short=is_short, wants_floats=self.transformation == "grad") for _ in range(count)
             ]
             outputs = self._outputs(ends)
+            if not (self.mesh or self.donates or self.transformation) and b.chance(JOINING_SHARE):
+                outputs = self._joined(outputs)
         mentioned = set(NAME.findall("\n".join([*b.lines, *map(str, outputs)])))
         arguments = [var for var in b.arguments if var.text in mentioned]
         calls = [[np.asarray(var.array) for var in arguments]]
-        # Many rewrites are right but for a NaN, or where an integer wraps.
-        for style in (draws.EXTREME, None, draws.EXTREME, None, None):
+        for style in _LATER_STYLES:
             b.style = style
             calls.append([b.arguments[var]() for var in arguments])
         names = [var.text for var in arguments]
@@ -100,10 +107,23 @@ class _Draft:
         mentions = Counter(NAME.findall("\n".join(b.lines)))
         results = [var for var in b.scope.values() if var not in b.arguments]
         require(results)
-        outputs = [var for var in results if var in ends or mentions[var.text] == 1 or b.chance(0.12)]
+        outputs = [var for var in results if var in ends or mentions[var.text] == 1 or b.chance(0.06)]
         outputs += draws.subset(b.rng, [var for var in b.arguments if mentions[var.text]], 0.2 * self.donates)
         outputs = [constrained(b, var) if self.mesh and b.chance(0.7) else var for var in outputs]
         return list(draws.shuffled(b.rng, outputs))
+
+    def _joined(self, outputs: Sequence[Var]) -> list[Var]:
+        alike, apart = defaultdict[tuple[str, bool], list[Var]](list), list[Var]()
+        for var in outputs:
+            is_small = 0 < math.prod(var.shape) <= MOST_JOINED
+            (alike[var.dtype, is_rounded(np.asarray(var.array))] if is_small else apart).append(var)
+        for group in alike.values():
+            try:
+                require(len(group) > 1)
+                apart.append(self.b.emit(f"lax.concatenate([{', '.join(f'{x}.ravel()' for x in group)}], 0)"))
+            except Unfit:
+                apart += group
+        return apart
 
     def _batched(self, plain: Program, arguments: Sequence[Var], outputs: Sequence[Var]) -> Program:
         rng, members = self.rng, self._determined(plain).program.calls
@@ -120,7 +140,7 @@ class _Draft:
         options = f"in_axes={axes}, out_axes={[rng.randint(0, var.rank) for var in outputs]}"
         inner = _source("member", names, self.b.lines, outputs).splitlines()
         lines = definition("f", names, inner, f"jax.vmap(member, {options})({', '.join(names)})")
-        return replace(plain, source="\n".join(lines), calls=[call() for _ in range(CALLS)])
+        return replace(plain, source="\n".join(lines), calls=[call() for _ in members])
 
     def _differentiated(self, plain: Program, arguments: Sequence[Var], outputs: Sequence[Var]) -> Program:
         varied = [var for var in arguments if var.kind == "f"]
@@ -141,21 +161,19 @@ class _Draft:
         return replace(plain, source=source, calls=calls)
 
     def _determined(self, program: Program) -> Solved:
-        """With its first few calls that have one right answer, and are not to be avoided."""
+        """With those of its calls that have one right answer, and are not to be avoided."""
         try:
             graph = program.graph()
         except (TypeError, ValueError, NotImplementedError) as refusal:
             raise Unfit(f"JAX cannot transform it: {refusal}") from refusal
         require(graph.equations and not any(map(self.abilities.is_refused, graph.walk())))
         fixed, calls, answers = self.modes | traits_in(graph, {}), list[Arrays](), list[Arrays]()
-        for call in program.calls if program.args else program.calls[:1]:
+        for drawn in program.calls if program.args else program.calls[:1]:
             with suppress(Undetermined):
-                answer, traits = evaluated(graph, call)
+                call, answer, traits = _repaired(graph, drawn, program.args)
                 if not any(each <= fixed | traits for each in self.avoided):
                     calls.append(call)
                     answers.append(answer)
-            if len(calls) == CALLS:
-                break
         require(calls)
         return Solved(replace(program, calls=calls), graph, answers)
 
@@ -163,6 +181,31 @@ class _Draft:
         specs = [random_spec(self.b, x.shape, must_divide=True) for x in program.args] if self.mesh else []
         donated = draws.subset(self.rng, range(len(program.args)), 0.7 * self.donates)
         return self._determined(replace(program, specs=specs, donated=donated))
+
+
+def _repaired(graph: Graph, call: Arrays, first: Arrays) -> tuple[Arrays, Arrays, set[str]]:
+    """The call, its outputs and their traits. Arguments that leave a choice give way to the first call's."""
+    for _ in range(MOST_REPAIRS):
+        try:
+            return call, *evaluated(graph, call)
+        except Undetermined as choice:
+            blamed = _ancestors(graph, choice.equation)
+            drawn = call
+            call = [
+                old if x in blamed else new for x, old, new in zip(graph.inputs, first, drawn, strict=True)
+            ]
+            if all(map(operator.is_, call, drawn)) or all(map(operator.is_, call, first)):
+                raise
+    return call, *evaluated(graph, call)
+
+
+def _ancestors(graph: Graph, equation: Equation | None) -> set[Value]:
+    found = set[Value]()
+    for each in reversed(graph.equations):
+        holds_it = each is equation or any(equation in body.walk() for body in each.bodies)
+        if holds_it or not found.isdisjoint(each.outputs):
+            found.update(each.inputs)
+    return found
 
 
 def _source(name: str, parameters: Sequence[str], lines: Sequence[str], outputs: Sequence[Var]) -> str:

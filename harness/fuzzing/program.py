@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
 
+from jax_conformance.harness.execution.variants import MESH_AXES, mesh_of
 from jax_conformance.harness.semantics.graph import Graph, graph_of
 from jax_conformance.harness.semantics.interpreter import Arrays
 
-AXES = ("x", "y")
 # For each axis of an array: None, or the mesh axes that split it.
 Spec = tuple[Any, ...]
 
@@ -45,7 +45,7 @@ def graph_in(source: str, args: Sequence[Any]) -> Graph:
 
 def dividing(spec: Spec, shape: Sequence[int], mesh: Sequence[int]) -> Spec:
     """An argument can be split only evenly."""
-    ways = dict(zip(AXES, mesh, strict=False))
+    ways = dict(zip(MESH_AXES, mesh, strict=False))
 
     def divides(part: Any, size: int) -> bool:
         names = part if isinstance(part, tuple) else [part]
@@ -84,10 +84,7 @@ class Program:
         return self.source, arrays, self.x64, self.mesh, tuple(self.specs), self.donated
 
     def mesh_of(self, devices: Sequence[Any]) -> Mesh | None:
-        if not self.mesh:
-            return None
-        grid = np.reshape(devices[: math.prod(self.mesh)], self.mesh)
-        return Mesh(grid, AXES[: grid.ndim], axis_types=(AxisType.Auto,) * grid.ndim)
+        return mesh_of(devices, self.mesh) if self.mesh else None
 
     def graph(self) -> Graph:
         with tracing(self.x64, self.mesh):
@@ -100,6 +97,6 @@ def tracing(x64: bool, mesh: tuple[int, ...]) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(jax.enable_x64(x64))
         if mesh:
-            abstract = AbstractMesh(mesh, AXES[: len(mesh)], (AxisType.Auto,) * len(mesh))
+            abstract = AbstractMesh(mesh, MESH_AXES[: len(mesh)], (AxisType.Auto,) * len(mesh))
             stack.enter_context(jax.sharding.use_abstract_mesh(abstract))
         yield

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 from jax import lax
 
+from jax_conformance.harness.execution.variants import MESH_AXES
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.editing import Draft, constant, mapped
-from jax_conformance.harness.fuzzing.program import AXES, Program, Spec, dividing
+from jax_conformance.harness.fuzzing.program import Program, Spec, dividing
 from jax_conformance.harness.fuzzing.traits import is_plumbing
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
@@ -51,7 +52,7 @@ def _specs_for(draft: Draft, value: Value) -> list[Spec]:
     stated = [
         tuple(each.params["sharding"].spec) for each in draft.equations if each.name == "sharding_constraint"
     ]
-    single = [(None,) * axis + (name,) for axis in range(rank) for name in AXES[: len(mesh)]]
+    single = [(None,) * axis + (name,) for axis in range(rank) for name in MESH_AXES[: len(mesh)]]
     specs = [(), *stated, *draft.specs.values(), *single] if mesh else [()]
     padded = ((*spec, *[None] * rank)[:rank] for spec in specs)
     return list(dict.fromkeys(dividing(spec, value.shape, mesh) for spec in padded))[:MOST_TRIED_ALONE]
@@ -172,7 +173,7 @@ def _plainer_specs(spec: Spec) -> Iterator[Spec]:
 
 
 def _on_other_axis(program: Program, mesh: tuple[int, ...]) -> Program:
-    first, second = AXES
+    first, second = MESH_AXES
     specs = [tuple(first if part == second else part for part in spec) for spec in program.specs]
     return replace(
         program, source=program.source.replace(f'"{second}"', f'"{first}"'), specs=specs, mesh=mesh

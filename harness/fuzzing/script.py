@@ -9,10 +9,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jax_conformance.harness.execution.variants import MESH_AXES
 from jax_conformance.harness.fuzzing.causes import Shrunk
 from jax_conformance.harness.fuzzing.determinacy import is_rounded
 from jax_conformance.harness.fuzzing.literals import array_source
-from jax_conformance.harness.fuzzing.program import AXES, Program
+from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.fuzzing.spelling import spec_source
 from jax_conformance.harness.fuzzing.trial import Fault
 from jax_conformance.harness.model import dtypes
@@ -74,7 +75,7 @@ def _arguments(program: Program) -> list[str]:
 
 def _mesh(program: Program, devices: str) -> list[str]:
     grid = f"np.reshape({devices}[:{math.prod(program.mesh)}], {program.mesh})"
-    names = str(AXES[: len(program.mesh)]).replace("'", '"')
+    names = str(MESH_AXES[: len(program.mesh)]).replace("'", '"')
     return [f"jax.set_mesh(jax.sharding.Mesh({grid}, {names}))"] if program.mesh else []
 
 

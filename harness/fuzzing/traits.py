@@ -52,6 +52,10 @@ def _of_values(equation: Equation, operands: Arrays) -> set[str]:
     qualities = set()
     if any(not x.dtype.names and dtypes.is_inexact(x.dtype) and not np.isfinite(x).all() for x in operands):
         qualities.add("non-finite")
+    if any(x.dtype.kind == "i" and (x == np.iinfo(x.dtype).min).any() for x in operands):
+        qualities.add("lowest")
+    if operands and dtypes.is_inexact(operands[0].dtype) and operands[0].size and not operands[0].any():
+        qualities.add("zero")
     if equation.name in ("dynamic_slice", "dynamic_update_slice"):
         window = equation.params.get("slice_sizes") or operands[1].shape
         places = zip(operands[::-1], operands[0].shape[::-1], window[::-1], strict=False)

@@ -61,6 +61,14 @@ class Derivative:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """The sizes of a mesh's axes x and y, and the parts of each argument's `PartitionSpec`."""
+
+    mesh: Shape
+    specs: Sequence[tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
 class Harness:
     """Host code (`reference`, `check`, a comparator's `scale`) sees floats widened to double precision."""
 
@@ -80,6 +88,8 @@ class Harness:
     context: Callable[[Any], AbstractContextManager[Any]] | None = None
     derivative: Derivative = Derivative()
     budget: Budget | None = None
+    # For the `sharded` variant, in place of a layout. The function then shards its own results.
+    placement: Placement | None = None
 
     def __post_init__(self) -> None:
         if not self.inputs:

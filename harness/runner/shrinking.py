@@ -1,5 +1,6 @@
 """Runs programs in another process, which may die at any step, and shrinks those that fail."""
 
+import gc
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -21,6 +22,7 @@ from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.model.traits import FAMILIES, FAMILY_OF
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.worker import Worker, opening_timeout
+from jax_conformance.harness.semantics.registry import built_in_rules
 
 # Of one shrinking. Each time that a hang recurs, it costs a time-out.
 MOST_ATTEMPTS, MOST_HANGS = 600, 40
@@ -32,10 +34,15 @@ SIBLINGS = 2
 BORROWED_ATTEMPTS = {"wrong": 80, "error": 40, "crash": 12}
 LONGEST_SCRIPT = 20_000
 _TRIVIAL = Program("def f(a):\n    return [lax.add(a, a)]", [[np.ones(2, np.float32)]])
+# Workers are forked with this module loaded, so one that replaces a dead one need not import the rules.
+built_in_rules()
 
 
 @cache
 def _session(worker: Worker) -> Session:
+    # Tracing makes many short-lived objects, and the collector would search all of JAX for cycles each time.
+    gc.freeze()
+    gc.set_threshold(50_000)
     return Session(Bench(worker.backend, worker.entries))
 
 

@@ -59,7 +59,9 @@ def _carried(b: Builder, x: Var) -> list[Var]:
 
 def _advanced(b: Builder, carry: Sequence[Var], others: Sequence[Var]) -> list[Var]:
     """A second carry is left alone, changes too, or takes the place of the first."""
-    first = _body(b, carry[0], [*others, *carry[1:]])
+    alike = [each for each in others if (each.shape, each.dtype) == (carry[0].shape, carry[0].dtype)]
+    # Sometimes what was carried is overwritten.
+    first = _body(b, alike[0]) if alike and b.chance(0.15) else _body(b, carry[0], [*others, *carry[1:]])
     if len(carry) == 1:
         return [first]
     if b.chance(0.4):
@@ -80,7 +82,9 @@ def while_loop(b: Builder, x: Var) -> Var:
     def scalar(number: int) -> Var:
         if b.chance(0.75):
             return b.splat((), dtype, number)
-        return b.argument((), dtype, lambda: draws.typed([number + b.rng.randint(0, 1)], dtype).reshape(()))
+        # Only a test of inequality needs its very bound.
+        numbers = [number] if test == "ne" else [number, number + 1, start, bound]
+        return b.argument((), dtype, lambda: draws.typed([b.rng.choice(numbers)], dtype).reshape(()))
 
     first, limit, carry = scalar(start), scalar(bound), _carried(b, x)
     with b.nested() as lines:
@@ -104,6 +108,8 @@ def scan(b: Builder, x: Var) -> Var:
         rows, length, x = [x], x.shape[0], b.named(b.operand(x.shape[1:], x.dtype))
     else:
         rows = [b.named(b.operand((length, *x.shape), x.dtype))] if b.chance(0.6) else []
+    if rows and b.chance(0.12):
+        rows = [b.emit(f"lax.rev({rows[0]}, (0,))")]
     carry = _carried(b, x)
     with b.nested() as lines:
         inner = list(map(b.parameter, carry))

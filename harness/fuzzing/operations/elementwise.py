@@ -50,10 +50,10 @@ def _from_rules() -> Iterator[tuple[str, Operation]]:
 
 
 def _applied(name: str, arity: int, b: Builder, x: Var) -> Var:
-    if name in (*SHIFTS, "div", "rem") and b.chance(0.85):
+    if name in (*SHIFTS, "div", "rem") and b.chance(0.75):
         operands = [x, _amount(b, x) if name in SHIFTS else _divisor(b, x)]
     else:
-        operands = [x, *(b.like(x) for _ in range(arity - 1))]
+        operands = [x, *(b.beside(x) for _ in range(arity - 1))]
         operands = operands if b.chance(0.7) else operands[::-1]
     return b.emit(f"lax.{function_of(name)}({', '.join(map(str, operands))})")
 
@@ -61,16 +61,16 @@ def _applied(name: str, arity: int, b: Builder, x: Var) -> Var:
 def _amount(b: Builder, x: Var) -> Var:
     width = dtypes.bits(x.dtype)
     if b.constants and 0 <= b.constants[-1].real < width and b.chance(0.3):
-        return b.splat(x.shape, x.dtype, int(b.constants[-1].real))
+        return b.splat((), x.dtype, int(b.constants[-1].real))
     amounts = [0, 1, 1, 2, 3, 4, width // 2, width - 2, width - 1]
     if b.chance(0.6):
-        return b.splat(x.shape, x.dtype, b.rng.choice(amounts))
+        return b.splat((), x.dtype, b.rng.choice(amounts))
     return b.chosen(x.shape, x.dtype, partial(b.rng.choice, amounts))
 
 
 def _divisor(b: Builder, x: Var) -> Var:
     if b.chance(max(b.splat_share, 0.5)):
-        return b.splat(x.shape, x.dtype)
+        return b.splat((), x.dtype, b.rng.randint(2, 9) if b.chance(0.4) else None)
     return b.chosen(x.shape, x.dtype, partial(b.rng.choice, [1, 2, 3, 4, 5, 7, 8, -1, -2, -3, -4]))
 
 
@@ -80,7 +80,7 @@ def predicate(b: Builder, x: Var, other: Var | None = None) -> Var:
         mask = b.operand(x.shape, "bool")
     else:
         comparison = b.rng.choice(COMPARISONS[4:] if x.kind == "c" else COMPARISONS)
-        mask = b.emit(f"lax.{comparison}({x}, {other if other and b.chance(0.6) else b.like(x)})")
+        mask = b.emit(f"lax.{comparison}({x}, {other if other and b.chance(0.6) else b.beside(x)})")
     return b.emit(f"lax.bitwise_not({mask})") if b.chance(0.15) else mask
 
 
@@ -137,7 +137,7 @@ def bitcast(b: Builder, x: Var) -> Var:
 
 
 def integer_pow(b: Builder, x: Var) -> Var:
-    powers = [0, 1, 2, 2, 2, 3, 3, 4, 5, *([-1, -1, -2, -3] if x.kind == "f" else [])]
+    powers = [0, 1, 2, 2, 3, 3, 4, 5, *([-1, -1, -1, -2, -2, -3] if x.kind == "f" else [])]
     return b.emit(f"lax.integer_pow({x}, {b.rng.choice(powers)})")
 
 

@@ -31,8 +31,7 @@ def _monoid(b: Builder, x: Var, fold: str) -> tuple[str, str]:
 
 
 def reduce(b: Builder, x: Var) -> Var:
-    axes, fold = draws.subset(b.rng, range(x.rank), 0.4), _fold(b, x)
-    axes = axes or (() if b.chance(0.05) else (b.rng.randrange(x.rank),))
+    axes, fold = () if b.chance(0.03) else b.axes(x), _fold(b, x)
     if 0 not in x.shape and b.chance(0.92):
         return b.emit(f"lax.reduce_{fold}({x}, {axes})")
     identity, operator = _monoid(b, x, fold)
@@ -40,7 +39,7 @@ def reduce(b: Builder, x: Var) -> Var:
 
 
 def arg_extreme(b: Builder, x: Var) -> Var:
-    axis = b.rng.randrange(x.rank)
+    axis = b.axis(x)
     dtype = draws.mostly(b.rng, "int32", [b.dtype("iu")])
     require(0 < x.shape[axis] <= np.iinfo(dtype).max)
     return b.emit(f'lax.arg{b.rng.choice(["max", "min"])}({x}, {axis}, "{dtype}")')
@@ -49,7 +48,7 @@ def arg_extreme(b: Builder, x: Var) -> Var:
 def cumulative(b: Builder, x: Var) -> Var:
     fold = _fold(b, x)
     function = f"lax.cum{fold if fold in _FUNCTIONS else 'sum'}"
-    return b.emit(f"{function}({x}, {b.rng.randrange(x.rank)}, reverse={b.chance(0.4)})")
+    return b.emit(f"{function}({x}, {b.axis(x)}, reverse={b.chance(0.4)})")
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def reduce_window(b: Builder, x: Var) -> Var:
 
 
 def sort(b: Builder, x: Var) -> Var:
-    axis = b.rng.randrange(x.rank)
+    axis = b.axis(x)
     if b.chance(0.5):
         return b.emit(f"lax.sort({x}, {axis}, is_stable={b.chance(0.5)})")
     other = b.iota(x.shape, "int32") if b.chance(0.5) else b.operand(x.shape, b.dtype("biuf"))
@@ -100,7 +99,7 @@ def sort(b: Builder, x: Var) -> Var:
 
 
 def top_k(b: Builder, x: Var) -> Var:
-    axis = draws.mostly(b.rng, x.rank - 1, range(x.rank))
+    axis = b.axis(x)
     require(size := x.shape[axis])
     k = b.rng.choice([1, size, b.rng.randint(1, size)])
     return b.rng.choice(b.emit_list(f"lax.top_k({x}, {k}, axis={axis})"))

@@ -3,7 +3,7 @@
 import math
 
 from jax_conformance.harness.fuzzing import draws
-from jax_conformance.harness.fuzzing.builder import Builder, Operation, Var
+from jax_conformance.harness.fuzzing.builder import Builder, Operation, Var, require
 from jax_conformance.harness.model.inputs import Shape
 
 
@@ -44,13 +44,13 @@ def transpose(b: Builder, x: Var) -> Var:
 
 
 def rev(b: Builder, x: Var) -> Var:
-    return b.emit(f"lax.rev({x}, {draws.subset(b.rng, range(x.rank)) or (b.rng.randrange(x.rank),)})")
+    return b.emit(f"lax.rev({x}, {b.axes(x)})")
 
 
 def broadcast(b: Builder, x: Var) -> Var:
     if x.rank and 1 not in x.shape and b.chance(0.2):
         # An axis of size 1 is stretched.
-        x = b.argument(with_size(x.shape, b.rng.randrange(x.rank), 1), x.dtype)
+        x = b.argument(with_size(x.shape, b.axis(x), 1), x.dtype)
     rank = x.rank + b.rng.choice([0, 1, 1, 1, 2] if 1 in x.shape else [1, 1, 1, 2])
     axes = tuple(sorted(b.rng.sample(range(rank), x.rank)))
     # With equal sizes, a mix-up of axes keeps the shape.
@@ -61,34 +61,39 @@ def broadcast(b: Builder, x: Var) -> Var:
 
 
 def slice_(b: Builder, x: Var) -> Var:
-    def ends(size: int) -> tuple[int, int]:
-        if b.chance(0.3) or not size:
-            return 0, size
-        start = b.rng.choice([0, b.rng.randrange(size), min(1, size - 1)])
-        return start, b.rng.choice([size, b.rng.randint(start + b.chance(0.95), size)])
+    cut, is_strided = b.axes(x), b.chance(0.4)
 
-    starts, limits = zip(*map(ends, x.shape), strict=True)
-    strides = tuple(b.rng.choice([1, 2, 2, 3]) for _ in x.shape) if b.chance(0.45) else None
-    return b.emit(f"lax.slice({x}, {starts}, {limits}, {strides})")
+    def part(axis: int, size: int) -> tuple[int, int, int]:
+        if axis not in cut or not size:
+            return 0, size, 1
+        start = b.rng.choice([0, 0, min(1, size - 1), b.rng.randrange(size), b.rng.randrange(size), size - 1])
+        limit = b.rng.choice([size, b.rng.randint(start + b.chance(0.95), size)])
+        return start, limit, b.rng.choice([1, 2, 2, 2, 3]) if is_strided else 1
+
+    starts, limits, strides = zip(*map(part, range(x.rank), x.shape), strict=True)
+    require(any(starts) or limits != x.shape or max(strides) > 1 or b.chance(0.15))
+    return b.emit(f"lax.slice({x}, {starts}, {limits}, {strides if is_strided else None})")
 
 
 def pad(b: Builder, x: Var) -> Var:
-    edges = [0, 0, 1, 1, 2, 3, *([-1, -1, -2, -3] if b.chance(0.45) else [])]
-    gaps = [0, 1, 1, 2] if b.chance(0.45) else [0]
+    edges = [0, 0, 1, 1, 2, 3, *([-1, -1, -1, -2, -3] if b.chance(0.55) else [])]
+    gaps = [0, 1, 1, 2] if b.chance(0.35) else [0]
 
     def config(size: int) -> tuple[int, int, int]:
         low, high, gap = b.rng.choice(edges), b.rng.choice(edges), b.rng.choice(gaps)
         fits = low + high + size + gap * max(size - 1, 0) >= 0
         return (low, high, gap) if fits and (x.rank == 1 or b.chance(0.7)) else (0, 0, 0)
 
-    value = b.splat((), x.dtype, 0) if b.chance(0.45) else b.operand((), x.dtype)
+    value = b.splat((), x.dtype, 0) if b.chance(0.55) else b.operand((), x.dtype)
     # Often not the batch and feature axes, as before a convolution.
     kept = min(x.rank - 1, 2) if b.chance(0.5) else 0
-    return b.emit(f"lax.pad({x}, {value}, {[(0, 0, 0)] * kept + list(map(config, x.shape[kept:]))})")
+    configs = [(0, 0, 0) if axis < kept else config(size) for axis, size in enumerate(x.shape)]
+    require(any(map(any, configs)) or b.chance(0.15))
+    return b.emit(f"lax.pad({x}, {value}, {configs})")
 
 
 def concatenate(b: Builder, x: Var) -> Var:
-    axis = b.rng.randrange(x.rank)
+    axis = b.axis(x)
     size = x.shape[axis]
 
     def piece(start: int, limit: int) -> Var:
@@ -97,7 +102,7 @@ def concatenate(b: Builder, x: Var) -> Var:
     def other() -> Var:
         return b.like(x) if b.chance(0.4) else b.operand(with_size(x.shape, axis, b.size()), x.dtype)
 
-    if b.chance(0.25):
+    if b.chance(0.2):
         # Pieces of one array, which may or may not follow each other.
         start, middle, limit = sorted(b.rng.randint(0, size) for _ in range(3))
         start, limit = draws.mostly(b.rng, (0, size), [(start, limit)], 0.4)
@@ -108,7 +113,7 @@ def concatenate(b: Builder, x: Var) -> Var:
 
 
 def split(b: Builder, x: Var) -> Var:
-    axis = b.rng.randrange(x.rank)
+    axis = b.axis(x)
     first = b.rng.randint(0, x.shape[axis])
     return b.rng.choice(b.emit_list(f"lax.split({x}, {(first, x.shape[axis] - first)}, {axis})"))
 

@@ -10,7 +10,7 @@ from jax_conformance.harness.model.errors import UsageError, one_line
 from jax_conformance.harness.model.settings import FINDINGS_FORMAT
 from jax_conformance.harness.model.traits import primitives_in
 from jax_conformance.harness.tables.drafting.drafts import DRAFT
-from jax_conformance.harness.tables.drafting.messages import LONGEST, stem
+from jax_conformance.harness.tables.drafting.messages import LONGEST, stated_cause, stem
 
 MAX_BYTES = 50_000_000
 
@@ -34,7 +34,7 @@ def _drafted(path: Path, finding: dict[str, Any]) -> Iterator[tuple[str, dict[st
     kind, message = finding["kind"], finding["message"]
     if finding["known"] or not (forms := list(filter(None, finding["traits"]))):
         return
-    says_why = {"message": stem(message)} if kind == "crash" and ": " in message else {}
+    says_why = {"message": cause} if kind == "crash" and (cause := stated_cause(kind, message)) else {}
     entry = {"match": [{"program": traits, **says_why} for traits in forms], "expect": kind}
     if kind == "error":
         entry["error"] = {"type": finding["type"], "message": stem(message)}

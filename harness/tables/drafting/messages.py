@@ -26,6 +26,11 @@ def stem(message: str) -> str:
     return (longest if len(longest) >= SHORTEST else text)[:LONGEST]
 
 
+def stated_cause(kind: str, message: str) -> str:
+    """Empty for a wrong value or a hang, and for a crash that says nothing of why."""
+    return stem(message) if kind in ("error", "crash") and ": " in message else ""
+
+
 def _phrases(text: str, shortest: int) -> Iterator[str]:
     words = text.split(" ")
     for start in range(len(words)):
