@@ -66,6 +66,12 @@ def test_a_sharded_fault_keeps_the_one_split_that_it_needs(tmp_path):
         assert exit_code(tmp_path / "repro.py") == (0 if is_platform else 1)
 
 
+def test_an_index_is_shrunk_to_one_in_range():
+    source = "def f(a, b):\n    return [lax.dynamic_slice(a, [b], [1], allow_negative_indices=False)]"
+    result = shrunk("Slicing", Program(source, [[np.ones(5, "int32"), np.array(9, "int32")]]))
+    assert result.cause == {"dynamic_slice"}
+
+
 def test_a_hang_is_shrunk():
     program = Program("def f(a):\n    return [-lax.cumsum(a)]", [[np.ones(1, "int32")]])
     result = shrunk("Hanging", program, timeout=2)

@@ -14,10 +14,11 @@ from jax_conformance import Backend, dtypes
 from jax_conformance.harness.fuzzing.chains import OPERATIONS
 from jax_conformance.harness.fuzzing.determinacy import Undetermined, is_rounded
 from jax_conformance.harness.fuzzing.editing import Draft
+from jax_conformance.harness.fuzzing.generation import repaired
 from jax_conformance.harness.fuzzing.literals import array_source
 from jax_conformance.harness.fuzzing.program import Program, namespace
 from jax_conformance.harness.fuzzing.session import Session
-from jax_conformance.harness.fuzzing.traits import traits_in
+from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
 from jax_conformance.harness.fuzzing.trial import Bench, Solved
 from jax_conformance.harness.model.traits import essential, explains
 
@@ -179,3 +180,25 @@ def test_a_cause_explains_only_a_fault_that_needs_no_other_operation():
     assert explains(
         essential(traits("-lax.rev(a, (0,))", i32(1)), ["neg"]), traits("abs(lax.rev(a, (0,)))", i32(1))
     )
+
+
+def test_a_call_that_leaves_a_choice_keeps_its_other_arguments():
+    first, drawn = (i32(1), i32(2), i32(3)), (i32(4), i32(0), i32(5))
+    graph = program("lax.div(a, b), -c", *first).graph()
+    call, answers, _ = repaired(graph, drawn, first)
+    assert [x.item() for x in (*call, *answers)] == [1, 2, 5, 0, -5]
+
+
+@pytest.mark.parametrize(
+    ("expression", "args", "trait"),
+    [
+        ("a.at[b].get(mode='clip', wrap_negative_indices=False)", (i32(1, 2), i32(2)), "gather:outside"),
+        ("a.at[b].add(1, wrap_negative_indices=False)", (i32(1, 2), i32(-1)), "scattering:outside"),
+        ("a + b", (i32(1, 2), i32(-(2**31))), "add:lowest"),
+        ("b * a", (f32(1, 2), f32(0)), "mul:zero"),
+    ],
+)
+def test_only_such_a_value_gives_its_trait(expression, args, trait):
+    graph = program(expression, *args).graph()
+    assert trait in evaluated(graph, args)[1]
+    assert trait not in evaluated(graph, [args[0], np.ones_like(args[1])])[1]

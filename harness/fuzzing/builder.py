@@ -15,7 +15,7 @@ import numpy as np
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.determinacy import Undetermined
 from jax_conformance.harness.fuzzing.literals import array_source
-from jax_conformance.harness.fuzzing.program import definition, graph_in
+from jax_conformance.harness.fuzzing.program import definition, graph_in, has_idle_loop
 from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.inputs import Shape
@@ -71,10 +71,14 @@ class Builder:
     # The names in scope, and the constants used so far.
     scope: dict[str, Var] = field(default_factory=dict)
     constants: list[np.ndarray] = field(default_factory=list)
+    # The start indices of the last dynamic slice or update.
+    starts: Sequence[Var] = ()
     arguments: dict[Var, Drawer] = field(default_factory=dict)
     depth: int = 0
-    # How many operands are splats, and the style of the values that arguments get now, if not any.
+    # How many operands are splats, and how often a constant or an index is an earlier one.
     splat_share: float = 0.4
+    reuse: float = 0.3
+    # Of the values that arguments get now, if not any.
     style: str | None = None
     # The dtype that the first chain started from. Most of the others do too, so that they can meet.
     usual_dtype: str = ""
@@ -98,7 +102,7 @@ class Builder:
 
     def axes(self, x: Var) -> tuple[int, ...]:
         """At least one."""
-        return (draws.subset(self.rng, range(x.rank), 0.6) if self.chance(0.45) else ()) or (self.axis(x),)
+        return (draws.subset(self.rng, range(x.rank), 0.7) if self.chance(0.45) else ()) or (self.axis(x),)
 
     def name(self, role: str = "v") -> str:
         return f"{role}{next(self._numbers)}"
@@ -123,7 +127,7 @@ class Builder:
         earlier = [each for each in self.constants[-2:] if each.dtype == dtype]
         if number is not None:
             scalar = draws.typed([number], dtype).reshape(())
-        elif earlier and self.chance(0.3):
+        elif earlier and self.chance(self.reuse):
             scalar = draws.related(self.rng, self.rng.choice(earlier))
         else:
             scalar = draws.special(self.rng, dtype)
@@ -198,6 +202,7 @@ class Builder:
             graph = graph_in(source, [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in used])
         except (TypeError, ValueError, NotImplementedError, OverflowError) as refusal:
             raise Unfit(f"JAX refuses {expression}: {refusal}") from refusal
+        require(not has_idle_loop(source, graph))
         equations = list(graph.walk())
         require(all(math.prod(x.shape) <= draws.MOST_ELEMENTS for each in equations for x in each.outputs))
         require(all(x.dtype_name in (*self.dtypes, KEY) for each in equations for x in each.outputs))

@@ -26,7 +26,7 @@ from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays
 
 _MESHES = {(2,): 4, (3,): 1, (4,): 3, (2, 2): 6, (2, 4): 1, (3, 2): 1}
-SHARDED_SHARE, X64_SHARE, DONATING_SHARE, VMAP_SHARE, GRAD_SHARE = 0.28, 0.1, 0.1, 0.06, 0.09
+SHARDED_SHARE, X64_SHARE, DONATING_SHARE, VMAP_SHARE, GRAD_SHARE = 0.24, 0.1, 0.1, 0.05, 0.07
 # Of the calls after the first. Many rewrites are right but for a NaN, a fraction or an integer that wraps.
 _LATER_STYLES = (draws.EXTREME, draws.FINE, None)
 MOST_REPAIRS = 3
@@ -79,8 +79,8 @@ class _Draft:
     def program(self) -> Solved:
         b = self.b
         with tracing(self.x64, self.mesh):
-            is_short = bool(self.transformation or (self.mesh and b.chance(0.7)))
-            count = b.rng.randint(1, 2) if is_short else b.rng.randint(3, 4)
+            is_short = bool(self.transformation or (self.mesh and b.chance(0.88)))
+            count = b.rng.choice([1, 1, 2]) if is_short else b.rng.randint(3, 4)
             ends = [
                 chain(b, is_short=is_short, wants_floats=self.transformation == "grad") for _ in range(count)
             ]
@@ -170,7 +170,7 @@ class _Draft:
         fixed, calls, answers = self.modes | traits_in(graph, {}), list[Arrays](), list[Arrays]()
         for drawn in program.calls if program.args else program.calls[:1]:
             with suppress(Undetermined):
-                call, answer, traits = _repaired(graph, drawn, program.args)
+                call, answer, traits = repaired(graph, drawn, program.args)
                 if not any(each <= fixed | traits for each in self.avoided):
                     calls.append(call)
                     answers.append(answer)
@@ -183,7 +183,7 @@ class _Draft:
         return self._determined(replace(program, specs=specs, donated=donated))
 
 
-def _repaired(graph: Graph, call: Arrays, first: Arrays) -> tuple[Arrays, Arrays, set[str]]:
+def repaired(graph: Graph, call: Arrays, first: Arrays) -> tuple[Arrays, Arrays, set[str]]:
     """The call, its outputs and their traits. Arguments that leave a choice give way to the first call's."""
     for _ in range(MOST_REPAIRS):
         try:

@@ -43,6 +43,12 @@ def graph_in(source: str, args: Sequence[Any]) -> Graph:
     return graph_of(jax.make_jaxpr(function_in(source))(*args))
 
 
+def has_idle_loop(source: str, graph: Graph) -> bool:
+    """JAX passes an unchanged carry around its loop. The graph then lacks a loop that a backend is given."""
+    loops = sum(equation.name in ("scan", "while") for equation in graph.walk())
+    return source.count("lax.scan(") + source.count("lax.while_loop(") > loops
+
+
 def dividing(spec: Spec, shape: Sequence[int], mesh: Sequence[int]) -> Spec:
     """An argument can be split only evenly."""
     ways = dict(zip(MESH_AXES, mesh, strict=False))

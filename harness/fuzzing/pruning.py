@@ -12,7 +12,7 @@ from jax_conformance.harness.execution.variants import MESH_AXES
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.editing import Draft, constant, mapped
 from jax_conformance.harness.fuzzing.program import Program, Spec, dividing
-from jax_conformance.harness.fuzzing.traits import is_plumbing
+from jax_conformance.harness.fuzzing.traits import indices_of, is_plumbing
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import scan_counts
@@ -190,14 +190,20 @@ def plainer_values(draft: Draft) -> Candidates:
         )
 
     constants = [value for each in draft.equations for value in each.inputs if value.constant is not None]
+    indices = {value for each in draft.equations for value in indices_of(each)}
     for value in filter(_is_plain, [*draft.graph.inputs, *constants]):
         array = draft.arguments[value] if value.constant is None else value.constant
+        if value in indices:
+            # Any other index may be out of range, and then a cause would seem to need that.
+            if not array.any():
+                continue
+            yield partial(given, value, np.zeros_like(array))
         for plainer in _plainer_arrays(array, is_constant=value.constant is not None):
             yield partial(given, value, plainer)
 
 
 def _plainer_arrays(array: np.ndarray, *, is_constant: bool) -> Iterator[np.ndarray]:
-    """The forms that are plainer than its own. Zeros come last, since an index may need them."""
+    """The forms that are plainer than its own. Zeros come last."""
     name = array.dtype.name
     numbers = [0, 1] if name == "bool" else range(1, 38)
     counting = np.resize(draws.typed(list(numbers), name), array.shape)

@@ -12,7 +12,7 @@ from jax_conformance.harness.fuzzing import draws, pruning, resizing
 from jax_conformance.harness.fuzzing.causes import Shrunk, recorded_in
 from jax_conformance.harness.fuzzing.editing import Draft
 from jax_conformance.harness.fuzzing.generation import Abilities, generate
-from jax_conformance.harness.fuzzing.program import Program, function_in, tracing
+from jax_conformance.harness.fuzzing.program import Program, function_in, has_idle_loop, tracing
 from jax_conformance.harness.fuzzing.traits import evaluated, is_plumbing, traits_in
 from jax_conformance.harness.fuzzing.trial import Bench, Fault, Solved, entries_in
 from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits, essential
@@ -103,6 +103,8 @@ class Session:
         with suppress(Exception):
             with tracing(original.x64, original.mesh):
                 program = make()
+                if has_idle_loop(program.source, self._solved(program).graph):
+                    program = Draft(program).printed()
             graph = self._solved(program).graph
             is_whole = all(
                 x.dtype == value.dtype for x, value in zip(program.args, graph.inputs, strict=True)

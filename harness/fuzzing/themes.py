@@ -36,8 +36,21 @@ class Theme(NamedTuple):
     constant_start: float = 0.06
     # Whether the first operation is done twice, and the two results are joined.
     is_twinned: bool = False
+    # How often a constant is an earlier one, or is related to it.
+    reuse: float = 0.3
 
 
+_INVERSES = (
+    (("shift_left",), SHIFTS[1:]),
+    (SHIFTS[1:], ("shift_left",)),
+    (("mul",), _QUOTIENTS),
+    (("div", "add", "sub"), ("mul", "sub", "add")),
+    (("pad", "concatenate"), ("slice",)),
+    (("pad", "concatenate"), ("slice", "rev", "transpose", "reduce")),
+    (("broadcast_in_dim",), ("reduce", "slice", "reshape", "dot_general")),
+    (("dynamic_update_slice",), ("dynamic_slice",)),
+    (("reshape", "transpose"), ("reshape", "transpose")),
+)
 # An elementwise operation adds little to the time of compiling, so those chains are longer.
 _LONG = (2, 3, 3, 4)
 THEMES = {
@@ -66,5 +79,6 @@ THEMES = {
     Theme(_CONTROL, (), (1,)): 6,
     Theme((*_SCALAR, *COMPARISONS), (), (1,), is_twinned=True): 8,
     Theme(_STRUCTURED, (), (1,), is_twinned=True): 5,
-    Theme((), ()): 5,
+    Theme((), ()): 4,
+    **{Theme(first, second, (2,), repeats=0, reuse=0.7): 1 for first, second in _INVERSES},
 }

@@ -19,6 +19,13 @@ def is_plumbing(equation: Equation) -> bool:
     return equation.name == "sharding_constraint" or (is_splat and not equation.inputs[0].shape)
 
 
+def indices_of(equation: Equation) -> Sequence[Value]:
+    if equation.name == "gather" or FAMILY_OF.get(equation.name) == "scattering":
+        return equation.inputs[1:2]
+    first = {"dynamic_slice": 1, "dynamic_update_slice": 2}.get(equation.name)
+    return equation.inputs[first:] if first else ()
+
+
 def _names(name: str) -> tuple[str, ...]:
     return (name, FAMILY_OF[name]) if name in FAMILY_OF else (name,)
 
@@ -61,6 +68,11 @@ def _of_values(equation: Equation, operands: Arrays) -> set[str]:
         places = zip(operands[::-1], operands[0].shape[::-1], window[::-1], strict=False)
         if any(not 0 <= int(start) <= size - length for start, size, length in places):
             qualities.add("clamped")
+    if equation.name == "gather" or FAMILY_OF.get(equation.name) == "scattering":
+        # The third field of either kind of dimension numbers lists the axes that are indexed.
+        sizes = [operands[0].shape[axis] for axis in equation.params["dimension_numbers"][2]]
+        if ((operands[1] < 0) | (operands[1] >= np.array(sizes))).any():
+            qualities.add("outside")
     return set() if is_plumbing(equation) else {f"{n}:{q}" for n in _names(equation.name) for q in qualities}
 
 

@@ -54,7 +54,7 @@ def cond(b: Builder, x: Var) -> Var:
 
 
 def _carried(b: Builder, x: Var) -> list[Var]:
-    return [x, b.named(b.like(x))] if b.chance(0.3) else [x]
+    return [x, b.named(b.like(x))] if b.chance(0.45) else [x]
 
 
 def _advanced(b: Builder, carry: Sequence[Var], others: Sequence[Var]) -> list[Var]:
@@ -64,7 +64,7 @@ def _advanced(b: Builder, carry: Sequence[Var], others: Sequence[Var]) -> list[V
     first = _body(b, alike[0]) if alike and b.chance(0.15) else _body(b, carry[0], [*others, *carry[1:]])
     if len(carry) == 1:
         return [first]
-    if b.chance(0.4):
+    if b.chance(0.5):
         return [first, _body(b, carry[1], others)]
     return b.rng.choice([[first, carry[1]], [first, carry[0]], [carry[1], first], [carry[1], carry[0]]])
 

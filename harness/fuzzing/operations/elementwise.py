@@ -60,7 +60,7 @@ def _applied(name: str, arity: int, b: Builder, x: Var) -> Var:
 
 def _amount(b: Builder, x: Var) -> Var:
     width = dtypes.bits(x.dtype)
-    if b.constants and 0 <= b.constants[-1].real < width and b.chance(0.3):
+    if b.constants and 0 <= b.constants[-1].real < width and b.chance(b.reuse):
         return b.splat((), x.dtype, int(b.constants[-1].real))
     amounts = [0, 1, 1, 2, 3, 4, width // 2, width - 2, width - 1]
     if b.chance(0.6):
@@ -70,7 +70,7 @@ def _amount(b: Builder, x: Var) -> Var:
 
 def _divisor(b: Builder, x: Var) -> Var:
     if b.chance(max(b.splat_share, 0.5)):
-        return b.splat((), x.dtype, b.rng.randint(2, 9) if b.chance(0.4) else None)
+        return b.splat((), x.dtype, b.rng.randint(2, 9) if b.chance(0.6 * (1 - b.reuse)) else None)
     return b.chosen(x.shape, x.dtype, partial(b.rng.choice, [1, 2, 3, 4, 5, 7, 8, -1, -2, -3, -4]))
 
 

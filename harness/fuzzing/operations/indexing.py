@@ -37,19 +37,24 @@ def _window(b: Builder, shape: Shape) -> Shape:
     return tuple(size if b.chance(0.3) else b.rng.randint(min(size, b.chance(0.97)), size) for size in shape)
 
 
-def _starts(b: Builder, shape: Shape, window: Shape) -> str:
-    dtype = _index_dtype(b)
-    starts = [_indices(b, (), dtype, size - length) for size, length in zip(shape, window, strict=True)]
-    return f"[{', '.join(map(str, starts))}]"
+def _starts(b: Builder, x: Var, window: Shape) -> str:
+    """Often the same place again: a store that is read back, or overwritten."""
+    is_in_scope = all(each.array is None or each.text in b.scope for each in b.starts)
+    if not (
+        x.origin.startswith("dynamic_") and len(b.starts) == x.rank and is_in_scope and b.chance(b.reuse)
+    ):
+        dtype, lasts = _index_dtype(b), (size - length for size, length in zip(x.shape, window, strict=True))
+        b.starts = [_indices(b, (), dtype, last) for last in lasts]
+    return f"[{', '.join(map(str, b.starts))}]"
 
 
 def _wrapping(b: Builder) -> str:
-    return f"allow_negative_indices={b.chance(0.2)}"
+    return f"allow_negative_indices={b.chance(0.12)}"
 
 
 def dynamic_slice(b: Builder, x: Var) -> Var:
     window = _window(b, x.shape)
-    return b.emit(f"lax.dynamic_slice({x}, {_starts(b, x.shape, window)}, {window}, {_wrapping(b)})")
+    return b.emit(f"lax.dynamic_slice({x}, {_starts(b, x, window)}, {window}, {_wrapping(b)})")
 
 
 def dynamic_update_slice(b: Builder, x: Var) -> Var:
@@ -57,17 +62,7 @@ def dynamic_update_slice(b: Builder, x: Var) -> Var:
         x, update = b.operand(tuple(size + b.rng.randint(0, 4) for size in x.shape), x.dtype), x
     else:
         update = b.operand(_window(b, x.shape), x.dtype)
-    starts, wrapping = _starts(b, x.shape, update.shape), _wrapping(b)
-    updated = b.emit(f"lax.dynamic_update_slice({x}, {update}, {starts}, {wrapping})")
-    # The same place again: a store that is read back, or overwritten.
-    window = draws.mostly(b.rng, update.shape, [_window(b, x.shape)], 0.5)
-    if b.chance(0.12):
-        return b.emit(f"lax.dynamic_slice({updated}, {starts}, {window}, {wrapping})")
-    if b.chance(0.12):
-        return b.emit(
-            f"lax.dynamic_update_slice({updated}, {b.operand(window, x.dtype)}, {starts}, {wrapping})"
-        )
-    return updated
+    return b.emit(f"lax.dynamic_update_slice({x}, {update}, {_starts(b, x, update.shape)}, {_wrapping(b)})")
 
 
 @dataclass(frozen=True)
