@@ -64,7 +64,7 @@ def extended(b: Builder, x: Var, steps: int) -> Var:
 
 
 def chain(b: Builder, *, is_short: bool, wants_floats: bool) -> Var:
-    theme = _ON_A_MESH if b.mesh and is_short else draws.weighted(b.rng, THEMES)
+    theme = _ON_A_MESH if b.mesh and is_short and b.chance(0.8) else draws.weighted(b.rng, THEMES)
     kinds = [theme.first, theme.second, theme.first, theme.second][: b.rng.choice(theme.lengths)]
     names = [_drawn(b, kinds[0])]
     for each in kinds[1:]:

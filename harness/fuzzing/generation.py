@@ -27,6 +27,7 @@ from jax_conformance.harness.semantics.interpreter import Arrays
 
 _MESHES = {(2,): 4, (3,): 1, (4,): 3, (2, 2): 6, (2, 4): 1, (3, 2): 1}
 SHARDED_SHARE, X64_SHARE, DONATING_SHARE, VMAP_SHARE, GRAD_SHARE = 0.24, 0.1, 0.1, 0.05, 0.07
+CHAINS = 3
 # Of the calls after the first. Many rewrites are right but for a NaN, a fraction or an integer that wraps.
 _LATER_STYLES = (draws.EXTREME, draws.FINE, None)
 MOST_REPAIRS = 3
@@ -80,7 +81,7 @@ class _Draft:
         b = self.b
         with tracing(self.x64, self.mesh):
             is_short = bool(self.transformation or (self.mesh and b.chance(0.88)))
-            count = b.rng.choice([1, 1, 2]) if is_short else b.rng.randint(3, 4)
+            count = b.rng.choice([1, 1, 2]) if is_short else CHAINS
             ends = [
                 chain(b, is_short=is_short, wants_floats=self.transformation == "grad") for _ in range(count)
             ]

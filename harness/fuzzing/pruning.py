@@ -128,6 +128,17 @@ def bodies_alone(draft: Draft) -> Candidates:
             )
 
 
+def plainer_steps(draft: Draft) -> Candidates:
+    """What changes a loop's carry becomes a sum. A wrong number of trips shows with any such operation."""
+    for loop in (each for each in draft.equations if each.name in ("while", "scan")):
+        body = loop.bodies[-1]
+        for carried, result in zip(body.inputs[_carry(loop)], body.outputs, strict=False):
+            step = next((each for each in body.equations if list(each.outputs) == [result]), None)
+            if step and step.name != "add" and not step.bodies:
+                doubled = draft.with_equation(step, primitive=lax.add_p, params={}, inputs=[carried, carried])
+                yield partial(draft.printed, doubled)
+
+
 def own_operands(draft: Draft) -> Candidates:
     """A constant, or a value that is used twice, becomes an argument for one of its uses."""
 

@@ -27,6 +27,7 @@ PASSES: Sequence[Callable[[Draft], pruning.Candidates]] = (
     pruning.bodies_alone,
     pruning.cuts,
     pruning.bypasses,
+    pruning.plainer_steps,
     pruning.own_operands,
     resizing.plainer_dtypes,
     resizing.plainer_params,

@@ -25,7 +25,7 @@ from jax_conformance.harness.runner.shrinking import Remote, Shrinker
 # Programs come in rounds, which grow from the first of these sizes to the second.
 FIRST_ROUND, LONGEST_ROUND = 40, 400
 # A failed check that has been shrunk this often is only counted, since each step costs a new process.
-MOST_SHRUNK_ALIKE = 6
+MOST_SHRUNK_ALIKE = 2
 
 
 def opened(settings: Settings) -> Opened:

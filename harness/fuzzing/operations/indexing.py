@@ -82,9 +82,10 @@ def _access(b: Builder, x: Var) -> _Access:
     batched = draws.subset(b.rng, axes, 0.12)
     free = [axis for axis in axes if axis not in batched]
     indexed = draws.shuffled(b.rng, draws.subset(b.rng, free, 0.45))
-    indexed = indexed or ((b.rng.choice(free),) if free and b.chance(0.85) else ())
+    indexed = indexed or ((b.rng.choice(free),) if free and b.chance(0.8) else ())
     collapsed = tuple(axis for axis in free if b.chance(0.7 if axis in indexed else 0.15))
-    lengths = draws.mostly(b.rng, x.shape, [_window(b, x.shape)], 0.6)
+    # Compilers have a path of their own for single elements.
+    lengths = draws.mostly(b.rng, x.shape, [_window(b, x.shape), (1,) * x.rank], 0.7)
     window = tuple(1 if axis in batched + collapsed else lengths[axis] for axis in axes)
     # Each axis of the indices runs in step with one of the operand, or is its own.
     roles = draws.shuffled(b.rng, [*batched, *[None] * b.rng.choice([0, 1, 1, 1, 1, 2])])
