@@ -2,21 +2,25 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from random import Random
 
+import mpmath
 import numpy as np
 import pytest
 from fixtures.miscompiling import Partial, Right
 from support import table
 
-from jax_conformance import Backend, dtypes
-from jax_conformance.harness.fuzzing.chains import OPERATIONS
+from jax_conformance import Backend, dtypes, oracle_for
+from jax_conformance.harness.fuzzing.builder import Builder, Unfit
+from jax_conformance.harness.fuzzing.chains import OPERATIONS, extended
 from jax_conformance.harness.fuzzing.determinacy import Undetermined, is_rounded
 from jax_conformance.harness.fuzzing.editing import Draft
 from jax_conformance.harness.fuzzing.generation import repaired
 from jax_conformance.harness.fuzzing.literals import array_source
-from jax_conformance.harness.fuzzing.program import Program, namespace
+from jax_conformance.harness.fuzzing.program import Program, definition, namespace
 from jax_conformance.harness.fuzzing.session import Session
 from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
 from jax_conformance.harness.fuzzing.trial import Bench, Solved
@@ -62,6 +66,27 @@ def test_programs_use_each_kind_of_operation_and_printing_keeps_their_values():
     assert all(any(re.search(word, each.source) for each in sample()) for word in ("vmap", "vjp|jvp"))
     assert any(each.donated for each in sample())
     assert any(any(spec) for each in sample() for spec in each.specs)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_each_operation_can_be_printed_and_so_shrunk(name):
+    for seed in range(40):
+        b = Builder(
+            Random(seed),
+            ["bool", "int32", "uint32", "float32", "complex64"],
+            lambda _: False,
+            [],
+            set(),
+            {},
+            extended,
+        )
+        with suppress(Unfit):
+            x = b.argument((2, 2, 2), b.dtype(OPERATIONS[name].kinds), None)
+            result = OPERATIONS[name].write(b, x)
+            source = definition("f", list(map(str, b.arguments)), b.lines, f"[{result}]")
+            assert Draft(Program("\n".join(source), [[each.array for each in b.arguments]])).printed()
+            return
+    pytest.fail("it was never generated")
 
 
 def test_an_elementwise_rule_is_enough_to_be_fuzzed():
@@ -182,6 +207,12 @@ def test_a_cause_explains_only_a_fault_that_needs_no_other_operation():
     )
 
 
+@pytest.mark.parametrize(("size", "is_uneven"), [(4, False), (6, True)])
+def test_a_constraint_is_uneven_if_its_mesh_axes_do_not_divide_the_array(size, is_uneven):
+    sharded = program('lax.with_sharding_constraint(a, P(("x", "y")))', i32(*range(size)), mesh=(2, 2))
+    assert ("uneven" in traits_in(sharded.graph(), {})) == is_uneven
+
+
 def test_a_call_that_leaves_a_choice_keeps_its_other_arguments():
     first, drawn = (i32(1), i32(2), i32(3)), (i32(4), i32(0), i32(5))
     graph = program("lax.div(a, b), -c", *first).graph()
@@ -202,3 +233,13 @@ def test_only_such_a_value_gives_its_trait(expression, args, trait):
     graph = program(expression, *args).graph()
     assert trait in evaluated(graph, args)[1]
     assert trait not in evaluated(graph, [args[0], np.ones_like(args[1])])[1]
+
+
+@pytest.mark.parametrize("order", [0, 1, 2, 3])
+def test_the_polygamma_rule_answers_far_to_the_left(order):
+    x = np.array([-1500.25, -(2.0**40) - 0.25])
+    got = oracle_for("polygamma", "float64", "float64").reference(np.full(2, float(order)), x)
+    # By the reflection formula.
+    poles = mpmath.pi * mpmath.diff(lambda t: mpmath.cot(mpmath.pi * t), 0.75, order)
+    right = [float((-1) ** order * mpmath.polygamma(order, 1 - each) - poles) for each in x]
+    np.testing.assert_allclose(got, right, rtol=1e-12)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from jax_conformance.harness.fuzzing.trial import Fault
 from jax_conformance.harness.model.observations import Failure
-from jax_conformance.harness.model.traits import FAMILY_OF, Traits, explains
+from jax_conformance.harness.model.traits import FAMILY_OF, Traits, explains, primitives_in
 from jax_conformance.harness.semantics.interpreter import Arrays
 from jax_conformance.harness.tables.drafting.messages import stated_cause
-from jax_conformance.harness.tables.schema import Limitation
+from jax_conformance.harness.tables.schema import Limitation, Match
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ def symptom(failure: Failure) -> tuple[str, str]:
 
 
 def _has_cause_of(first: Shrunk, second: Shrunk) -> bool:
+    if first.known and first.known == second.known:
+        return True
     kind, words = symptom(first.fault.failure)
     if (kind, words) != symptom(second.fault.failure):
         return False
@@ -87,17 +89,15 @@ def recorded_in(entries: Iterable[Limitation], failure: Failure, traits: Traits)
     """The entries with a `program` clause for this shrunk fault."""
 
     def fits(entry: Limitation) -> bool:
-        is_told_apart = bool(entry.error)
-        return any(
-            clause.message in failure.message
-            and (
-                set(clause.program) <= traits
-                if clause.message or is_told_apart
-                else explains(frozenset(clause.program), traits)
-            )
-            for clause in entry.match
-            if clause.program
-        )
+        return any(clause_fits(clause, entry) for clause in entry.match if clause.program)
+
+    def clause_fits(clause: Match, entry: Limitation) -> bool:
+        cause = frozenset(clause.program)
+        # A wrong number of trips may show only through what uses the loop's results.
+        is_of_a_loop = any("while" in primitives_in(trait) for trait in cause)
+        if clause.message or entry.error or is_of_a_loop:
+            return clause.message in failure.message and cause <= traits
+        return explains(cause, traits)
 
     expecting = (each for each in entries if each.expect == failure.kind)
     return [each.name for each in expecting if fits(each) and (not each.error or each.error.covers(failure))]

@@ -60,6 +60,8 @@ def spelled(equation: Equation, operands: Sequence[str], combiner: str = "") -> 
             half = len(operands) // 2
             sides = [", ".join(each) for each in (operands[:half], operands[half:])]
             operands = [*(sides if half == 1 else (f"[{each}]" for each in sides)), combiner]
+        case "polynomial":
+            operands = [first, f"[{', '.join(operands[1:])}]"]
         case "scatter" if params.get("update_jaxpr"):
             raise Unprintable("scatter_apply")
         case _ if name.startswith("random_"):

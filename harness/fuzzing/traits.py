@@ -5,8 +5,9 @@ from collections.abc import Iterator, MutableMapping, Sequence
 import numpy as np
 
 from jax_conformance.harness.fuzzing.determinacy import Evaluation
+from jax_conformance.harness.fuzzing.program import dividing
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.traits import CONSTANT, FAMILY_OF, NEUTRAL
+from jax_conformance.harness.model.traits import CONSTANT, FAMILY_OF, NEUTRAL, UNEVEN
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays
 
@@ -38,6 +39,8 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
         origins.update(
             dict.fromkeys(equation.outputs, made_by[0] if is_plumbing(equation) else equation.name)
         )
+        if equation.name == "sharding_constraint" and _is_uneven(equation):
+            found.add(UNEVEN)
         if is_plumbing(equation):
             continue
         qualities = {*_of_types([*equation.inputs, *equation.outputs]), *_of_params(equation)}
@@ -47,6 +50,12 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
             found |= {name, *(f"{name}:{quality}" for quality in qualities)}
             found |= {f"{source}>{name}" for each in made_by if each for source in _names(each)}
     return found
+
+
+def _is_uneven(constraint: Equation) -> bool:
+    spec, mesh = tuple(constraint.params["sharding"].spec), constraint.params["sharding"].mesh
+    kept = dividing(spec, constraint.inputs[0].shape, mesh.axis_sizes)
+    return sum(map(bool, kept)) < sum(map(bool, spec))
 
 
 def evaluated(graph: Graph, args: Arrays, *, is_lenient: bool = False) -> tuple[Arrays, set[str]]:

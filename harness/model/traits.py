@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 SHARDED, DONATED, CONSTANT = "sharded", "donated", "constant"
+# Some array is split into shards of unequal sizes.
+UNEVEN = "uneven"
 # The value at which a param changes nothing.
 NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(("padding", "padding_config", "start_indices"), 0),

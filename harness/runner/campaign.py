@@ -19,6 +19,7 @@ from jax_conformance.harness.fuzzing.session import Opened, Session
 from jax_conformance.harness.fuzzing.trial import Fault
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.model.traits import SHARDED
 from jax_conformance.harness.runner.isolation import Died
 from jax_conformance.harness.runner.shrinking import Remote, Shrinker
 
@@ -123,7 +124,8 @@ class Campaign:
                     self._changed.notify_all()
 
     def _one(self, remote: Remote, index: int, earlier: Sequence[Shrunk]) -> None:
-        found = Counter(each.cause for each in earlier if each.cause)
+        # To steer away from a cause that is only "sharded" would leave every other fault on a mesh unfound.
+        found = Counter(each.cause for each in earlier if each.cause - {SHARDED})
         fault = remote.attempt(remote.call(Session.generate, self.settings.seed, index, found))
         with self._changed:
             self.ran, self.failed = self.ran + 1, self.failed + bool(fault)
@@ -131,6 +133,9 @@ class Campaign:
             self._shrinking[index] = shrinker = Shrinker(remote, fault)
             self.faults.append(shrinker.shrunk(index))
             del self._shrinking[index]
+            if fault.failure.kind == "crash":
+                # A near miss of a crash may have written outside its buffers.
+                remote.close()
 
 
 def _is_familiar(fault: Fault, earlier: Sequence[Shrunk]) -> bool:

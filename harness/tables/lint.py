@@ -17,6 +17,7 @@ from jax_conformance.harness.model.traits import (
     FAMILIES,
     QUALITIES,
     SHARDED,
+    UNEVEN,
     primitives_in,
 )
 from jax_conformance.harness.model.uses import ARGUMENT, Feature, any_glob
@@ -89,7 +90,7 @@ def _check_uses(key: str, feature: Feature, only_built_in: bool) -> None:
 
 
 def _check_traits(key: str, traits: Iterable[str]) -> None:
-    known = {*built_in_rules(), "cond", "while", "scan", *FAMILIES, CONSTANT, SHARDED, DONATED}
+    known = {*built_in_rules(), "cond", "while", "scan", *FAMILIES, CONSTANT, SHARDED, UNEVEN, DONATED}
     for trait in traits:
         quality = trait.partition(":")[2]
         words = [(name, known) for name in primitives_in(trait)] + ([(quality, QUALITIES)] if quality else [])

@@ -50,6 +50,10 @@ def _from_rules() -> Iterator[tuple[str, Operation]]:
 
 
 def _applied(name: str, arity: int, b: Builder, x: Var) -> Var:
+    if name == "polynomial":
+        # Past eight terms JAX makes a loop of it.
+        terms = [b.splat((), x.dtype) for _ in range(b.rng.choice([2, 3, 9]))]
+        return b.emit(f"lax.polynomial({x}, [{', '.join(map(str, terms))}])")
     if name in (*SHIFTS, "div", "rem") and b.chance(0.75):
         operands = [x, _amount(b, x) if name in SHIFTS else _divisor(b, x)]
     else:

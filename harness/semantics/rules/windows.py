@@ -121,6 +121,9 @@ def _select_and_scatter(
     """Combines each source value into the first extreme element of its window."""
     places = window.listed(np.arange(x.size).reshape(x.shape), -1)
     chosen = _taken(places, np.equal(*_extremes(window, comparison, x)) & (places >= 0))
+    if chosen.shape != source.shape:
+        # JAX traces such a program, and only some backends refuse it.
+        raise Unjudged("it has not one source value for each window")
     totals = native(np.full(x.size, identity(op, source.dtype) if start is None else start, source.dtype))
     UFUNCS[op].at(totals, chosen[chosen >= 0], native(source)[chosen >= 0])
     return totals.astype(source.dtype, copy=False).reshape(x.shape)

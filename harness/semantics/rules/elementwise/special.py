@@ -136,14 +136,23 @@ def _betainc(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> Any:
     return free(special.betainc(a, b, x), (a == 0) | (b == 0) | np.isposinf(a) | np.isposinf(b))
 
 
+# SciPy's Hurwitz zeta adds a term for each unit below zero, which at -1e12 takes hours.
+FAR_LEFT = -1000
+
+
 def _zeta(s: np.ndarray, q: np.ndarray) -> Any:
-    return free(special.zeta(s, q), (s < 1) | (q <= 0) | np.isinf(s))
+    return free(special.zeta(s, np.maximum(q, FAR_LEFT)), (s < 1) | (q <= 0) | np.isinf(s))
 
 
 def _polygamma(m: np.ndarray, x: np.ndarray) -> Any:
     no_order = (m < 0) | (m != np.floor(m)) | np.isinf(m)
     two_sided_pole = _is_pole(x) & (m % 2 == 0)
-    return free(special.polygamma(m, x), no_order | two_sided_pole | np.isneginf(x))
+    is_far, fraction = (x < FAR_LEFT) & (m > 0), x - np.floor(x)
+    values = special.polygamma(m, np.where(is_far, fraction, np.where(m > 0, x, 1)))
+    # The terms between x and its fraction, as a difference of two tails.
+    between = special.polygamma(m, 1 - fraction) - special.polygamma(m, np.where(is_far, 1 - x, 1))
+    values = np.where(m == 0, special.digamma(x), np.where(is_far, values - (-1.0) ** m * between, values))
+    return free(values, no_order | two_sided_pole | np.isneginf(x))
 
 
 def slope_in_a(a: np.ndarray, x: np.ndarray) -> np.ndarray:
