@@ -168,6 +168,13 @@ def test_what_rounding_or_the_device_decides_is_no_fault(fn):
     assert findings.verdict != "wrong", findings
 
 
+@pytest.mark.parametrize(("factor", "is_wrong"), [(7, False), (2, True)])
+def test_a_product_may_overflow_before_it_meets_its_zero(factor, is_wrong):
+    backend = spoiling("abs", "reduce_prod", spoil=lambda self, outputs: [outputs[0] * np.nan])
+    findings = judged(lambda x: abs(x).prod(), (np.array([0, *[factor] * 50], "float32"),), backend)
+    assert (findings.verdict == "wrong") == is_wrong
+
+
 def test_the_signs_of_eigenvectors_are_no_fault():
     flipped = spoiling("eigh", spoil=lambda self, outputs: [-x if x.ndim == 2 else x for x in outputs])
     for backend in (Backend, flipped):

@@ -121,6 +121,8 @@ def test_a_cause_that_was_found_is_avoided():
         ("lax.div(a, b)", (f32(1), f32(0))),
         ("lax.bitcast_convert_type(a, 'int32')", (f32(0),)),
         ("lax.exp(a)", (f32(80),)),
+        ("a.prod()", (f32(0, *[7] * 50),)),
+        ("a.prod()", (f32(np.inf, *[1 / 7] * 60),)),
         ("a.astype('bfloat16').astype('int32')", (f32(257),)),
         ("lax.reduce(a, np.int32(1), lambda p, q: p + q, (0,))", (i32(1, 2),)),
         ("lax.sort([a, b], 0, is_stable=False)[1]", (i32(1, 1), i32(1, 2))),

@@ -27,6 +27,7 @@ _ARITHMETIC = (
     *("reduce_sum", "reduce_prod", "reduce", "cumsum", "cumprod", "reduce_window_sum", "reduce_window"),
     *("scatter-add", "scatter-sub", "scatter-mul", "select_and_scatter_add"),
 )
+_OF_MANY_FACTORS = ("reduce_prod", "cumprod", "scatter-mul", "reduce", "reduce_window")
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 # A rounding error in an operand can change their float results by far more than itself.
 _DISCONTINUOUS = (
@@ -87,6 +88,7 @@ class Evaluation:
         try:
             _check_operands(equation, operands)
             is_exact = not any(map(is_rounded, operands)) and _is_exact(equation, operands)
+            _require(is_exact or _stays_in_range(equation, operands), "whether a partial result overflows")
             _require(is_exact or equation.name != "rem", "which way a quotient rounds")
             return [_held(*pair, operands, is_exact) for pair in zip(plain, equation.outputs, strict=True)]
         except Undetermined:
@@ -152,6 +154,15 @@ def _is_exact(equation: Equation, operands: Arrays) -> bool:
     if equation.name in _PRODUCTS and not equation.params["precision"]:
         grain *= all((dtypes.cast(part, "bfloat16") == part).all() for part in parts)
     return bool(grain) and _largest_partial(equation, operands, grain) * dtypes.eps(dtype) <= 1
+
+
+def _stays_in_range(equation: Equation, operands: Arrays) -> bool:
+    """In one order a product with a zero in it overflows first, and is NaN."""
+    dtype = equation.outputs[0].dtype
+    if equation.name not in _OF_MANY_FACTORS or not dtypes.is_inexact(dtype):
+        return True
+    inverses = [1 / dtypes.widen(x) if dtypes.is_inexact(x.dtype) else x for x in operands]
+    return all(_largest_partial(equation, each, 1) < 1 / dtypes.tiny(dtype) for each in (operands, inverses))
 
 
 def _largest_partial(equation: Equation, operands: Arrays, grain: float) -> float:

@@ -203,8 +203,8 @@ def repaired(graph: Graph, call: Arrays, first: Arrays) -> tuple[Arrays, Arrays,
 def _ancestors(graph: Graph, equation: Equation | None) -> set[Value]:
     found = set[Value]()
     for each in reversed(graph.equations):
-        holds_it = each is equation or any(equation in body.walk() for body in each.bodies)
-        if holds_it or not found.isdisjoint(each.outputs):
+        inner = [one for body in each.bodies for one in body.walk()]
+        if equation in (each, *inner) or not found.isdisjoint(each.outputs):
             found.update(each.inputs)
     return found
 

@@ -104,7 +104,8 @@ class Session:
         with suppress(Exception):
             with tracing(original.x64, original.mesh):
                 program = make()
-                if has_idle_loop(program.source, self._solved(program).graph):
+            if has_idle_loop(program.source, self._solved(program).graph):
+                with tracing(program.x64, program.mesh):
                     program = Draft(program).printed()
             graph = self._solved(program).graph
             is_whole = all(

@@ -7,7 +7,7 @@ from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.builder import NAME, Builder, Operation, Unfit, Var, require
 
 _MOST_REDRAWS = 5
-_JOINERS = {
+_JOINERS: dict[str, dict[str, float]] = {
     "b": {"bitwise_and": 3, "bitwise_or": 3, "bitwise_xor": 1, "eq": 1},
     "c": {"add": 2, "sub": 1, "mul": 1},
     "f": {"add": 5, "sub": 3, "mul": 3, "div": 1, "max": 1.5, "min": 1, "lt": 0.7, "ge": 0.7, "eq": 0.5},

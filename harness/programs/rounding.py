@@ -115,6 +115,8 @@ class Rounding:
             filled = self._filled(equation, operands, results)
             with applying_rule(equation):
                 sizes = list(_error_sizes(equation, oracle, operands, filled, noise.is_worst))
+                if noise.is_worst and noise.sign < 0 and oracle.noise and len(filled) == 1:
+                    filled = [_overflowed(filled[0], oracle.noise(*map(dtypes.widen, operands)))]
         except Unjudged:
             return self._on_device(equation, operands)
         if noise.inexact is not None:
@@ -136,6 +138,15 @@ def _with_fusion(equation: Equation, operands: Arrays, sizes: list[Any], inexact
     if equation.name not in ("add", "sub", "add_any") or not dtypes.is_inexact(equation.outputs[0].dtype):
         return sizes
     return [sizes[0] + sum(WORST_GAIN * dtypes.spacing(dtypes.widen(x), x.dtype) * (x != 0) for x in rounded)]
+
+
+def _overflowed(result: np.ndarray, noise: Any) -> np.ndarray:
+    """An infinite noise says that some order of evaluation overflows on the way to a finite result."""
+    if not dtypes.is_inexact(result.dtype):
+        return result
+    return np.where(
+        np.isposinf(noise) & np.isfinite(result), np.where(result, result * np.inf, np.nan), result
+    )
 
 
 def _unless_overflowed(result: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

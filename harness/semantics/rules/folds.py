@@ -77,7 +77,12 @@ class Fold:
         size = magnitude(self.apply("prod", *args))
         is_exact = all(is_whole(args[i]) for i in self.operands) and size <= 2 ** precision_of(self.dtype)
         roundings = np.maximum(self._rounding_factors(args) - 1, 0)
-        return np.where(is_exact, 0.0, dtypes.eps(self.dtype) / 2 * np.sqrt(roundings) * size)
+        rounding = np.where(is_exact, 0.0, dtypes.eps(self.dtype) / 2 * np.sqrt(roundings) * size)
+        # Only some orders overflow on the way to such a result.
+        highest = self._of("prod", lambda a: np.fmax(magnitude(a), 1), args)
+        return np.where(
+            (highest > dtypes.huge(self.dtype)) & (size < dtypes.huge(self.dtype)), np.inf, rounding
+        )
 
     def _of(self, op: str, each: Callable[[np.ndarray], Any], args: Sequence[np.ndarray]) -> Any:
         return self.apply(op, *(np.asarray(each(a)) if i in self.operands else a for i, a in enumerate(args)))
