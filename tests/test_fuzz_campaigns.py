@@ -72,6 +72,12 @@ def test_an_index_is_shrunk_to_one_in_range():
     assert result.cause == {"dynamic_slice"}
 
 
+def test_an_index_that_must_not_be_zero_stays_in_range():
+    source = "def f(a, b):\n    return [lax.dynamic_slice(a, [b], [1], allow_negative_indices=False)]"
+    result = shrunk("SlicingLater", Program(source, [[np.ones(5, "int32"), np.array(4, "int32")]]))
+    assert (result.cause, result.fault.program.args[0].shape) == ({"dynamic_slice"}, (2,))
+
+
 def test_a_hang_is_shrunk():
     program = Program("def f(a):\n    return [-lax.cumsum(a)]", [[np.ones(1, "int32")]])
     result = shrunk("Hanging", program, timeout=2)

@@ -215,6 +215,12 @@ def test_a_constraint_is_uneven_if_its_mesh_axes_do_not_divide_the_array(size, i
     assert ("uneven" in traits_in(sharded.graph(), {})) == is_uneven
 
 
+@pytest.mark.parametrize(("start", "is_short"), [(1, False), (2, True)])
+def test_a_loop_of_at_most_one_trip_is_short(start, is_short):
+    graph = program("lax.while_loop(lambda x: x[0] < 3, lambda x: x + 1, a)", i32(start)).graph()
+    assert ("while:short" in evaluated(graph, [i32(start)])[1]) == is_short
+
+
 def test_a_call_that_leaves_a_choice_keeps_its_other_arguments():
     first, drawn = (i32(1), i32(2), i32(3)), (i32(4), i32(0), i32(5))
     graph = program("lax.div(a, b), -c", *first).graph()

@@ -32,7 +32,7 @@ def record_of(program: Program, dtype: str) -> dict[str, Any]:
     calls = tomlkit.array().multiline(True)
     for call in program.calls:
         calls.append(tomlkit.string(f"[{', '.join(map(array_source, call))}]", literal=True))
-    record = {"dtype": dtype, **({"x64": True} if program.x64 else {})}
+    record: dict[str, Any] = {"dtype": dtype}
     if program.mesh:
         specs = tomlkit.string(f"[{', '.join(map(spec_source, program.specs))}]", literal=True)
         record |= {"mesh": list(program.mesh), "specs": specs}

@@ -99,4 +99,5 @@ def rbg_has_other_bits(sound: Rule, state: Any, **_: Any) -> Any:
 @changes("add mul")
 def nan_has_the_other_sign(sound: Rule, x: Any, y: Any, **_: Any) -> Any:
     result = sound(x, y)
-    return jnp.where(jnp.isnan(result), -result, result) if is_real(result) else result
+    # Not for scalars: the CPU cannot reduce across devices with a combiner that it does not know.
+    return jnp.where(jnp.isnan(result), -result, result) if is_real(result) and result.ndim else result

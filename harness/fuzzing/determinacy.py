@@ -5,7 +5,7 @@ double, so that mark travels with it through loops and branches.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -60,13 +60,17 @@ class Evaluation:
     # Whether to go on wherever the rules give a value, and take it as rounded.
     is_lenient: bool = False
     steps: int = 0
+    # The most that each `while` has made.
+    trips: dict[Equation, int] = field(default_factory=dict)
     _latest: Equation | None = None
 
     def run(self, graph: Graph, args: Arrays) -> Arrays:
         with np.errstate(all="ignore"):
             try:
                 # A loop with an empty body makes no step, so each trip counts too.
-                return Interpreter(self.step, on_graph=lambda graph, args: self._count()).run(graph, args)
+                return Interpreter(
+                    self.step, on_graph=lambda graph, args: self._count(), trips=self.trips
+                ).run(graph, args)
             except (Unjudged, Undetermined) as doubt:
                 refusal = Undetermined(str(doubt))
                 refusal.equation = self._latest

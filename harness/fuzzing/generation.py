@@ -114,10 +114,11 @@ class _Draft:
         return list(draws.shuffled(b.rng, outputs))
 
     def _joined(self, outputs: Sequence[Var]) -> list[Var]:
-        alike, apart = defaultdict[tuple[str, bool], list[Var]](list), list[Var]()
+        alike, apart = defaultdict[str, list[Var]](list), list[Var]()
         for var in outputs:
             is_small = 0 < math.prod(var.shape) <= MOST_JOINED
-            (alike[var.dtype, is_rounded(np.asarray(var.array))] if is_small else apart).append(var)
+            # A rounded output is judged by its own size, which a larger neighbour would set.
+            (alike[var.dtype] if is_small and not is_rounded(np.asarray(var.array)) else apart).append(var)
         for group in alike.values():
             try:
                 require(len(group) > 1)

@@ -13,11 +13,11 @@ from jax_conformance.harness.fuzzing.causes import Shrunk, recorded_in
 from jax_conformance.harness.fuzzing.editing import Draft
 from jax_conformance.harness.fuzzing.generation import Abilities, generate
 from jax_conformance.harness.fuzzing.program import Program, function_in, has_idle_loop, tracing
-from jax_conformance.harness.fuzzing.traits import evaluated, is_plumbing, traits_in
+from jax_conformance.harness.fuzzing.traits import evaluated, indices_of, is_plumbing, traits_in
 from jax_conformance.harness.fuzzing.trial import Bench, Fault, Solved, entries_in
 from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits, essential
 from jax_conformance.harness.programs.known import fitting, is_refused
-from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.graph import Equation, Graph
 
 # Those that remove most come first.
 PASSES: Sequence[Callable[[Draft], pruning.Candidates]] = (
@@ -116,6 +116,7 @@ class Session:
                 and graph.outputs
                 and program.is_placeable
                 and not any(map(self.is_refused, graph.walk()))
+                and (not _strays(program, graph) or _strays(original, original.graph()))
             ):
                 return program
         return None
@@ -155,3 +156,11 @@ class Session:
             return str(
                 jitted.trace(*self.bench.placed(program)).lower(lowering_platforms=platforms).as_text()
             )
+
+
+def _strays(program: Program, graph: Graph) -> bool:
+    """Whether an index is out of range. A fault that gained that trait could pass for a known one."""
+    if not any(map(indices_of, graph.walk())):
+        return False
+    traits = evaluated(graph, program.args, is_lenient=program.is_borrowed)[1]
+    return any(trait.endswith((":clamped", ":outside")) for trait in traits)

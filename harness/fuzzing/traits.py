@@ -46,6 +46,8 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
         qualities = {*_of_types([*equation.inputs, *equation.outputs]), *_of_params(equation)}
         if len(set(equation.inputs)) < len(equation.inputs):
             qualities.add("same-operand")
+        if any(x in graph.inputs and x in graph.outputs for x in equation.inputs):
+            qualities.add("returned")
         for name in _names(equation.name):
             found |= {name, *(f"{name}:{quality}" for quality in qualities)}
             found |= {f"{source}>{name}" for each in made_by if each for source in _names(each)}
@@ -61,7 +63,11 @@ def _is_uneven(constraint: Equation) -> bool:
 def evaluated(graph: Graph, args: Arrays, *, is_lenient: bool = False) -> tuple[Arrays, set[str]]:
     """The right outputs, and the traits of the values on the way. Raises Undetermined."""
     traits = set[str]()
-    return Evaluation(lambda *step: traits.update(_of_values(*step)), is_lenient).run(graph, args), traits
+    evaluation = Evaluation(lambda *step: traits.update(_of_values(*step)), is_lenient)
+    outputs = evaluation.run(graph, args)
+    if any(count <= 1 for count in evaluation.trips.values()):
+        traits.add("while:short")
+    return outputs, traits
 
 
 def _of_values(equation: Equation, operands: Arrays) -> set[str]:

@@ -45,6 +45,6 @@ def _redrawn(b: Builder, x: Var, operation: Operation, first: Var) -> Var:
         with suppress(Unfit), b.tentatively():
             second = operation.write(b, x)
             require((second.shape, second.dtype) == (first.shape, first.dtype))
-            require(second.expression != first.expression)
+            require(not first.expression or second.expression != first.expression)
             return second
     return _substituted(b, first, {x.text: b.argument(x.shape, x.dtype)}) if first.expression else first

@@ -32,7 +32,18 @@ FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in name
 Traits = frozenset[str]
 QUALITIES = {
     *("unsigned", "float", "complex", "narrow", "64-bit", "empty", "large", "same-operand"),
-    *("non-finite", "zero", "lowest", "clamped", "outside", "cropping", "interior", *NEUTRAL),
+    *(
+        "non-finite",
+        "zero",
+        "lowest",
+        "clamped",
+        "outside",
+        "returned",
+        "short",
+        "cropping",
+        "interior",
+        *NEUTRAL,
+    ),
 }
 
 
