@@ -234,6 +234,12 @@ def test_a_call_that_leaves_a_choice_keeps_its_other_arguments():
         ("a.at[b].get(mode='clip', wrap_negative_indices=False)", (i32(1, 2), i32(2)), "gather:outside"),
         ("a.at[b].add(1, wrap_negative_indices=False)", (i32(1, 2), i32(-1)), "scattering:outside"),
         ("a + b", (i32(1, 2), i32(-(2**31))), "add:lowest"),
+        ("a @ b", (i32(2), i32(2**30)), "dot_general:wraps"),
+        (
+            "lax.conv(a[None, None], b[None, None], [1], 'VALID')",
+            (i32(2), i32(2**30)),
+            "conv_general_dilated:wraps",
+        ),
         ("b * a", (f32(1, 2), f32(0)), "mul:zero"),
     ],
 )

@@ -8,8 +8,10 @@ from jax_conformance.harness.fuzzing.determinacy import Evaluation
 from jax_conformance.harness.fuzzing.program import dividing
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.traits import CONSTANT, FAMILY_OF, NEUTRAL, UNEVEN
+from jax_conformance.harness.semantics.equations import oracle_of
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays
+from jax_conformance.harness.semantics.unspecified import OVERFLOW, AsXla
 
 LARGE_AXIS = 16
 
@@ -78,6 +80,8 @@ def _of_values(equation: Equation, operands: Arrays) -> set[str]:
         qualities.add("lowest")
     if operands and dtypes.is_inexact(operands[0].dtype) and operands[0].size and not operands[0].any():
         qualities.add("zero")
+    if equation.name in ("dot_general", "conv_general_dilated") and _wraps(equation, operands):
+        qualities.add("wraps")
     if equation.name in ("dynamic_slice", "dynamic_update_slice"):
         window = equation.params.get("slice_sizes") or operands[1].shape
         places = zip(operands[::-1], operands[0].shape[::-1], window[::-1], strict=False)
@@ -89,6 +93,11 @@ def _of_values(equation: Equation, operands: Arrays) -> set[str]:
         if ((operands[1] < 0) | (operands[1] >= np.array(sizes))).any():
             qualities.add("outside")
     return set() if is_plumbing(equation) else {f"{n}:{q}" for n in _names(equation.name) for q in qualities}
+
+
+def _wraps(equation: Equation, operands: Arrays) -> bool:
+    bound = oracle_of(equation).tolerance
+    return isinstance(bound, AsXla) and bound.topic == OVERFLOW and bool(np.any(bound.is_open(*operands)))
 
 
 def _of_types(values: Sequence[Value]) -> Iterator[str]:

@@ -30,21 +30,9 @@ FAMILIES = {
 }
 FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
 Traits = frozenset[str]
-QUALITIES = {
-    *("unsigned", "float", "complex", "narrow", "64-bit", "empty", "large", "same-operand"),
-    *(
-        "non-finite",
-        "zero",
-        "lowest",
-        "clamped",
-        "outside",
-        "returned",
-        "short",
-        "cropping",
-        "interior",
-        *NEUTRAL,
-    ),
-}
+_OF_TYPES = ("unsigned", "float", "complex", "narrow", "64-bit", "empty", "large")
+_OF_VALUES = ("non-finite", "zero", "lowest", "wraps", "clamped", "outside", "short")
+QUALITIES = {*_OF_TYPES, *_OF_VALUES, "same-operand", "returned", "cropping", "interior", *NEUTRAL}
 
 
 def essential(traits: Iterable[str], incidental: Iterable[str]) -> Traits:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.comparators import Comparator, Exact
+from jax_conformance.harness.model.comparators import Comparator
 from jax_conformance.harness.semantics.rule import Rules
 from jax_conformance.harness.semantics.rules.precisions import product_model
 from jax_conformance.harness.semantics.rules.products import product_rule
@@ -81,7 +81,11 @@ def _bound(
         spill = TRANSFORM_SPILL if may_transform and is_wide else 0
         return replace(model, spill=spill).allowance(partial(_total, **params), lhs, rhs)
 
-    return SumWithin(allowance) if dtypes.is_inexact(model.accumulator) else Exact()
+    return (
+        SumWithin(allowance)
+        if dtypes.is_inexact(model.accumulator)
+        else model.bound(partial(_total, **params))
+    )
 
 
 RULES: Rules = {"conv_general_dilated": replace(product_rule(_total, _meets_filler), bound=_bound)}
