@@ -104,10 +104,11 @@ class Session:
         with suppress(Exception):
             with tracing(original.x64, original.mesh):
                 program = make()
-            if has_idle_loop(program.source, self._solved(program).graph):
+            graph = self._solved(program).graph
+            if has_idle_loop(program.source, graph):
                 with tracing(program.x64, program.mesh):
                     program = Draft(program).printed()
-            graph = self._solved(program).graph
+                graph = self._solved(program).graph
             is_whole = all(
                 x.dtype == value.dtype for x, value in zip(program.args, graph.inputs, strict=True)
             )

@@ -7,13 +7,14 @@ import numpy as np
 from jax_conformance.harness.fuzzing.determinacy import Evaluation
 from jax_conformance.harness.fuzzing.program import dividing
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.traits import CONSTANT, FAMILY_OF, NEUTRAL, UNEVEN
+from jax_conformance.harness.model.traits import CONSTANT, FAMILIES, FAMILY_OF, NEUTRAL, UNEVEN
 from jax_conformance.harness.semantics.equations import oracle_of
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays
 from jax_conformance.harness.semantics.unspecified import OVERFLOW, AsXla
 
 LARGE_AXIS = 16
+_BY_INDEX_VECTORS = ("gather", *FAMILIES["scattering"])
 
 
 def is_plumbing(equation: Equation) -> bool:
@@ -23,7 +24,7 @@ def is_plumbing(equation: Equation) -> bool:
 
 
 def indices_of(equation: Equation) -> Sequence[Value]:
-    if equation.name == "gather" or FAMILY_OF.get(equation.name) == "scattering":
+    if equation.name in _BY_INDEX_VECTORS:
         return equation.inputs[1:2]
     first = {"dynamic_slice": 1, "dynamic_update_slice": 2}.get(equation.name)
     return equation.inputs[first:] if first else ()
@@ -35,7 +36,7 @@ def _names(name: str) -> tuple[str, ...]:
 
 def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
     """Without those of its values. `origins` has the primitive that made each value, and gains more."""
-    found = set()
+    found, returned = set(), set(graph.inputs) & set(graph.outputs)
     for equation in graph.walk():
         made_by = [CONSTANT if x.constant is not None else origins.get(x, "") for x in equation.inputs]
         origins.update(
@@ -48,7 +49,7 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
         qualities = {*_of_types([*equation.inputs, *equation.outputs]), *_of_params(equation)}
         if len(set(equation.inputs)) < len(equation.inputs):
             qualities.add("same-operand")
-        if any(x in graph.inputs and x in graph.outputs for x in equation.inputs):
+        if not returned.isdisjoint(equation.inputs):
             qualities.add("returned")
         for name in _names(equation.name):
             found |= {name, *(f"{name}:{quality}" for quality in qualities)}
@@ -87,7 +88,7 @@ def _of_values(equation: Equation, operands: Arrays) -> set[str]:
         places = zip(operands[::-1], operands[0].shape[::-1], window[::-1], strict=False)
         if any(not 0 <= int(start) <= size - length for start, size, length in places):
             qualities.add("clamped")
-    if equation.name == "gather" or FAMILY_OF.get(equation.name) == "scattering":
+    if equation.name in _BY_INDEX_VECTORS:
         # The third field of either kind of dimension numbers lists the axes that are indexed.
         sizes = [operands[0].shape[axis] for axis in equation.params["dimension_numbers"][2]]
         if ((operands[1] < 0) | (operands[1] >= np.array(sizes))).any():

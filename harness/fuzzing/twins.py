@@ -1,6 +1,5 @@
 """Two results that are nearly alike, and meet. A compiler may factor them, or take them for one value."""
 
-import re
 from contextlib import suppress
 
 from jax_conformance.harness.fuzzing import draws
@@ -36,7 +35,7 @@ def twinned(b: Builder, x: Var, operation: Operation) -> Var:
 
 
 def _substituted(b: Builder, x: Var, others: dict[str, Var]) -> Var:
-    return b.emit(re.sub(NAME, lambda name: str(others.get(name[0], name[0])), x.expression))
+    return b.emit(NAME.sub(lambda name: str(others.get(name[0], name[0])), x.expression))
 
 
 def _redrawn(b: Builder, x: Var, operation: Operation, first: Var) -> Var:
