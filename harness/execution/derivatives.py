@@ -7,12 +7,14 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.execution.oracle import signature_faults
+from jax_conformance.harness.execution.pointwise import differentiated_pointwise
 from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial
 from jax_conformance.harness.model import dtypes, formats, inputs
 from jax_conformance.harness.model.comparators import Residual
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure, at_most
 from jax_conformance.harness.model.records import Harness, Spec
+from jax_conformance.harness.semantics.pointwise import FORMULA_GAIN
 from jax_conformance.harness.semantics.registry import excess_of_program
 
 # One inner product can miss a wrong element by chance; the same gradient is held to several.
@@ -21,8 +23,6 @@ ADJOINT_DIRECTIONS = 3
 STEP = 2.0**-13
 # Differences that are less certain than this, relative to the derivative, are no oracle.
 WORST_UNCERTAINTY = 1e-4
-# A derivative's formula may square a function's value, and subtract that from something of its size.
-FORMULA_GAIN = 4
 
 
 def _inexact_leaves(tree: Any) -> list[Any]:
@@ -35,6 +35,8 @@ def _largest(values: Any) -> float:
 
 def differentiated(subject: Subject) -> Program:
     harness = subject.harness
+    if harness.pointwise:
+        return differentiated_pointwise(subject, harness.pointwise)
     if not harness.reference:
         raise HarnessError("`grad` needs a reference; declare a quantity that is unique, with its reference")
     sample = subject.arguments(subject.inputs[0])

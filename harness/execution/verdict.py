@@ -5,6 +5,7 @@ from typing import Any
 
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.deviations import Deviation
+from jax_conformance.harness.model.measures import ACCURACY, DERIVATIVE_CHECK
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
 from jax_conformance.harness.model.results import Result, bare_result, finite_or_none, gist
 from jax_conformance.harness.tables.lookup import for_uses
@@ -113,12 +114,17 @@ def _should_have_shown(entry: Limitation, observation: Observation) -> bool:
         return False
     if observation.compiled_only:
         return entry.error is not None and entry.error.stage in ("trace", "compile")
+    # A function's wrong value need not show in its derivatives.
+    if entry.expect in ("wrong", "assert") and all(map(DERIVATIVE_CHECK.fullmatch, observation.worst)):
+        return any(c.check and c.covers_check(check) for c in entry.match for check in observation.worst)
     return observation.judged > 0
 
 
 def _cause(case: Case, failure: dict[str, Any]) -> str:
     if "unspecified" in failure:
         return f"{case.primitive}: {failure['unspecified']} differs from XLA's, and StableHLO leaves it open"
+    if failure.get("check", "").startswith(ACCURACY):
+        return f"{case.primitive}: loss of accuracy in {failure['check'].removeprefix(ACCURACY)}"
     if "check" in failure:
         return f"{case.primitive}: check {failure['check']} failed"
     return f"{gist(failure['message'])} (stage {failure['stage']})"

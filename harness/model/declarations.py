@@ -13,7 +13,7 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import HarnessError, suggestion
 from jax_conformance.harness.model.records import Harness
 
-BUILT_IN_SUITES = ("lax", "linalg", "programs", "random")
+BUILT_IN_SUITES = ("lax", "linalg", "nn", "programs", "random", "scipy")
 TIERS = ("smoke", "standard", "full")
 # Cases that only `--exhaustive` selects; they belong to no tier.
 EXHAUSTIVE = "exhaustive"

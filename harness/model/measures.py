@@ -1,5 +1,6 @@
 """A measure is one named error held against one tolerance. Every check reports in this form."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -18,6 +19,10 @@ PROTOCOL_CHECKS = (
     "inputs-unchanged",
     "outputs-unchanged",
 )
+# Starts the name of a check whose failures keep their leading digits, or are lost in a larger term.
+ACCURACY = "accuracy-"
+# Such as d0-forward, or d0d1-reverse.
+DERIVATIVE_CHECK = re.compile(rf"({ACCURACY})?(d\d)+-(forward|reverse)")
 
 
 @dataclass(frozen=True)

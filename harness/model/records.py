@@ -1,6 +1,6 @@
 """The harness record: one function, its inputs, and how its outputs are judged."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,6 +60,24 @@ class Derivative:
     wrt: tuple[int, ...] | None = None
 
 
+# The positions of the arguments that it differentiates by, in rising order. () is the value itself.
+Partial = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """An elementwise function, whose every element is judged by its own size and conditioning."""
+
+    # `exact(args, order)` gives each partial derivative up to that order. NaN or a mask: there is none.
+    exact: Callable[[Sequence[Any], int], Mapping[Partial, Any]]
+    ulps: float = 16
+    wrt: tuple[int, ...] = (0,)
+    # Those that have second derivatives, if not all of `wrt`.
+    twice: tuple[int, ...] | None = None
+    # Those whose rounding a result may magnify, if not those of `wrt`.
+    rounded: tuple[int, ...] | None = None
+
+
 @dataclass(frozen=True)
 class Placement:
     """The sizes of a mesh's axes x and y, and the parts of each argument's `PartitionSpec`."""
@@ -90,13 +108,15 @@ class Harness:
     budget: Budget | None = None
     # For the `sharded` variant, in place of a layout. The function then shards its own results.
     placement: Placement | None = None
+    # For the `grad` variants, in place of `derivative`. They then judge derivatives alone.
+    pointwise: Pointwise | None = None
 
     def __post_init__(self) -> None:
         if not self.inputs:
             raise HarnessError("the harness has no input; does any of its families fit the dtype?")
         if any(REDRAWN in name for name in self.inputs):
             raise HarnessError(f"an input's name may not hold {REDRAWN!r}, which marks a further draw")
-        if not (self.reference or self.check or self.raises):
+        if not (self.reference or self.check or self.raises or self.pointwise):
             raise HarnessError("the harness judges nothing; give it `reference`, `check` or `raises`")
         if self.check and not self.reference and self.returns is None:
             raise HarnessError("a harness with no reference must state its outputs in `returns`")

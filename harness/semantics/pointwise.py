@@ -1,0 +1,128 @@
+"""Judges an elementwise function and its derivatives, each element by its own size and conditioning."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Ulp
+from jax_conformance.harness.model.deviations import SLIGHT
+from jax_conformance.harness.model.measures import ACCURACY, Measure
+from jax_conformance.harness.model.records import Partial, Pointwise
+from jax_conformance.harness.semantics.registry import excess_of_program
+
+# A formula may square a function's value, and subtract that from something of its size.
+FORMULA_GAIN = 4
+# A factor of the result may have been flushed. In smallest normal values, the least that counts as a ULP.
+LEAST_UNIT = 256
+
+
+def closed_forms(value: Callable[..., Any], slopes: Callable[..., Any]) -> Callable[..., Any]:
+    """A `Pointwise.exact`. `slopes` gives (f', f'') for one argument, or else each partial that is not 0."""
+
+    def exact(args: Sequence[np.ndarray], order: int) -> Mapping[Partial, Any]:
+        found = slopes(*args) if order else {}
+        return {
+            (): value(*args),
+            **(found if isinstance(found, dict) else {(0,): found[0], (0, 0): found[1]}),
+        }
+
+    return exact
+
+
+def _size(values: Any) -> np.ndarray:
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+class PointwiseJudge:
+    """For one call. The arguments all have the result's shape."""
+
+    def __init__(self, pointwise: Pointwise, args: Sequence[np.ndarray], dtype: str, order: int) -> None:
+        self.pointwise, self.args, self.dtype = pointwise, args, dtype
+        self.wide = list(map(dtypes.widen, args))
+        self.exact = self._evaluate(self.wide, order)
+        self.ulps = pointwise.ulps + FORMULA_GAIN * excess_of_program() / dtypes.eps(dtype)
+
+    def _evaluate(self, args: Sequence[np.ndarray], order: int) -> Mapping[Partial, Any]:
+        extends = self.dtype in dtypes.NEEDS_X64
+        sharp = [dtypes.extend(arg) if extends and dtypes.is_inexact(arg.dtype) else arg for arg in args]
+        return self.pointwise.exact(sharp, order)
+
+    def _right(self, partial: Partial) -> np.ndarray:
+        return np.broadcast_to(np.ma.filled(self.exact.get(partial, 0.0), np.nan), self.wide[0].shape)
+
+    def _is_open(self, partial: Partial) -> Any:
+        """A derivative is demanded where it, the arguments and all that it is made from are in range."""
+        if not partial:
+            return np.ma.getmaskarray(self.exact[()])
+        parts = [*self.wide, *map(self._right, [(), partial[:1], partial[-1:], partial])]
+        return ~np.all([np.abs(part) <= dtypes.huge(self.dtype) for part in parts], axis=0)
+
+    def _length(self, position: int) -> np.ndarray:
+        return np.asarray(np.maximum(np.abs(self.wide[position]), 1))
+
+    def _own_size(self, partial: Partial) -> np.ndarray:
+        size = _size(self._right(partial))
+        if self.dtype != "float16":
+            size = np.maximum(size, LEAST_UNIT * dtypes.tiny(self.dtype) / dtypes.eps(self.dtype))
+        if len(partial) == 2:
+            # The product rule adds up terms of this size, which cancel where the curvature is slight.
+            for first, second in (partial, partial[::-1]):
+                size = np.maximum(size, _size(self._right((first,))) / self._length(second))
+        return size
+
+    def _conditioning(self, partial: Partial, chosen: np.ndarray) -> np.ndarray:
+        """Σ |x ∂/∂x| of the partial, by moving each argument a last place or two towards zero."""
+        args, right = [arg[chosen] for arg in self.wide], self._right(partial)[chosen]
+        step, total = 2 * dtypes.eps(self.dtype), np.zeros(right.shape, np.longdouble)
+        for position in self.pointwise.wrt if self.pointwise.rounded is None else self.pointwise.rounded:
+            moved = [arg * (1 - step) if i == position else arg for i, arg in enumerate(args)]
+            there = np.ma.filled(self._evaluate(moved, len(partial)).get(partial, 0.0), np.nan)
+            total += _size(there - right) / step
+        return total
+
+    def _larger_term(self, partial: Partial) -> np.ndarray:
+        """What a careless formula subtracts: 1 for a value, and the value for a derivative."""
+        term = _size(self._right(())) if partial else np.ones(())
+        for position in partial:
+            term = term / self._length(position)
+        return term
+
+    def measures(self, check: str, partial: Partial, got: np.ndarray, factor: Any = 1) -> Iterator[Measure]:
+        """`got` should be the partial times `factor`, or that product's real part if it is real itself."""
+        right, observed = self._right(partial), dtypes.widen(got)
+        expected = np.where(np.isfinite(right), right * factor, right)
+        expected = expected if observed.dtype.kind == "c" else expected.real
+        is_open, comparator = self._is_open(partial), Ulp(self.ulps, signed_zero=False)
+        dtype = np.dtype(self.dtype if observed.dtype.kind == "c" else dtypes.real_of(self.dtype))
+
+        def errors(size: np.ndarray) -> np.ndarray:
+            return np.where(is_open, 0, comparator.errors(observed, expected, dtype, size))
+
+        size = self._own_size(partial).astype(np.longdouble)
+        error = errors(size)
+        # The conditioning costs several more evaluations, and matters only here.
+        if (doubtful := (error > self.ulps) & np.isfinite(error)).any():
+            size[doubtful] += self._conditioning(partial, doubtful)
+            error = errors(size)
+        is_slight = error * dtypes.eps(dtype) <= SLIGHT
+        is_absorbed = errors(np.maximum(size, self._larger_term(partial))) <= self.ulps
+        is_inaccurate = (error > self.ulps) & (is_slight | is_absorbed)
+        for name, free in ((check, is_open | is_inaccurate), (ACCURACY + check, ~is_inaccurate)):
+            if free.all():
+                yield Measure(name, 0.0, self.ulps, size=0)
+                continue
+            measure = comparator.measure(name, observed, np.ma.array(expected, mask=free), dtype, scale=size)
+            yield measure if measure.ok else self._with_arguments(measure)
+
+    def _with_arguments(self, measure: Measure) -> Measure:
+        assert measure.errors is not None
+        point = ", ".join(str(arg.flat[measure.errors.argmax()]) for arg in self.args)
+        return replace(measure, detail=f"for ({point}) {measure.detail}", args=self.args)
+
+
+def value_check(pointwise: Pointwise, dtype: str) -> Callable[..., Iterator[Measure]]:
+    """A harness's `check`, for the function's values."""
+    return lambda args, output: PointwiseJudge(pointwise, args, dtype, 0).measures("values", (), output)
