@@ -1,7 +1,10 @@
 """Runs programs in another process, which may die at any step, and shrinks those that fail."""
 
 import gc
+import statistics
+import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -28,6 +31,8 @@ from jax_conformance.harness.semantics.registry import built_in_rules
 MOST_ATTEMPTS, MOST_HANGS = 600, 40
 # In seconds: a smaller program that is this long in a stage is taken to hang too. The last is tried in full.
 HANG_GUESSES = {"compile": 10.0, "run": 1.0}
+# So is one that takes this many times as long as most programs, since the whole campaign waits meanwhile.
+HANG_FACTOR, LEAST_HANG_SECONDS = 25, 1.0
 # A primitive is incidental to a fault that this many of its siblings have too.
 SIBLINGS = 2
 # For `check` and `repro`, whose user is waiting for another answer.
@@ -72,6 +77,7 @@ class Remote:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.is_closed = settings, False
         self._process: IsolatedWorker | None = None
+        self._recent_seconds: deque[float] = deque(maxlen=100)
 
     def call(self, method: Callable[..., Any], *args: Any, limits: Mapping[str, float] | None = None) -> Any:
         """Raises Died, or HarnessError for a fault of this package's own."""
@@ -93,12 +99,20 @@ class Remote:
         return answer
 
     def attempt(self, program: Program, limits: Mapping[str, float] | None = None) -> Fault | None:
-        fault = self._attempt(program, limits)
+        started = time.monotonic()
+        if not (fault := self._attempt(program, limits)):
+            self._recent_seconds.append(time.monotonic() - started)
         # After some errors, such as a GPU's illegal address, every call in the process fails.
         is_suspect = fault and (fault.failure.kind, fault.failure.stage) == ("error", "run")
         if is_suspect and self._attempt(_TRIVIAL, None):
             self.close()
         return fault
+
+    def hang_guesses(self) -> Mapping[str, float]:
+        if not self._recent_seconds:
+            return HANG_GUESSES
+        longest = max(HANG_FACTOR * statistics.median(self._recent_seconds), LEAST_HANG_SECONDS)
+        return {stage: min(seconds, longest) for stage, seconds in HANG_GUESSES.items()}
 
     def _attempt(self, program: Program, limits: Mapping[str, float] | None) -> Fault | None:
         try:
@@ -170,7 +184,7 @@ class Shrinker:
 
     def _recurrence(self, program: Program) -> Fault | None:
         is_hang = self.fault.failure.kind == "timeout"
-        fault = self.remote.attempt(program, HANG_GUESSES if is_hang else None)
+        fault = self.remote.attempt(program, self.remote.hang_guesses() if is_hang else None)
         if fault and fault.failure.kind == "timeout":
             # A hang where none was sought has cost a whole time-out.
             self.hangs_left -= 1 if is_hang else MOST_HANGS // 2
