@@ -96,7 +96,7 @@ class PointwiseJudge:
         expected = np.where(np.isfinite(right), right * factor, right)
         expected = expected if observed.dtype.kind == "c" else expected.real
         is_open, comparator = self._is_open(partial), Ulp(self.ulps, signed_zero=False)
-        dtype = np.dtype(self.dtype if observed.dtype.kind == "c" else dtypes.real_of(self.dtype))
+        dtype = np.dtype((dtypes.complex_of if observed.dtype.kind == "c" else dtypes.real_of)(self.dtype))
 
         def errors(size: np.ndarray) -> np.ndarray:
             return np.where(is_open, 0, comparator.errors(observed, expected, dtype, size))
