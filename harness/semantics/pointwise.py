@@ -17,6 +17,8 @@ from jax_conformance.harness.semantics.registry import excess_of_program
 FORMULA_GAIN = 4
 # A factor of the result may have been flushed. In smallest normal values, the least that counts as a ULP.
 LEAST_UNIT = 256
+# A function has saturated where doubling its argument changes it by less than this share.
+SATURATED = 2.0**-10
 
 
 def closed_forms(value: Callable[..., Any], slopes: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,11 +56,17 @@ class PointwiseJudge:
         return np.broadcast_to(np.ma.filled(self.exact.get(partial, 0.0), np.nan), self.wide[0].shape)
 
     def _is_open(self, partial: Partial) -> Any:
-        """A derivative is demanded where it, the arguments and all that it is made from are in range."""
+        """A derivative is demanded where it, and all that it is made from, is in range."""
+        huge, sizes = dtypes.huge(self.dtype), list(map(np.abs, self.wide))
+        is_subnormal = np.any([(size > 0) & (size < dtypes.tiny(self.dtype)) for size in sizes], axis=0)
         if not partial:
-            return np.ma.getmaskarray(self.exact[()])
-        parts = [*self.wide, *map(self._right, [(), partial[:1], partial[-1:], partial])]
-        return ~np.all([np.abs(part) <= dtypes.huge(self.dtype) for part in parts], axis=0)
+            return is_subnormal | np.ma.getmaskarray(self.exact[()])
+        limits = [(size, huge) for size in (*sizes, np.abs(self._right(())), np.abs(self._right(partial)))]
+        if len(partial) == 2:
+            # The chain rule squares first derivatives, whose own formulas square the arguments.
+            limits += [(np.abs(self._right((position,))), huge**0.5) for position in partial]
+            limits += [(size, huge**0.25) for size in sizes]
+        return is_subnormal | ~np.all([size <= limit for size, limit in limits], axis=0)
 
     def _length(self, position: int) -> np.ndarray:
         return np.asarray(np.maximum(np.abs(self.wide[position]), 1))
@@ -84,11 +92,13 @@ class PointwiseJudge:
         return total
 
     def _larger_term(self, partial: Partial) -> np.ndarray:
-        """What a careless formula subtracts: 1 for a value, and the value for a derivative."""
-        term = _size(self._right(())) if partial else np.ones(())
+        """What a careless formula subtracts: 1 for a value, and for a derivative a value that has saturated."""
+        if not partial:
+            return np.ones(())
+        value, change = _size(self._right(())), _size(self._right(partial))
         for position in partial:
-            term = term / self._length(position)
-        return term
+            change = change * self._length(position)
+        return np.where(change <= SATURATED * value, np.minimum(value, 1), 0)
 
     def measures(self, check: str, partial: Partial, got: np.ndarray, factor: Any = 1) -> Iterator[Measure]:
         """`got` should be the partial times `factor`, or that product's real part if it is real itself."""
