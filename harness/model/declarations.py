@@ -18,7 +18,10 @@ TIERS = ("smoke", "standard", "full")
 # Cases that only `--exhaustive` selects; they belong to no tier.
 EXHAUSTIVE = "exhaustive"
 TIER_ORDER = (*TIERS, EXHAUSTIVE)
-VARIANTS = ("jit", "eager", "vmap", "grad", "eager_grad", "sharded", "export")
+VARIANTS = (
+    *("jit", "eager", "vmap", "sharded", "export"),
+    *("grad", "eager_grad", "vmap_grad", "grad_vmap", "sharded_grad", "own_grad"),
+)
 # The engine reads these axes. A declaration receives one only if it has a parameter of that name.
 ENGINE_AXES = ("primitive", "dtype", "variant", "x64", "layout", "vmap_only")
 ID_CHARACTERS = re.compile(r"[A-Za-z0-9_.-]+")

@@ -43,7 +43,7 @@ from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.tables.lookup import accuracy_of, for_case
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
-BATCHED_VARIANTS = ("vmap", "export")
+BATCHED_VARIANTS = ("vmap", "vmap_grad", "grad_vmap", "export")
 SECOND_CALL_CHECKS = ("determinism", "outputs-unchanged")
 TARGET_CONFIG = "target-config.txtpb"
 SHORT = "short"

@@ -90,8 +90,8 @@ class Runner:
         with self.progress(len(cases)) as advance:
             if not self._splits_host:
                 return self._in_workers(cases, self.settings, self.workers, advance)
-            on_one_chip = [case for case in cases if case.variant != "sharded"]
-            on_mesh = [case for case in cases if case.variant == "sharded"]
+            on_one_chip = [case for case in cases if not case.variant.startswith("sharded")]
+            on_mesh = [case for case in cases if case.variant.startswith("sharded")]
             split, workers = replace(self.settings, one_chip_each=True), min(self.workers, self.device.chips)
             stopped = self._in_workers(on_one_chip, split, workers, advance)
             return stopped or self._in_workers(on_mesh, self.settings, 1, advance)
