@@ -2,6 +2,8 @@
 
 from types import ModuleType
 
+import derivative_faults
+import function_faults
 import lax_faults
 import legal_differences
 import linalg_faults
@@ -26,6 +28,8 @@ SETS = {
     "first": _changes_in(linalg_faults, random_faults, lax_faults),
     "second": _changes_in(second_linalg_faults, second_random_faults, second_lax_faults),
     "third": _changes_in(third_linalg_faults, third_random_faults, third_lax_faults),
+    "derivatives": _changes_in(derivative_faults),
+    "functions": _changes_in(function_faults),
 }
 FAULTS = {name: fault for each in SETS.values() for name, fault in each.items()}
 LINALG_AND_RANDOM = _changes_in(

@@ -1,15 +1,17 @@
-"""Changes what a JAX primitive computes on the CPU, below anything that the product can see."""
+"""Changes what JAX computes, below anything that the product can see: a kernel, a rule or a function."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial, wraps
+from importlib import import_module
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax._src import core
-from jax._src.interpreters import mlir
+from jax._src.interpreters import ad, batching, mlir
 from jax.errors import InconclusiveDimensionOperation
 
 # `rule(sound, *operands, **params)`, where `sound(*operands, **changed_params)` is the true primitive.
@@ -55,6 +57,57 @@ def _wrap(primitive: Any, lowering: Any, rule: Rule, platform: str) -> None:
     mlir.register_lowering(primitive, mlir.lower_fun(changed, primitive.multiple_results), platform=platform)
 
 
+@dataclass(frozen=True)
+class RuleChange(Change):
+    """Replaces a transformation's rule, on every platform. `sound` is the true rule."""
+
+    transformation: str
+
+    def plant(self, platform: str = "cpu") -> None:
+        tables: dict[str, Any] = {
+            "jvp": ad.primitive_jvps,
+            "transpose": ad.primitive_transposes,
+            "batching": batching.fancy_primitive_batchers,
+        }
+        rules = tables[self.transformation]
+        by_name = {primitive.name: primitive for primitive in rules}
+        for name in self.primitives:
+            rules[by_name[name]] = partial(self._changed, rules[by_name[name]])
+
+    def _changed(self, sound: Rule, *arguments: Any, **params: Any) -> Any:
+        return self.rule(partial(sound, **params), *arguments, **params)
+
+
+def changes_rule(transformation: str, primitives: str, only: str = "") -> Callable[[Rule], Change]:
+    return lambda rule: RuleChange(
+        rule.__name__, tuple(primitives.split()), tuple((only or primitives).split()), rule, transformation
+    )
+
+
+class FunctionChange(Change):
+    """Replaces public functions, whose paths are in `primitives`. `sound` is the true function."""
+
+    def plant(self, platform: str = "cpu") -> None:
+        for path in self.primitives:
+            parent, _, name = path.rpartition(".")
+            module = import_module(parent)
+            sound = getattr(module, name)
+            setattr(module, name, wraps(sound, updated=())(partial(self.rule, sound)))
+
+
+def changes_function(paths: str, only: str) -> Callable[[Rule], Change]:
+    return lambda rule: FunctionChange(rule.__name__, tuple(paths.split()), tuple(only.split()), rule)
+
+
+@jax.custom_jvp
+def with_slope_of(value: Any, other: Any) -> Any:
+    """Has the value of the first argument and the derivatives of the second."""
+    return value
+
+
+with_slope_of.defjvp(lambda primals, tangents: (with_slope_of(*primals), tangents[1]))
+
+
 def is_inexact(x: Any) -> bool:
     return bool(jnp.issubdtype(x.dtype, jnp.inexact))
 
@@ -74,3 +127,19 @@ def lose_bits(x: Any, bits: int) -> Any:
 
 def adjoint(x: Any) -> Any:
     return jnp.swapaxes(x, -1, -2).conj()
+
+
+@cache
+def _mapped() -> Any:
+    primitive = core.Primitive("is_mapped")
+    primitive.def_impl(lambda _: np.False_)
+    primitive.def_abstract_eval(lambda _: core.ShapedArray((), np.dtype(bool)))
+    mlir.register_lowering(primitive, mlir.lower_fun(lambda _: np.False_, multiple_results=False))
+    ad.defjvp_zero(primitive)
+    batching.primitive_batchers[primitive] = lambda *_: (np.True_, None)
+    return primitive
+
+
+def is_mapped(x: Any) -> Any:
+    """Whether `x` is under `vmap`. It takes a primitive to see that through an inner `jit`."""
+    return _mapped().bind(x)
