@@ -74,8 +74,8 @@ def _partials_at(
 ) -> list[Any]:
     digits, tiny, order = dtypes.finfo(dtype).nmant + 1, dtypes.tiny(dtype), len(partials[-1])
     varied = [partial[0] for partial in partials if len(partial) == 1]
-    # At zero the step is so short that the error of the difference underflows.
-    steps = {i: mpmath.ldexp(abs(point[i]) or math.sqrt(tiny), -digits - STEP_BITS) for i in varied}
+    # At zero the step is so short that the difference's error underflows. Far out, a function may oscillate.
+    steps = {i: mpmath.ldexp(min(abs(point[i]), 1) or math.sqrt(tiny), -digits - STEP_BITS) for i in varied}
     # A definition may add its arguments to each other, and to 1.
     spread = max((abs(mpmath.mag(arg)) for arg in point if arg), default=0)
     shortest = min([0, *map(mpmath.mag, steps.values())])

@@ -61,7 +61,10 @@ class PointwiseJudge:
         is_subnormal = np.any([(size > 0) & (size < dtypes.tiny(self.dtype)) for size in sizes], axis=0)
         if not partial:
             return is_subnormal | np.ma.getmaskarray(self.exact[()])
-        limits = [(size, huge) for size in (*sizes, np.abs(self._right(())), np.abs(self._right(partial)))]
+        limits = [(size, huge) for size in (*sizes, np.abs(self._right(())))]
+        # Past this it is the reciprocal of something whose digits a backend may have flushed.
+        steepest = huge if self.dtype == "float16" else dtypes.eps(self.dtype) / dtypes.tiny(self.dtype)
+        limits.append((np.abs(self._right(partial)), steepest))
         if len(partial) == 2:
             # The chain rule squares first derivatives, whose own formulas square the arguments.
             limits += [(np.abs(self._right((position,))), huge**0.5) for position in partial]
@@ -92,7 +95,7 @@ class PointwiseJudge:
         return total
 
     def _larger_term(self, partial: Partial) -> np.ndarray:
-        """What a careless formula subtracts: 1 for a value, and for a derivative a value that has saturated."""
+        """What a careless formula subtracts: 1 for a value, and a saturated value for a derivative."""
         if not partial:
             return np.ones(())
         value, change = _size(self._right(())), _size(self._right(partial))
