@@ -4,7 +4,7 @@ Signs and phases are removed by multiplying each vector by the conjugate of one 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,13 @@ import scipy.linalg
 from jax import Array, lax
 from numpy.random import Generator
 
-from jax_conformance.harness.semantics.rules.linalg.arrays import (
-    adjoint,
-)
+from jax_conformance import dtypes
+from jax_conformance.harness.semantics.rules.linalg.arrays import adjoint, norm_1
 from jax_conformance.suites.linalg import _matrices as matrices
+from jax_conformance.suites.linalg import _scalings as scalings
 from jax_conformance.suites.linalg._contracts.functions import exponential
-from jax_conformance.suites.linalg._matrices import Family, Shape, hermitian_part
+from jax_conformance.suites.linalg._matrices import Families, Family, Shape, hermitian_part
+from jax_conformance.suites.linalg._scalings import Scaling, homogeneous
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Quantity:
     family: Family = matrices.well_conditioned
     # The shapes of further, normal arguments, given that of the first.
     others: Callable[[Shape], tuple[Shape, ...]] = lambda shape: ()
+    _: KW_ONLY
+    # Makes the outputs of `fn` and of `reference` unique.
+    finish: Callable[..., Any] = lambda *outputs: outputs
+    scaling: Scaling | None = None
+    # Further matrices at which the quantity is smooth, though a formula for its derivative may not be.
+    hard: Families = field(default_factory=dict)
 
 
 def _apart(count: int, dtype: str) -> np.ndarray:
@@ -42,13 +49,30 @@ separated = matrices.with_singular_values(_apart)
 separated_hermitian = matrices.with_eigenvalues(_apart)
 
 
+def _diagonal(*values: float) -> Family:
+    """Every algorithm finds these values exactly, so that equal ones stay equal."""
+    return lambda rng, shape, dtype: matrices.identity(rng, shape, dtype) * np.resize(values, shape[-1])
+
+
+def _close(power: float) -> Family:
+    """Two singular values are this power of eps apart."""
+    return matrices.with_singular_values(
+        lambda count, dtype: np.resize([1, 1 - dtypes.eps(dtype) ** power, 0.5, 0.25], count)
+    )
+
+
+_EQUAL: Families = {"repeated": _diagonal(0.5, 0.5, 1.25, 0.25), "repeated#2": _diagonal(0.75)}
+_CLUSTERED: Families = {**_EQUAL, "close": _close(0.5), "closer": _close(0.75)}
+_zero_last_column = matrices.zero_column(1, matrices.well_conditioned)
+
+
 def _clear_pivots(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Each choice of a pivot row or column is so clear that a small step does not change it."""
     a = matrices.identity(rng, shape, dtype) * np.geomspace(1, 0.2, shape[-1])
     return rng.permutation(rng.permutation(a + matrices.normal(rng, shape, dtype) / 200), axis=1)
 
 
-def _distinct_eigenvalues(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+def distinct_eigenvalues(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Not normal, with one complex pair, and with eigenvalues that `_by_position` tells well apart."""
     t = np.diag(np.arange(shape[-1], dtype=float)) + np.triu(matrices.normal(rng, shape, dtype), 1) / 4
     t[:2, :2] = [[0, -1], [1, 0]]
@@ -60,12 +84,6 @@ def _phase_free(v: Any) -> Any:
     return v * v[:1].conj()
 
 
-def _both(
-    finish: Callable[..., Any], fn: Callable[..., Any], reference: Callable[..., Any], **fields: Any
-) -> Quantity:
-    return Quantity(lambda *args: finish(*fn(*args)), lambda *args: finish(*reference(*args)), **fields)
-
-
 def _lower_hermitian(a: np.ndarray) -> np.ndarray:
     return np.tril(a, -1) + adjoint(np.tril(a, -1)) + np.diag(a.diagonal().real)
 
@@ -73,16 +91,26 @@ def _lower_hermitian(a: np.ndarray) -> np.ndarray:
 def cholesky(symmetrize_input: bool = True) -> Quantity:
     read = hermitian_part if symmetrize_input else _lower_hermitian
     fn = partial(lax.linalg.cholesky, symmetrize_input=symmetrize_input)
-    return Quantity(fn, lambda a: np.linalg.cholesky(read(a)), matrices.well_conditioned_definite)
+    return Quantity(
+        fn,
+        lambda a: np.linalg.cholesky(read(a)),
+        matrices.well_conditioned_definite,
+        scaling=scalings.CHOLESKY if symmetrize_input else None,
+        hard=_EQUAL if symmetrize_input else {},
+    )
 
 
 def eigh(symmetrize_input: bool = True) -> Quantity:
     read = hermitian_part if symmetrize_input else _lower_hermitian
-    return _both(
-        lambda v, w: (_phase_free(v), w),
+    # One eigenvalue is zero, and two have the same size.
+    indefinite = matrices.with_eigenvalues(lambda count, dtype: 1 - np.arange(count) / 2)
+    return Quantity(
         partial(lax.linalg.eigh, symmetrize_input=symmetrize_input),
         lambda a: np.linalg.eigh(read(a))[::-1],
-        family=separated_hermitian,
+        separated_hermitian,
+        finish=lambda v, w: (_phase_free(v), w),
+        scaling=homogeneous(0, 1) if symmetrize_input else None,
+        hard={"indefinite": indefinite} if symmetrize_input else {},
     )
 
 
@@ -94,11 +122,14 @@ def qr(full_matrices: bool = False, pivoting: bool = False) -> Quantity:
         rest = (q[:, None, k:] * q[None, :, k:].conj()).sum(-1)
         return q[:, :k] * pivots, r[:k] * pivots.conj()[:, None], rest
 
-    return _both(
-        finish,
+    return Quantity(
         partial(lax.linalg.qr, full_matrices=full_matrices, pivoting=pivoting),
         partial(scipy.linalg.qr, mode="full" if full_matrices else "economic", pivoting=pivoting),
-        family=_clear_pivots if pivoting else _leading_columns_apart,
+        _clear_pivots if pivoting else _leading_columns_apart,
+        finish=finish,
+        scaling=None if pivoting else scalings.QR,
+        # There is nothing to reflect in a triangular matrix.
+        hard={} if pivoting else {"upper": matrices.mapped(np.triu, _heavy_diagonal)},
     )
 
 
@@ -109,21 +140,30 @@ def _leading_columns_apart(rng: Generator, shape: Shape, dtype: str) -> np.ndarr
     return a
 
 
-def lu() -> Quantity:
+def lu(shape: Shape) -> Quantity:
     def pivots_first(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         return rng.permutation(matrices.identity(rng, shape, dtype) + matrices.normal(rng, shape, dtype) / 10)
 
-    return Quantity(lambda a: lax.linalg.lu(a)[0], lambda a: scipy.linalg.lu_factor(a)[0], pivots_first)
+    return Quantity(
+        lambda a: lax.linalg.lu(a)[0],
+        lambda a: scipy.linalg.get_lapack_funcs("getrf", (a,))(a)[0],
+        pivots_first,
+        scaling=scalings.LU,
+        # Nothing is divided by the last pivot, unless there are rows below it.
+        hard={"zero_last_column": matrices.zero_column(1, pivots_first)} if shape[0] <= shape[1] else {},
+    )
 
 
 def svd(compute_uv: bool = True) -> Quantity:
     if not compute_uv:
-        return Quantity(partial(lax.linalg.svd, compute_uv=False), np.linalg.svdvals, separated)
-    return _both(
-        lambda u, s, vh: (_phase_free(u), s, vh * u[0][:, None]),
+        values = partial(lax.linalg.svd, compute_uv=False)
+        return Quantity(values, np.linalg.svdvals, separated, scaling=homogeneous(1))
+    return Quantity(
         partial(lax.linalg.svd, full_matrices=False),
         partial(np.linalg.svd, full_matrices=False),
-        family=separated,
+        separated,
+        finish=lambda u, s, vh: (_phase_free(u), s, vh * u[0][:, None]),
+        scaling=homogeneous(0, 1, 0),
     )
 
 
@@ -134,11 +174,13 @@ def _by_position(w: Any, *vectors: Any) -> Any:
 
 def eig(vectors: bool = False) -> Quantity:
     sides: dict[str, Any] = {"compute_left_eigenvectors": vectors, "compute_right_eigenvectors": vectors}
-    return _both(
-        _by_position,
+    return Quantity(
         partial(lax.linalg.eig, enable_eigvec_derivs=vectors, **sides),
         lambda a: scipy.linalg.eig(a, left=True)[: 3 if vectors else 1],
-        family=_distinct_eigenvalues,
+        distinct_eigenvalues,
+        finish=_by_position,
+        # Further out LAPACK rescales the matrix, which the cases of `eig` itself judge.
+        scaling=homogeneous(1, 0, 0, regions=("small", "large")),
     )
 
 
@@ -164,7 +206,11 @@ def triangular_solve(
         unit_diagonal=unit_diagonal,
     )
     return Quantity(
-        fn, reference, _heavy_diagonal, lambda shape: ((shape[0], 2) if left_side else (2, shape[0]),)
+        fn,
+        reference,
+        _heavy_diagonal,
+        lambda shape: ((shape[0], 2) if left_side else (2, shape[0]),),
+        scaling=scalings.SOLUTION if left_side and not (adjoint_a or unit_diagonal) else None,
     )
 
 
@@ -179,7 +225,12 @@ def tridiagonal_solve() -> Quantity:
         )
 
     return Quantity(
-        fn, lambda a, b: np.linalg.solve(np.triu(np.tril(a, 1), -1), b), _heavy_diagonal, _two_columns
+        fn,
+        lambda a, b: np.linalg.solve(np.triu(np.tril(a, 1), -1), b),
+        _heavy_diagonal,
+        _two_columns,
+        # Reverse mode factorises the transpose anew, and graded rows would mislead its pivoting.
+        scaling=homogeneous(-1),
     )
 
 
@@ -223,6 +274,8 @@ def solve(assume_a: str = "gen") -> Quantity:
         lambda a, b: np.linalg.solve(read(a), b),
         _heavy_diagonal,
         _two_columns,
+        scaling=scalings.SOLUTION if assume_a == "gen" else None,
+        hard=_CLUSTERED if assume_a == "gen" else {},
     )
 
 
@@ -232,31 +285,122 @@ def cho_solve() -> Quantity:
         lambda c, b: np.linalg.solve(np.tril(c) @ adjoint(np.tril(c)), b),
         _heavy_diagonal,
         _two_columns,
+        scaling=homogeneous(-2),
     )
 
 
 def lstsq() -> Quantity:
     return Quantity(
-        lambda a, b: jnp.linalg.lstsq(a, b)[0], lambda a, b: np.linalg.lstsq(a, b)[0], separated, _two_columns
+        lambda a, b: jnp.linalg.lstsq(a, b)[0],
+        lambda a, b: np.linalg.lstsq(a, b)[0],
+        separated,
+        _two_columns,
+        scaling=homogeneous(-1),
+        hard=_CLUSTERED,
     )
 
 
-def like_numpy(name: str, family: Family = separated, **options: Any) -> Quantity:
+def _like_numpy(name: str, scaling: Scaling, hard: Families = _CLUSTERED, **options: Any) -> Quantity:
     return Quantity(
-        partial(getattr(jnp.linalg, name), **options), partial(getattr(np.linalg, name), **options), family
+        lambda a: getattr(jnp.linalg, name)(a, **options),
+        partial(getattr(np.linalg, name), **options),
+        separated,
+        scaling=scaling,
+        hard=hard,
     )
+
+
+def det(shape: Shape) -> Quantity:
+    hard = {**_CLUSTERED, "zero_last_column": _zero_last_column}
+    return _like_numpy("det", scalings.determinant(shape[0]), hard)
+
+
+slogdet = partial(_like_numpy, "slogdet", scalings.LOG_DETERMINANT)
+inv = partial(_like_numpy, "inv", scalings.SOLUTION)
+pinv = partial(_like_numpy, "pinv", homogeneous(-1))
+norm = partial(_like_numpy, "norm", homogeneous(1))
+cond = partial(_like_numpy, "cond", homogeneous(0), {})
+matrix_power = partial(_like_numpy, "matrix_power", homogeneous(3), n=3)
+
+
+def _skew(size: float) -> Family:
+    """Of this 1-norm. The exponential is unitary."""
+    skew = matrices.mapped(lambda a: a - adjoint(a), matrices.normal)
+    return matrices.mapped(lambda a: a * size / norm_1(a)[..., None, None], skew)
+
+
+# Each Padé approximant, and squaring.
+EXPONENTS: Families = {
+    "zero": matrices.zero,
+    "jordan": matrices.mapped(lambda a: a / 2, matrices.jordan),
+    **{f"skew#{i + 1}": _skew(size) for i, size in enumerate((0.01, 0.2, 0.9, 1.8, 3.5, 8))},
+}
 
 
 def expm() -> Quantity:
-    return Quantity(jax.scipy.linalg.expm, exponential, matrices.mapped(lambda a: a / 2, separated))
+    return Quantity(
+        jax.scipy.linalg.expm, exponential, matrices.mapped(lambda a: a / 2, separated), hard=EXPONENTS
+    )
 
 
 def polar() -> Quantity:
-    return Quantity(partial(jax.scipy.linalg.polar, method="svd"), scipy.linalg.polar, separated)
+    fn = partial(jax.scipy.linalg.polar, method="svd")
+    return Quantity(fn, scipy.linalg.polar, separated, scaling=homogeneous(0, 1), hard=_CLUSTERED)
 
 
 def spectral_sum(name: str) -> Quantity:
     """Σ value⁴, which is smooth where values coincide or vanish, although each value is not."""
-    each = like_numpy(name)
     read = hermitian_part if name == "eigvalsh" else lambda a: a
-    return Quantity(lambda a: (each.fn(a) ** 4).sum(), lambda a: (each.reference(read(a)) ** 4).sum())
+    return Quantity(
+        lambda a: getattr(jnp.linalg, name)(a),
+        lambda a: getattr(np.linalg, name)(read(a)),
+        separated_hermitian,
+        finish=lambda values: (values**4).sum(),
+        scaling=homogeneous(1),
+        hard=_EQUAL,
+    )
+
+
+def squared_product(name: str) -> Quantity:
+    """The squared norm of the product of the factors, which is that of A.
+
+    Where factors are not unique they have no derivative, and any finite one that keeps them unitary will do.
+    """
+
+    def product(a: Array) -> Array:
+        if name == "qr":
+            return jnp.matmul(*jnp.linalg.qr(a))
+        if name == "eigh":
+            w, v = jnp.linalg.eigh(a)
+            return (v * w) @ v.conj().T
+        u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+        return (u * s) @ vh
+
+    spectrum = matrices.with_eigenvalues if name == "eigh" else matrices.with_singular_values
+    return Quantity(
+        product,
+        hermitian_part if name == "eigh" else lambda a: a,
+        spectrum(_apart),
+        finish=lambda a: (a * a.conj()).real.sum(),
+        hard={
+            **_EQUAL,
+            "graded": spectrum(matrices.condition_sqrt),
+            "one_zero": _diagonal(1, 0.5, 0, 0.25),
+            "two_zeros": _diagonal(1, 0, 0, 0.5),
+        },
+    )
+
+
+def at_half_rank(name: str) -> Quantity:
+    """`pinv` and `lstsq` are smooth only where the rank stays the same, as it does for a product LRᴴ."""
+
+    def through(linalg: Any, a: Any, b: Any) -> Any:
+        half = a.shape[1] // 2
+        low = a[:, :half] @ a[:, half:].conj().T
+        return linalg.pinv(low, rtol=1e-3) @ b if name == "pinv" else linalg.lstsq(low, b, rcond=1e-3)[0]
+
+    # The product's two singular values stay apart.
+    def columns_apart(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        return matrices.unitary(rng, shape, dtype) * np.resize([1.25, 0.75], shape[-1])
+
+    return Quantity(partial(through, jnp.linalg), partial(through, np.linalg), columns_apart, _two_columns)

@@ -120,6 +120,21 @@ def graded(base: Family, *, rows: float = 0, columns: float = 0) -> Family:
     return draw
 
 
+def grades(rng: Generator, count: int, smallest: float) -> np.ndarray:
+    """Powers of two from 1 down to about `smallest`, shuffled."""
+    return np.exp2(np.round(rng.permutation(np.linspace(0, np.log2(smallest), count))))
+
+
+def unbalanced(base: Family, power: float) -> Family:
+    """D A D⁻¹, where D runs from 1 down to this power of eps."""
+
+    def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        d = grades(rng, shape[-1], dtypes.eps(dtype) ** power)
+        return d[:, None] * base(rng, shape, dtype) / d
+
+    return draw
+
+
 def worst_condition(dtype: str) -> float:
     return 0.1 / dtypes.eps(dtype)
 

@@ -46,7 +46,8 @@ def eig(fn: Function, dtype: str, shape: Shape, *, left: bool = True, right: boo
 
 def schur(fn: Function, dtype: str, shape: Shape, *, compute_schur_vectors: bool = True) -> Harness:
     """`fn(a)` gives T and a unitary Q with A = QTQᴴ, or T alone. In a real T, blocks hold complex pairs."""
-    inputs = draws(_affordable(matrices.NONSYMMETRIC, shape[-1]), dtype, shape)
+    families = {**matrices.NONSYMMETRIC, "unbalanced": matrices.unbalanced(matrices.normal, 1)}
+    inputs = draws(_affordable(families, shape[-1]), dtype, shape)
     returns = [result(dtype, *shape)] * (1 + compute_schur_vectors)
     return by_rule(fn, dtype, inputs, returns, rule_check("schur", dtype))
 
@@ -55,6 +56,10 @@ def _shifted(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Not normal, with eigenvalues well inside the right half-plane."""
     a = matrices.normal(rng, shape, dtype)
     return a / np.linalg.norm(a, 2, axis=(-2, -1), keepdims=True) + 2 * np.eye(shape[-1])
+
+
+# A unitary reduction cannot balance. Past this spread its rounding errors may move an eigenvalue to zero.
+_unbalanced = matrices.unbalanced(_shifted, 0.4)
 
 
 def _is_shift(a: np.ndarray) -> np.ndarray:
@@ -68,6 +73,7 @@ def sqrtm(fn: Function, dtype: str, shape: Shape) -> Harness:
         **matrices.DEFINITE,
         **{name: matrices.NONSYMMETRIC[name] for name in ("normal", "zero", "jordan", "with_nan")},
         "shifted": _shifted,
+        "unbalanced": _unbalanced,
         # A nilpotent Jordan block has no square root.
         "nilpotent": matrices.one_member(lambda rng, shape, dtype: np.eye(shape[-1], k=1), _shifted),
     }
@@ -95,8 +101,9 @@ def solve_sylvester(fn: Function, dtype: str, shape: Shape, *, defective: bool =
         "identity": matrices.identity,
         "shifted": _shifted,
         **matrices.scaled(matrices.well_conditioned_definite),
-        **({"normal": matrices.normal, "jordan": matrices.jordan} if defective else {}),
     }
+    if defective:
+        families |= {"normal": matrices.normal, "jordan": matrices.jordan, "unbalanced": _unbalanced}
 
     def problem(a: Draw, b: Draw) -> Draw:
         return lambda rng: (
