@@ -22,7 +22,11 @@ MATRIX = (8, 12)
 MATRIX_LAYOUTS = ("y", "_y", "xy")
 # A kernel is written apart for each width and kind of number, so each of these meets the large sizes too.
 KERNEL_DTYPES = ("int8", "int32", "uint32", "int64", "float16", "bfloat16", "float32", "float64")
-GRADS = ("grad", "eager_grad")
+PLAIN_GRADS = ("grad", "eager_grad")
+BATCHED_GRADS = ("vmap_grad", "grad_vmap")
+GRADS = (*PLAIN_GRADS, *BATCHED_GRADS, "sharded_grad")
+# Either mesh axis along either array axis, which leaves the array replicated over the other; and both.
+EVERY_LAYOUT = ("y", "_y", "x", "_x", "xy", "yx")
 
 
 def rows(lengths: Sequence[int]) -> list[Shape]:
@@ -39,6 +43,23 @@ def every_variant(layouts: Sequence[str] = MATRIX_LAYOUTS, *, grad: bool = True,
         standard(variant=["eager", "vmap", "export"], **axes),
         standard(variant=["sharded"], layout=layouts, **axes),
         *([standard(variant=["grad"], **axes), full(variant=["eager_grad"], **axes)] if grad else []),
+    ]
+
+
+def crossed_gradients(
+    layouts: Sequence[str], alone: Sequence[int] = (), more_layouts: Sequence[str] = EVERY_LAYOUT, **axes: Any
+) -> list[Any]:
+    """Gradients on a mesh and with `vmap`. Each argument in `alone` is also the only one that is batched.
+
+    Without `layouts` all wait for the full tier.
+    """
+    batched = {"variant": ["grad_vmap"], "vmap_only": alone[:1]} if alone else {"variant": ["vmap_grad"]}
+    first = [{"variant": ["sharded_grad"], "layout": layouts}, batched] if layouts else []
+    return [
+        *(standard(**each, **axes) for each in first),
+        *([full(variant=BATCHED_GRADS, vmap_only=alone, **axes)] if alone else []),
+        full(variant=BATCHED_GRADS, **axes),
+        full(variant=["sharded_grad"], layout=more_layouts, **axes),
     ]
 
 

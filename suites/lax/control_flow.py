@@ -1,14 +1,24 @@
 """Branches and loops. The arithmetic is on whole numbers, so that only the flow is judged."""
 
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Exact, Harness, families, harnesses, inputs
-from jax_conformance.suites.lax._grids import MATRIX, every_variant, smoke, standard
+from jax_conformance import Exact, Harness, Ulp, families, harnesses, inputs
+from jax_conformance.suites.lax._grids import (
+    BATCHED_GRADS,
+    MATRIX,
+    crossed_gradients,
+    every_variant,
+    full,
+    smoke,
+    standard,
+)
 
 WHOLE = Exact(signed_zero=False)
 TYPES = ("int32", "bfloat16", "float64", "complex64")
@@ -31,6 +41,7 @@ def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
     standard(dtype=TYPES),
     *every_variant(["xy"]),
     standard(variant=["vmap"], vmap_only=[0, 1]),
+    *crossed_gradients(["xy"], alone=[1]),
 )
 def cond(dtype: str) -> Harness:
     return Harness(
@@ -41,7 +52,39 @@ def cond(dtype: str) -> Harness:
     )
 
 
-@harnesses("switch", smoke(), standard(index=["int8", "uint8", "int64"]), *every_variant(["xy"]))
+@harnesses(
+    "cond",
+    standard(variant=BATCHED_GRADS),
+    full(variant=BATCHED_GRADS, vmap_only=[0, 1]),
+    aspect="guarded",
+)
+def guarded_cond(dtype: str) -> Harness:
+    """Under `vmap` both branches run. The NaN of the one that is not taken must stay out of the gradient."""
+
+    def operands(sign: int, rng: Generator) -> tuple[np.ndarray, ...]:
+        level = (sign or rng.choice([-1, 1])) * rng.uniform(1, 2)
+        return np.asarray(level, dtype), inputs.positive(rng, (5,), dtype) + 1
+
+    def fn(level: Any, x: Any) -> Any:
+        return lax.cond(level > 0, lambda: jnp.sqrt(level * x), lambda: level * jnp.sqrt(-level * x))
+
+    # Members that share an argument are draws of one input, so only `either` parts them.
+    signs = {"positive": 1, "negative": -1, "either": 0, "either#2": 0, "either#3": 0}
+    return Harness(
+        fn=fn,
+        inputs={name: partial(operands, sign) for name, sign in signs.items()},
+        reference=lambda level, x: (1 if level > 0 else level) * np.sqrt(abs(level) * x),
+        tolerance=Ulp(8),
+    )
+
+
+@harnesses(
+    "switch",
+    smoke(),
+    standard(index=["int8", "uint8", "int64"]),
+    *every_variant(["xy"]),
+    *crossed_gradients([]),
+)
 def switch(dtype: str, index: str = "int32") -> Harness:
     """An index out of range is clamped."""
     info = np.iinfo(index)
@@ -86,6 +129,37 @@ def counted_loop(primitive: str, dtype: str) -> Harness:
     return Harness(fn, _steered(dtype, {name: np.int32(n) for name, n in counts.items()}), reference, WHOLE)
 
 
+@harnesses(
+    "while_loop",
+    standard(variant=["own_grad"], outer=["jvp", "vmap"]),
+    aspect="forward",
+)
+def differentiated_loop(dtype: str, outer: str) -> Harness:
+    """A while loop has only a forward derivative. Each member of the batch makes its own number of trips."""
+
+    def loop(count: Any, x: Any) -> Any:
+        def step(state: Any) -> Any:
+            return state[0] + 1, state[1][::-1] * x + 1
+
+        return lax.while_loop(lambda state: state[0] < count, step, (np.int32(0), x))[1]
+
+    def pushed(loop: Any, count: Any, x: Any, tangent: Any) -> Any:
+        return jax.jvp(partial(loop, count), (x,), (tangent,))
+
+    def reference(counts: np.ndarray, x: np.ndarray, tangent: np.ndarray) -> Any:
+        value, slope = x, tangent
+        for trip in range(counts.max()):
+            stepped = value[:, ::-1] * x + 1, slope[:, ::-1] * x + value[:, ::-1] * tangent
+            value, slope = np.where(trip < counts[:, None], stepped, (value, slope))
+        return value, slope
+
+    def operands(rng: Generator) -> tuple[np.ndarray, ...]:
+        return rng.permutation(8).astype(np.int32), *inputs.with_ties(rng, (2, *MATRIX), dtype)
+
+    fn = jax.vmap(partial(pushed, loop)) if outer == "vmap" else partial(pushed, jax.vmap(loop))
+    return Harness(fn, {"unlike_counts": operands}, reference, WHOLE)
+
+
 @harnesses("while_loop", standard(dtype=["int32"], variant=["jit", "eager", "vmap"]), aspect="nested")
 def collatz(dtype: str) -> Harness:
     """Loops of unforeseeable length, with a branch inside, inside a scan."""
@@ -114,6 +188,7 @@ def collatz(dtype: str) -> Harness:
     standard(unroll=[True]),
     *every_variant(["y", "_y"]),
     standard(variant=["grad"], reverse=[True], unroll=[3]),
+    *crossed_gradients(["y"], alone=[1, 0]),
     standard(variant=["vmap"], vmap_only=[0, 1]),
 )
 def scan(dtype: str, length: int = 8, reverse: bool = False, unroll: int = 1) -> Harness:

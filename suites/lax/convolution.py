@@ -11,7 +11,17 @@ from numpy.random import Generator
 from jax_conformance import Harness, Spec, dtypes, harnesses, inputs, oracle_for
 from jax_conformance.harness.semantics.rules.precisions import product_model
 from jax_conformance.harness.semantics.rules.windows import Pairs
-from jax_conformance.suites.lax._grids import GRADS, Shape, crossed, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._grids import (
+    BATCHED_GRADS,
+    GRADS,
+    Shape,
+    crossed,
+    crossed_gradients,
+    every_variant,
+    full,
+    smoke,
+    standard,
+)
 from jax_conformance.suites.lax._judging import judged_by, with_precision
 from jax_conformance.suites.lax._sums import sum_families
 from jax_conformance.suites.lax._windows import course_over
@@ -151,6 +161,27 @@ GROUPINGS: tuple[dict[str, int], ...] = (
         feature_groups=[1, 2],
     ),
     standard(variant=["grad"], batch_groups=[2], dtype=["float32", "complex64"]),
+    *crossed_gradients(
+        ["y", "_xy"],
+        alone=[0, 1],
+        more_layouts=["_y", "__y", "___y", "x__y", "y_x"],
+        shape=[(8, 12)],
+        batch=[4],
+        features=[(4, 8)],
+        padding=["SAME"],
+    ),
+    *crossed_gradients(
+        [],
+        alone=[0, 1],
+        more_layouts=["x", "_y", "__y", "___x"],
+        shape=[(8, 12)],
+        strides=[(2, 3)],
+        padding=[UNEVEN],
+        rhs_dilation=[(2, 1)],
+        feature_groups=[2],
+    ),
+    standard(variant=["vmap_grad"], vmap_only=[0], feature_groups=[2], strides=[(2, 3)], padding=[UNEVEN]),
+    full(variant=BATCHED_GRADS, vmap_only=[None, 0, 1], batch_groups=[2]),
     full(
         dtype=["int32", "bfloat16"],
         form=[FIRST, LAST],

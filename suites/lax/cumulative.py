@@ -11,12 +11,14 @@ from jax_conformance import Harness, dtypes, families, harnesses, inputs, oracle
 from jax_conformance.suites.lax._families import all_lowest, ascending, descending, nan_once, offset
 from jax_conformance.suites.lax._folds import fold_harness
 from jax_conformance.suites.lax._grids import (
+    BATCHED_GRADS,
     FINE_LADDER,
     GRADS,
     HIGH_RANK,
     MATRIX,
     Shape,
     crossed,
+    crossed_gradients,
     every_variant,
     full,
     rows,
@@ -57,6 +59,9 @@ LONG_AXES = ({"shape": (3, 1031), "axis": 1}, {"shape": (1031, 3), "axis": 0})
     *every_variant(["y", "_y"], shape=[MATRIX]),
     standard(shape=[MATRIX], reverse=[True], variant=["grad"], primitive=SCANS[:2]),
     standard(shape=[(4, 1028)], reverse=BOTH_WAYS, variant=["sharded"], layout=["xy"], primitive=["cumsum"]),
+    *crossed_gradients(["_y"], primitive=["cumsum"], shape=[MATRIX]),
+    full(primitive=SCANS[1:], shape=[MATRIX], variant=BATCHED_GRADS),
+    full(primitive=SCANS[1:], shape=[MATRIX], variant=["sharded_grad"], layout=["y", "_y"]),
     full(primitive=["cumsum", "cummax"], shape=rows(FINE_LADDER)),
     full(primitive=["cumsum", "cummax"], shape=[(66001,)], axis=[0], reverse=[True]),
     full(dtype=dtypes.INTEGER, shape=[(5, 13)]),
@@ -94,6 +99,8 @@ def sparse(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     standard(dtype=dtypes.FLOAT, shape=[(5, 7)], reverse=BOTH_WAYS),
     standard(shape=rows([0, 1, 5003])),
     *every_variant(["y", "_y"], shape=[MATRIX]),
+    full(shape=[MATRIX], variant=BATCHED_GRADS),
+    full(shape=[MATRIX], variant=["sharded_grad"], layout=["_y"]),
 )
 def cumlogsumexp(dtype: str, shape: Shape, variant: str, axis: int = 1, reverse: bool = False) -> Harness:
     others = [sparse, offset, spread, ascending, descending, all_lowest, inputs.with_infinities, nan_once]

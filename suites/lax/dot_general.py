@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, Spec, dtypes, families, harnesses, inputs, oracle_for
 from jax_conformance.harness.semantics.rules.precisions import product_model
-from jax_conformance.suites.lax._grids import every_variant, full, smoke, standard
+from jax_conformance.suites.lax._grids import crossed_gradients, every_variant, full, smoke, standard
 from jax_conformance.suites.lax._judging import judged_by, with_precision
 from jax_conformance.suites.lax._sums import sum_families
 
@@ -86,6 +86,10 @@ def dimension_numbers(form: str) -> Any:
     *every_variant(size=[(8, 12, 16)]),
     *every_variant(["y", "_y", "__y", "x_y"], form=["bmk_bkn"], batch=[4], size=[(8, 12, 16)]),
     standard(variant=["eager_grad"]),
+    *crossed_gradients(["xy"], alone=[0, 1], size=[(8, 12, 16)]),
+    *crossed_gradients(
+        [], [0, 1], ["y", "_y", "__y", "x_y"], form=["bmk_bkn"], batch=[4], size=[(8, 12, 16)]
+    ),
     standard(form=["mk_kn", "kbm_knb"], variant=["vmap"], vmap_only=[0, 1]),
     standard(form=["mjk_kjn", "k_k", "jbplmak_qkanljb"], dtype=["float32", "complex64"], variant=["grad"]),
     full(dtype=["int8", *dtypes.INEXACT], size=SIZES[:-1], precision=["default"]),

@@ -14,7 +14,17 @@ from jax_conformance.harness.semantics.rules.elements import extremes
 from jax_conformance.harness.semantics.rules.indexing import Pattern
 from jax_conformance.suites.lax._families import arbitrary, moved
 from jax_conformance.suites.lax._folds import fold_families
-from jax_conformance.suites.lax._grids import GRADS, crossed, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._grids import (
+    BATCHED_GRADS,
+    GRADS,
+    PLAIN_GRADS,
+    crossed,
+    crossed_gradients,
+    every_variant,
+    full,
+    smoke,
+    standard,
+)
 from jax_conformance.suites.lax._indexing import (
     INDEX_TYPES,
     PATTERNS,
@@ -45,6 +55,15 @@ def _many_windows(*primitive: str) -> list[Any]:
         dtype=["int8", "int64", "bfloat16", "float64"],
         mode=["clip", "fill"],
     )
+
+
+def _gradients_of_patterns(primitive: str, alone: list[int]) -> list[Any]:
+    each = partial(full, primitive=[primitive], size=[EVEN], mode=["clip", "fill"])
+    return [
+        each(pattern=["windows", "crossed_batches"], variant=BATCHED_GRADS, vmap_only=alone),
+        each(pattern=["windows", "segments", "pairs"], variant=["sharded_grad"], layout=["y", "x"]),
+        each(pattern=["batched", "columns"], variant=["sharded_grad"], layout=["y", "_y", "xy"]),
+    ]
 
 
 def _options(numbers: Any, at: Pattern, mode: str, promise: str) -> dict[str, Any]:
@@ -83,8 +102,13 @@ def default_fill(dtype: str) -> Any:
     standard(pattern=["elements"], index=["int16", "uint16"], size=[(66001, 33)], mode=MODES),
     *every_variant(size=[EVEN], mode=["clip", "fill"]),
     standard(pattern=["windows", "crossed_batches"], variant=["vmap"], vmap_only=[None, 0, 1]),
-    standard(pattern=["windows", "crossed_batches", "points"], variant=GRADS),
+    standard(pattern=["windows", "crossed_batches", "points"], variant=PLAIN_GRADS),
     standard(pattern=["batched", "columns"], size=[EVEN], variant=["sharded"], layout=["y", "_y"]),
+    *crossed_gradients(["y", "xy"], alone=[1, 0], size=[EVEN]),
+    *crossed_gradients([], alone=[1, 0], size=[EVEN], mode=["clip"]),
+    standard(pattern=["columns"], size=[EVEN], mode=["clip"], variant=["sharded_grad"], layout=["_y"]),
+    standard(pattern=["crossed_batches"], mode=["clip"], variant=["vmap_grad"]),
+    *_gradients_of_patterns("gather", [0, 1]),
     full(pattern=list(PATTERNS), dtype=["int8", "complex128"], size=[(129, 67)]),
 )
 def gather(
@@ -137,7 +161,8 @@ def _scatter_operands(
     standard(pattern=["windows"], index=INDEX_TYPES, size=[(300, 33)], mode=["clip", "fill"]),
     *_many_windows("scatter"),
     *every_variant(size=[EVEN], grad=False),
-    standard(promise=["unique"], variant=GRADS),
+    standard(promise=["unique"], variant=PLAIN_GRADS),
+    *crossed_gradients(["y"], alone=[1, 0, 2], size=[EVEN], promise=["unique"]),
     standard(pattern=["windows"], variant=["vmap"], vmap_only=[0, 1, 2]),
     full(pattern=list(PATTERNS), dtype=["int8", "complex128"], size=[(129, 67)]),
 )
@@ -189,7 +214,16 @@ def scatter(
     ),
     standard(primitive=["scatter_sub", "scatter_mul", "scatter_min"], promise=["unique"], variant=["grad"]),
     standard(primitive=["scatter_add"], pattern=["crossed_batches"], variant=["vmap"], vmap_only=[0, 1, 2]),
-    standard(primitive=["scatter_add"], pattern=["windows"], mode=["clip", "fill"], variant=GRADS),
+    standard(primitive=["scatter_add"], pattern=["windows"], mode=["clip", "fill"], variant=PLAIN_GRADS),
+    *crossed_gradients(["y", "_y", "xy"], alone=[1, 0, 2], primitive=["scatter_add"], size=[EVEN]),
+    standard(primitive=["scatter_add"], size=[EVEN], mode=["clip"], variant=["sharded_grad"], layout=["x"]),
+    standard(primitive=["scatter_add"], pattern=["crossed_batches"], variant=["vmap_grad"], vmap_only=[2]),
+    *_gradients_of_patterns("scatter_add", [0, 1, 2]),
+    *crossed_gradients([], primitive=["scatter_max"], size=[EVEN]),
+    full(primitive=["scatter_sub", "scatter_min"], size=[EVEN], variant=[*BATCHED_GRADS, "sharded_grad"]),
+    full(
+        primitive=["scatter_mul"], size=[EVEN], promise=["unique"], variant=[*BATCHED_GRADS, "sharded_grad"]
+    ),
     full(pattern=list(PATTERNS), dtype=["int32", "float32"], size=[(129, 67)]),
 )
 def combining_scatter(

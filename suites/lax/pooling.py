@@ -23,6 +23,7 @@ from jax_conformance.suites.lax._grids import (
     MATRIX,
     Shape,
     crossed,
+    crossed_gradients,
     every_variant,
     full,
     smoke,
@@ -90,6 +91,8 @@ SELECTED_FROM = (distinct, inputs.with_ties, neighbours, negative, inputs.positi
     ),
     standard(op=["sum", "max"], shape=[HIGH_RANK], window=[(2, 1, 1, 2, 3, 1, 2)]),
     *every_variant(op=["sum", "max"], shape=[MATRIX], padding=["SAME"]),
+    *crossed_gradients(["_y"], op=["max"], shape=[MATRIX], strides=[(2, 1)], padding=["SAME"]),
+    *crossed_gradients([], op=["sum"], shape=[MATRIX], strides=[(2, 1)], padding=["SAME"]),
     standard(op=["sum", "min"], variant=["grad"], strides=[(2, 3)], padding=[UNEVEN]),
     standard(
         op=["sum"],

@@ -19,6 +19,7 @@ from jax_conformance.suites.lax._grids import (
     MATRIX,
     Shape,
     columns,
+    crossed_gradients,
     every_variant,
     full,
     rows,
@@ -61,6 +62,8 @@ REAL = ARITHMETIC + EXTREMES
     *every_variant(primitive=REAL, shape=[MATRIX], axes=[(1,)]),
     *every_variant(["_y"], grad=False, primitive=BITWISE, dtype=["int32"], shape=[MATRIX], axes=[(1,)]),
     standard(primitive=ARITHMETIC, dtype=["complex64"], shape=[(5, 6, 7)], axes=[(0, 2)], variant=["grad"]),
+    *crossed_gradients(["_y"], primitive=["reduce_sum", "reduce_max"], shape=[MATRIX], axes=[(1,)]),
+    *crossed_gradients([], primitive=["reduce_prod", "reduce_min"], shape=[MATRIX], axes=[(1,)]),
     full(primitive=REAL, shape=rows(FINE_LADDER), axes=[(1,)]),
     full(primitive=["reduce_sum", "reduce_max"], shape=columns(FINE_LADDER), axes=[(0,)]),
 )

@@ -13,7 +13,16 @@ from numpy.random import Generator
 
 from jax_conformance import Derivative, Harness, Requires, dtypes, families, harnesses, inputs, oracle_for
 from jax_conformance.suites.lax._families import moved
-from jax_conformance.suites.lax._grids import HIGH_RANK, MATRIX, Shape, every_variant, full, smoke, standard
+from jax_conformance.suites.lax._grids import (
+    HIGH_RANK,
+    MATRIX,
+    Shape,
+    crossed_gradients,
+    every_variant,
+    full,
+    smoke,
+    standard,
+)
 from jax_conformance.suites.lax._indexing import INDEX_TYPES
 from jax_conformance.suites.lax._judging import judged_by, reference_of
 
@@ -231,6 +240,7 @@ def from_the_start(starts: np.ndarray, shape: Shape) -> list[int]:
     standard(shape=[(5, 6), (300, 3)], index=INDEX_TYPES),
     standard(shape=[HIGH_RANK]),
     standard(shape=[MATRIX], variant=["vmap"], vmap_only=[0, 1]),
+    *crossed_gradients(["_y"], alone=[1, 0], shape=[MATRIX]),
 )
 def dynamic_slice(primitive: str, dtype: str, shape: Shape, variant: str, index: str = "int32") -> Harness:
     sizes, updating = tuple(-(-n // 3) for n in shape), primitive == "dynamic_update_slice"

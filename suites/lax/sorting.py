@@ -21,6 +21,7 @@ from jax_conformance.suites.lax._grids import (
     Shape,
     columns,
     crossed,
+    crossed_gradients,
     every_variant,
     full,
     rows,
@@ -61,6 +62,7 @@ def _positions(shape: Shape, axis: int) -> np.ndarray:
         dtype=["float32", "int32", "complex64"], shape=[(5, 37), (2, 1025)], keys=[2, 3], payload=[True]
     ),
     *every_variant(shape=[MATRIX], payload=[True]),
+    *crossed_gradients(["_y"], shape=[MATRIX], payload=[True]),
     standard(shape=[MATRIX], axis=[0], payload=[True], variant=["vmap", "grad", "sharded"]),
     standard(shape=[MATRIX], keys=[2], payload=[True], variant=["vmap"], vmap_only=[0, 2]),
     full(shape=rows(FINE_LADDER), payload=[False, True]),
@@ -116,6 +118,7 @@ def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
     *crossed(LONG_AXES, dtype=KERNEL_DTYPES, k=[3, 40]),
     standard(shape=[(3, 5003)], k=[33, 129]),
     *every_variant(shape=[MATRIX], k=[4]),
+    *crossed_gradients([], shape=[MATRIX], k=[4]),
     standard(shape=[MATRIX], k=[4], axis=[0], variant=["vmap", "grad", "sharded"]),
     standard(shape=[(4, 4096)], k=[8, 1500], variant=["sharded"], layout=["y", "_y"]),
     full(shape=rows(FINE_LADDER), k=[3]),
