@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
 
-from jax_conformance import Harness, Measure, Spec, families, grid, harnesses, inputs
+from jax_conformance import Harness, Measure, Requires, Spec, families, grid, harnesses, inputs
 from jax_conformance.harness.semantics.rules import generators as host
 from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import (
@@ -113,6 +113,29 @@ def round_trip(primitive: str, impl: str, shape: tuple[int, ...]) -> Harness:
     chosen = [inputs.large, inputs.integer_extremes]
     return Harness(
         fn=fn, inputs=families((*shape, KEY_WORDS[impl]), "uint32", chosen), reference=lambda data: data
+    )
+
+
+@harnesses(
+    ["key_impl", "key_dtype"],
+    grid(dtype=["uint32"], impl=["philox4x32"]),
+    grid(dtype=["uint32"], impl=DERIVED_EXACTLY, tier="full"),
+)
+def naming_a_generator(primitive: str, impl: str) -> Harness:
+    """Keys of two generators may hold the same words, so only what is derived from one tells which it is."""
+
+    def fn(data: jax.Array) -> jax.Array:
+        if primitive == "key_impl":
+            key = random.wrap_key_data(data, impl=random.key_impl(random.wrap_key_data(data, impl=impl)))
+        else:
+            key = random.wrap_key_data(data, dtype=random.key_dtype(impl))
+        return random.key_data(random.fold_in(key, 7))
+
+    return Harness(
+        fn=fn,
+        inputs=key_inputs(KEY_WORDS[impl], few=True),
+        reference=lambda data: host.fold_in(impl, data, 7),
+        requires=Requires(api=f"jax.random.{primitive}"),
     )
 
 

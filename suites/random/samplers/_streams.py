@@ -45,9 +45,8 @@ class Source:
 
     def vectors(self, length: int) -> "Source":
         """The same places in a draw that has a further last axis."""
-        return replace(
-            self, places=self.places[..., None] * length + np.arange(length), size=self.size * length
-        )
+        places = self.places[..., None] * length + np.arange(length)
+        return replace(self, key=self.key[..., None, :], places=places, size=self.size * length)
 
     def bits(self, width: int) -> np.ndarray:
         return generators.condense(generators.blocks_at(self.impl, self.key, self.places), width)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy import stats
 
-from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses
+from jax_conformance import Exact, Harness, Measure, Spec, dtypes, grid, harnesses
 from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
@@ -24,6 +24,7 @@ from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import (
+    QUICK_IMPL,
     Source,
     places_to_compare,
     rejection_logarithms,
@@ -208,4 +209,21 @@ def randint(dtype: str, shape: Shape = SHAPE, bounds: str | None = None) -> Harn
         inputs={name: keyed(*np.array(ends, bounds or dtype)) for name, ends in ranges.items()},
         check=partial(check_integers, dtype),
         returns=Spec(dtype, shape),
+    )
+
+
+@harnesses("poisson", grid(dtype=["float32"], impl=[QUICK_IMPL]), aspect="overflow")
+def count_past_its_type(dtype: str, impl: str) -> Harness:
+    """JAX does not say what such a count becomes. But it must not look like one that was drawn."""
+    shape, greatest = (259,), np.iinfo("int32").max
+
+    def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
+        yield Exact().measure("count", np.where(draws < 0, greatest, draws), greatest, "int32")
+
+    rates = {"past_the_type": 1e12, "huge": 1e30, "infinite": np.inf}
+    return sampler_harness(
+        fn=lambda data, lam: jax.random.poisson(wrap(data, impl), lam, shape, "int32"),
+        inputs={name: keyed(np.array(lam, dtype), impl=impl) for name, lam in rates.items()},
+        check=check,
+        returns=Spec("int32", shape),
     )

@@ -171,6 +171,13 @@ def check_dirichlet(draws: np.ndarray, alpha: np.ndarray, dtype: str) -> Iterato
     yield from of_gammas(draws[:, :2].sum(1), law, dtype, blur=4 * dtypes.eps(dtype), of="shares 0 and 1")
 
 
+def dirichlet_stream(source: Source, alpha: Interval) -> Interval:
+    logs = source.loggamma(alpha)
+    largest = Interval(logs.low.max(1, keepdims=True), logs.high.max(1, keepdims=True), source.dtype)
+    terms = (logs - largest).exp()
+    return terms / terms.total()[:, None]
+
+
 @harnesses(
     "dirichlet",
     grid(dtype=["float32"], impl=[QUICK_IMPL], tier="smoke"),
@@ -190,10 +197,7 @@ def dirichlet(dtype: str, impl: str = DEFAULT) -> Harness:
         key, alpha = args
         yield from check_dirichlet(draws, alpha, dtype)
         source = Source.whole(key, (COMPARED, len(alpha)), dtype, impl)
-        logs = source.loggamma(source.exactly(alpha))
-        largest = Interval(logs.low.max(1, keepdims=True), logs.high.max(1, keepdims=True), dtype)
-        terms = (logs - largest).exp()
-        yield stream(draws[:COMPARED], terms / terms.total()[:, None], source.places)
+        yield stream(draws[:COMPARED], dirichlet_stream(source, source.exactly(alpha)), source.places)
 
     return sampler_harness(
         fn=lambda data, alpha: jax.random.dirichlet(wrap(data, impl), alpha, (GAMMA_DRAWS[impl],), dtype),
@@ -218,6 +222,13 @@ def check_ball(draws: np.ndarray, p: float, dtype: str) -> Iterator[Measure]:
     )
 
 
+def ball_stream(source: Source, p: Interval, d: int) -> Interval:
+    """`source` has one place for each vector."""
+    directions, radii = source.split()
+    point = directions.vectors(d).generalized_normal(p)
+    return point / ((abs(point) ** p).total() + radii.exponential())[:, None] ** (1 / p)
+
+
 @harnesses(
     "ball",
     grid(dtype=["float32"], d=[3], impl=[QUICK_IMPL], tier="smoke"),
@@ -228,11 +239,9 @@ def check_ball(draws: np.ndarray, p: float, dtype: str) -> Iterator[Measure]:
 def ball(dtype: str, d: int, impl: str = DEFAULT) -> Harness:
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
         yield from check_ball(draws, float(args[1]), dtype)
-        directions, radii = Source.whole(args[0], (COMPARED,), dtype, impl).split()
-        p, source = radii.exactly(args[1]), directions.vectors(d)
-        point = source.generalized_normal(p)
-        norm = ((abs(point) ** p).total() + radii.exponential()) ** (1 / p)
-        yield stream(draws[:COMPARED], point / norm[:, None], source.places)
+        source = Source.whole(args[0], (COMPARED,), dtype, impl)
+        expected = ball_stream(source, source.exactly(args[1]), d)
+        yield stream(draws[:COMPARED], expected, source.vectors(d).places)
 
     return sampler_harness(
         fn=lambda data, p: jax.random.ball(wrap(data, impl), d, p, (GAMMA_DRAWS[impl],), dtype),
