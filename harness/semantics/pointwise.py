@@ -1,7 +1,7 @@
 """Judges an elementwise function and its derivatives, each element by its own size and conditioning."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,14 @@ def closed_forms(value: Callable[..., Any], slopes: Callable[..., Any]) -> Calla
 
 def _size(values: Any) -> np.ndarray:
     return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+@dataclass(frozen=True)
+class _OfSize(Ulp):
+    """The size may be past the dtype's range, where a value just short of overflow is ill conditioned."""
+
+    def unit(self, expected: np.ndarray, dtype: np.dtype, scale: Any) -> Any:
+        return super().unit(expected, dtype, scale) * np.maximum(scale / dtypes.huge(dtype), 1)
 
 
 class PointwiseJudge:
@@ -108,7 +116,7 @@ class PointwiseJudge:
         right, observed = self._right(partial), dtypes.widen(got)
         expected = np.where(np.isfinite(right), right * factor, right)
         expected = expected if observed.dtype.kind == "c" else expected.real
-        is_open, comparator = self._is_open(partial), Ulp(self.ulps, signed_zero=False)
+        is_open, comparator = self._is_open(partial), _OfSize(self.ulps, signed_zero=False)
         dtype = np.dtype((dtypes.complex_of if observed.dtype.kind == "c" else dtypes.real_of)(self.dtype))
 
         def errors(size: np.ndarray) -> np.ndarray:
