@@ -113,6 +113,6 @@ def test_a_loop_that_keeps_its_key_fails(monkeypatch):
 
 
 def test_a_count_past_its_type_may_not_look_drawn():
-    check = discrete.count_past_its_type.build(dtype="float32", impl="philox2x32").check
+    check = discrete.count_past_its_type.build(dtype="float32").check
     verdicts = [next(check((), np.array([draw], np.int32))).ok for draw in (2**31 - 1, -1, 0, 2**31 - 2)]
     assert verdicts == [True, True, False, False]

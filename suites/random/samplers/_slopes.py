@@ -107,9 +107,10 @@ def triangular(x: Array, left: Array, mode: Array, right: Array) -> list[Slope]:
 
 def truncated_normal(x: Array, lower: Array, upper: Array) -> list[Slope]:
     def mass(low: Array, high: Array) -> Any:
-        """Taken in the nearer tail, where it keeps its digits."""
-        side = np.where(lower > 0, -1, 1)
-        return side * (special.ndtr(side * high) - special.ndtr(side * low))
+        """Twice the probability, by whichever of erf and erfc keeps its digits."""
+        low, high, side = low / math.sqrt(2), high / math.sqrt(2), np.where(lower > 0, 1, -1)
+        in_a_tail = side * (special.erfc(side * low) - special.erfc(side * high))
+        return np.where((lower > 0.5) | (upper < -0.5), in_a_tail, special.erf(high) - special.erf(low))
 
     def by(end: Array, beyond: Array) -> Slope:
         """The density at an end magnifies the rounding of its square."""

@@ -24,7 +24,6 @@ from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import (
-    QUICK_IMPL,
     Source,
     places_to_compare,
     rejection_logarithms,
@@ -212,8 +211,8 @@ def randint(dtype: str, shape: Shape = SHAPE, bounds: str | None = None) -> Harn
     )
 
 
-@harnesses("poisson", grid(dtype=["float32"], impl=[QUICK_IMPL]), aspect="overflow")
-def count_past_its_type(dtype: str, impl: str) -> Harness:
+@harnesses("poisson", grid(dtype=["float32"]), aspect="overflow")
+def count_past_its_type(dtype: str) -> Harness:
     """JAX does not say what such a count becomes. But it must not look like one that was drawn."""
     shape, greatest = (259,), np.iinfo("int32").max
 
@@ -222,8 +221,8 @@ def count_past_its_type(dtype: str, impl: str) -> Harness:
 
     rates = {"past_the_type": 1e12, "huge": 1e30, "infinite": np.inf}
     return sampler_harness(
-        fn=lambda data, lam: jax.random.poisson(wrap(data, impl), lam, shape, "int32"),
-        inputs={name: keyed(np.array(lam, dtype), impl=impl) for name, lam in rates.items()},
+        fn=lambda data, lam: jax.random.poisson(wrap(data), lam, shape, "int32"),
+        inputs={name: keyed(np.array(lam, dtype)) for name, lam in rates.items()},
         check=check,
         returns=Spec("int32", shape),
     )

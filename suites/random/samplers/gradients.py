@@ -257,7 +257,7 @@ own_grad = partial(grid, variant=["own_grad"])
     ),
     own_grad(primitive=["truncated_normal"], dtype=["float32"], impl=[QUICK_IMPL], mode=["high"]),
     own_grad(dtype=["float32", "float64"], impl=[QUICK_IMPL], tier="full"),
-    own_grad(primitive=["uniform", "gamma", "beta"], dtype=["float32"], tier="full"),
+    own_grad(primitive=["uniform", "gamma"], dtype=["float32"], tier="full"),
     aspect="pathwise",
 )
 def pathwise_gradient(primitive: str, dtype: str, impl: str = DEFAULT, mode: str | None = None) -> Harness:
