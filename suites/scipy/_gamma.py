@@ -243,10 +243,15 @@ ROWS = {
         of_one(near_edge=mapped(lambda x: 1 + x, SMALL), moderate=uniform(1.5, 8), large=binades(3, 40)),
         call=lambda function, a: function(a, 3),
     ),
-    "beta": Row(mp.beta, BETA, wrt=(0, 1), open_at=_beta_is_open),
-    "betaln": Row(log_beta, BETA, wrt=(0, 1), open_at=lambda a, b: np.isinf(a) | np.isinf(b)),
+    # All their derivatives together take minutes to compile. The regions are symmetric in a and b.
+    "beta": Row(mp.beta, BETA, twice=(), rounded=(0, 1), open_at=_beta_is_open),
+    "betaln": Row(log_beta, BETA, rounded=(0, 1), open_at=lambda a, b: np.isinf(a) | np.isinf(b)),
     "poch": Row(
-        mp.rf, POCHHAMMER, wrt=(0, 1), open_at=lambda z, m: np.isinf(special.poch(z, m)) & (z + m <= 0)
+        mp.rf,
+        POCHHAMMER,
+        wrt=(0, 1),
+        twice=(),
+        open_at=lambda z, m: np.isinf(special.poch(z, m)) & (z + m <= 0),
     ),
     "comb": Row(_comb, COMBINATIONS, wrt=(0, 1)),
     "comb/repetition": Row(

@@ -19,6 +19,7 @@ from jax_conformance.suites.lax.elementwise._operations import Operation, oracle
 from jax_conformance.suites.lax.elementwise._points import Points, fixed_inputs
 from jax_conformance.suites.lax.elementwise._regions import ANY_NORMAL, ORDINARY, Region, among, each, signed
 from jax_conformance.suites.lax.elementwise._slopes import OF_PARTS, SEVERAL, UNARY, Slopes, power
+from jax_conformance.suites.scipy import _gamma, _rows, _series
 
 ASPECT = "derivatives"
 SIZE = 515
@@ -183,3 +184,31 @@ def pow_integer_exponent(primitive: str, dtype: str) -> Harness:
 
     regions = {"typical": each(ORDINARY, exponents), "special": each(among(0.0, -0.0, 1, -1), exponents)}
     return _harness(primitive, lax.pow, regions, dtype, dtype, Pointwise(closed_forms(np.power, power)))
+
+
+# The names that `jax.scipy.special` has for these, whose rows have their definitions and regions.
+SPECIAL = {
+    "lgamma": "gammaln",
+    "digamma": "digamma",
+    "polygamma": "polygamma",
+    "igamma": "gammainc",
+    "igammac": "gammaincc",
+    "betainc": "betainc",
+    "bessel_i0e": "i0e",
+    "bessel_i1e": "i1e",
+}
+
+
+@harnesses(
+    list(SPECIAL),
+    on_grad(dtype=["float32"]),
+    on_grad(primitive=["igamma", "betainc", "bessel_i0e", "bessel_i1e"], dtype=["float64"]),
+    on_grad(dtype=["float64"], tier="full"),
+    aspect=ASPECT,
+)
+def special_function(primitive: str, dtype: str) -> Harness:
+    def fn(*args: Any) -> Any:
+        return getattr(lax, primitive)(*(arg.astype(dtype) for arg in args))
+
+    name = SPECIAL[primitive]
+    return _rows.harness_of(f"special.{name}", (_gamma.ROWS | _series.ROWS)[name], dtype, order=2, fn=fn)
