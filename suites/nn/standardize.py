@@ -129,7 +129,7 @@ class Standardize:
         # Masked elements are standardized too, so their cotangents reach the others through the statistics.
         through = (cotangent.sum(axes) + y * (y * cotangent).sum(axes)) * self._share(kept)
         return [
-            factor * (centred - y * self._mean(y * centred, kept)),
+            factor * (centred - y * self._mean(y * tangent, kept)),
             factor * (cotangent - through.where(kept)),
         ]
 
