@@ -107,8 +107,10 @@ def test_list_opens_no_device(cli):
     assert {line.partition(".")[0] for line in process.stdout.split()} == {
         "lax",
         "linalg",
+        "nn",
         "programs",
         "random",
+        "scipy",
     }
 
 
@@ -119,7 +121,8 @@ def test_help_does_not_import_jax():
 
 
 def test_the_smoke_tier_touches_every_primitive():
-    cases = every_case()
+    """`scipy` and `nn` are built on the primitives, and some of their functions take seconds to compile."""
+    cases = [case for case in every_case() if case.suite not in ("scipy", "nn")]
     in_smoke = {(case.suite, case.primitive) for case in cases if case.tier == "smoke"}
     assert {(case.suite, case.primitive) for case in cases} - in_smoke == set()
 

@@ -1,7 +1,7 @@
 """Counts the planted faults that the suites catch, and the legal differences that they mistake for faults.
 
 Usage: python benchmarks/planted/measure.py [NAME ...], where a name is that of a change or of a group:
-first, second, third, legal or quick. It exits 1 on a miss or a false alarm.
+first, second, third, derivatives, functions, legal or quick. It exits 1 on a miss or a false alarm.
 """
 
 import multiprocessing

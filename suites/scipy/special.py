@@ -17,10 +17,10 @@ ROWS = _gamma.ROWS | _error.ROWS | _logarithms.ROWS | _series.ROWS
 SLOW = [
     *("betaincinv", "gammaincinv", "gammainccinv", "comb", "comb/repetition", "factorial", "multigammaln"),
     *("gammaln", "loggamma", "digamma", "polygamma", "gamma/complex", "loggamma/complex"),
-    *("jn/3", "iv/3", "yn/3", "kn/3"),
+    *("jn/3", "iv/3", "yn/3", "kn/3", "beta", "sph_harm_y"),
 ]
 # These too, and their derivatives have rules of their own, which the standard tier tries in float32.
-SLOW_WITH_RULES = ["gamma", "beta", "betaln", "poch", "zeta", "expn", "hyp1f1", "hyp2f1", "sph_harm_y"]
+SLOW_WITH_RULES = ["gamma", "betaln", "poch", "zeta", "expn", "hyp1f1", "hyp2f1"]
 # Only values, and only in the full tier.
 OTHER_BESSELS = [f"{name}/{form}" for name in _series.BESSELS for form in ("0", "20", "complex")]
 QUICK = [key for key in ROWS if key not in (*SLOW, *SLOW_WITH_RULES, *OTHER_BESSELS)]
