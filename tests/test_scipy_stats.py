@@ -133,3 +133,20 @@ def test_a_slightly_wrong_derivative_by_scale_fails(monkeypatch):
 def test_scipy_passes_a_multivariate_case_unless_it_is_slightly_off(harness, by_scipy):
     assert not failures(harness, by_scipy)
     assert failures(harness, lambda *args: by_scipy(*args) * (1 + 3e-4))
+
+
+@pytest.mark.parametrize(
+    ("key", "args", "closed_form"),
+    [
+        ("gamma.logsf", (1e6, 2, 0, 1), -1e6 + np.log1p(1e6)),
+        ("chi2.logsf", (1e30, 2, 0, 1), -5e29),
+        ("gamma.logcdf", (1e-200, 3, 0, 1), -600 * np.log(10) - np.log(6)),
+        ("gumbel_r.logsf", (1e4, 0, 1), -1e4),
+        ("gumbel_l.logcdf", (-1e4, 0, 1), -1e4),
+    ],
+)
+def test_a_definition_holds_where_scipy_underflows(key, args, closed_form):
+    with mp.workprec(128):
+        assert float(univariate.ROWS[key].definition(*map(mp.mpf, args))) == pytest.approx(
+            closed_form, rel=1e-12
+        )
