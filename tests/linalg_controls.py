@@ -86,7 +86,9 @@ def principal_root(a):
 
 def exponential(a):
     """The dense `scipy.linalg.expm` of SciPy 1.18 is off by 3,000 eps at a norm of 4 in double precision."""
-    return scipy.sparse.linalg.expm(np.asarray_chkfinite(a)).astype(a.dtype)
+    # The sparse one takes powers of A before it scales, and those of a huge matrix overflow.
+    expm = sl.expm if np.abs(a).max() > 1000 else scipy.sparse.linalg.expm
+    return expm(np.asarray_chkfinite(a)).astype(a.dtype)
 
 
 def sylvester(a, b, c):

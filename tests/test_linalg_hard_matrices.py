@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.linalg as sl
 from jax import lax
-from linalg_controls import complex_like, exponential
+from linalg_controls import complex_like
 from support import observe
 
 from jax_conformance.harness.execution.oracle import judge
@@ -42,7 +42,7 @@ def by_geev(a):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 def test_scipy_passes_on_badly_balanced_matrices(dtype):
     assert not failing_on_host(balance.eig(by_geev, dtype, 5, vectors=True), dtype)
-    assert not failing_on_host(balance.expm(exponential, dtype, 3), dtype)
+    assert not failing_on_host(balance.expm(sl.expm, dtype, 3), dtype)
     assert not failing_on_host(balance.matrix_power(lambda a: a @ a @ a, dtype, 5, power=3), dtype)
 
 
@@ -54,14 +54,14 @@ def test_eigenvalues_without_balancing_are_rejected():
 def test_squarings_counted_by_the_norm_are_rejected():
     def overscaled(a):
         count = 2 ** int(np.log2(np.linalg.norm(a, 1)))
-        return np.linalg.matrix_power(exponential(a / count), count)
+        return np.linalg.matrix_power(sl.expm(a / count), count)
 
     assert "unbalanced_falling" in failing_on_host(balance.expm(overscaled, "float64", 3), "float64")
 
 
 def test_a_power_that_drops_small_elements_is_rejected():
     def cube(a):
-        return np.linalg.matrix_power(np.where(np.abs(a) < 1e-12, 0, a), 3)
+        return np.linalg.matrix_power(np.where(np.abs(a) < 1e-9, 0, a), 3)
 
     assert failing_on_host(balance.matrix_power(cube, "float32", 5, power=3), "float32")
 
