@@ -129,6 +129,17 @@ def singular_det(dtype: str, shape: Shape) -> Harness:
     return replace(harness, derivative=replace(harness.derivative, jvp=_det_slope))
 
 
+@harnesses(
+    "det",
+    _rows(FLOAT32),
+    _rows(FLOAT32, [(2, 2), (3, 3)], tier="full"),
+    aspect="singular_second_derivative",
+)
+def curvature_of_singular_det(dtype: str, shape: Shape) -> Harness:
+    """At rank n − 2 the first derivative is zero, and the second is not."""
+    return second_order(first_order(quantities.det(shape), dtype, shape, _SINGULAR))
+
+
 @harnesses(["eigvalsh", "svd", "expm", "matrix_power"], _rows(FLOAT32), aspect="singular_derivative")
 def degenerate_spectrum(primitive: str, dtype: str, shape: Shape) -> Harness:
     quantity = {

@@ -1,10 +1,13 @@
 """Determinants, norms and functions of a matrix."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import jax.scipy.linalg
+import numpy as np
+from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes, grid, harnesses
 from jax_conformance.suites.linalg import contracts
@@ -76,6 +79,25 @@ def matrix_norm(dtype: str, shape: Shape, ord: Any) -> Harness:
 )
 def vector_norm(dtype: str, shape: Shape, ord: Any) -> Harness:
     return contracts.norm(partial(jnp.linalg.vector_norm, ord=ord, axis=-1), dtype, shape, ord=ord, axis=-1)
+
+
+@harnesses(
+    ["norm", "matrix_norm", "vector_norm"],
+    grid(dtype=["float16"]),
+    grid(dtype=["bfloat16"], tier="full"),
+    aspect="range",
+)
+def norm_in_16_bits(primitive: str, dtype: str) -> Harness:
+    """The norm fits the dtype, and the squares or their sum do not: in float16, from entries near 50."""
+    shape, top, bottom = (7, 5), dtypes.huge(dtype) ** 0.5, dtypes.tiny(dtype) ** 0.5
+    sizes = {"ordinary": 1, "squares_overflow": 2 * top, "sum_overflows": top / 4}
+    sizes["squares_underflow"] = bottom / 100
+
+    def draw(size: float, rng: Generator) -> tuple[np.ndarray]:
+        return (dtypes.cast(rng.choice([-size, size], shape) * rng.uniform(1, 2, shape), dtype),)
+
+    harness = contracts.norm(getattr(jnp.linalg, primitive), dtype, shape)
+    return replace(harness, inputs={name: partial(draw, size) for name, size in sizes.items()})
 
 
 @harnesses(
