@@ -259,7 +259,9 @@ def expm(fn: Function, dtype: str, shape: Shape, *, upper_triangular: bool = Fal
     families["nilpotent"] = matrices.mapped(lambda a: np.triu(a, 1) / max(shape[-1], 1), matrices.normal)
     # A stiff system after a long time: the answer is zero in every dtype.
     families["decayed"] = matrices.mapped(lambda a: part(-3e4 * a), matrices.well_conditioned_definite)
-    families["long_decayed"] = matrices.mapped(lambda a: 1e3 * a, families["decayed"])
+    # In single precision the powers by which a sound algorithm counts its squarings would overflow.
+    if dtype in dtypes.NEEDS_X64:
+        families["long_decayed"] = matrices.mapped(lambda a: 1e3 * a, families["decayed"])
     families["mixed"] = matrices.mixed(*(_with_norm(size, matrices.normal, part) for size in (0.1, 1, 3)))
 
     def judge(a: np.ndarray, x: np.ndarray) -> Measures:
