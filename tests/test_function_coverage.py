@@ -16,7 +16,8 @@ SUITE_OF = {
 }
 LEFT_OUT = {
     "jax.scipy.special.bessel_jn": "deprecated in JAX 0.12, in favour of `jn`",
-    "jax.nn.get_scaled_dot_general_config": "builds a record on the host, which scaled_dot_general's cases use",
+    "jax.nn.get_scaled_dot_general_config": "builds a record that the cases of scaled_dot_general use",
+    "jax.random.Key": "a type, for annotations",
 }
 
 
