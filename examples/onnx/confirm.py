@@ -90,9 +90,8 @@ def on_onnx(fn: Callable[..., Any], args: list[np.ndarray], has_doubles: bool) -
     model = to_onnx(fn, args, enable_double_precision=has_doubles)
     jax.clear_caches()
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    return session.run(None, {each.name: arg for each, arg in zip(session.get_inputs(), args, strict=True)})[
-        0
-    ]
+    feed = {each.name: arg for each, arg in zip(session.get_inputs(), args, strict=True)}
+    return session.run(None, feed)[0]
 
 
 if __name__ == "__main__":

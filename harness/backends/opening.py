@@ -10,7 +10,8 @@ from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError, one_line
 
 PATIENCE_SECONDS = 60.0
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 4.0
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 4.0
 # What the kernel, libtpu and CUDA's exclusive mode say.
 _BUSY = re.compile(r"\bbusy\b|\bin use\b|lock ?file|temporarily unavailable", re.IGNORECASE)
 

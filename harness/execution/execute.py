@@ -29,7 +29,7 @@ from jax_conformance.harness.execution.variants import build_program, requiremen
 from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.comparators import Ulp
-from jax_conformance.harness.model.declarations import TIERS
+from jax_conformance.harness.model.declarations import SMOKE
 from jax_conformance.harness.model.errors import HarnessError, one_line, text_of, type_names
 from jax_conformance.harness.model.measures import Measure, at_most, holds
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
@@ -199,7 +199,7 @@ class _Execution:
             return
         elements = sum(array.size for array in (*trial.args, *jax.tree.leaves(outputs)))
         draws = min(MOST_DRAWS, ELEMENTS_OF_AN_INPUT // max(elements, 1))
-        if self.subject.case.tier == TIERS[0]:
+        if self.subject.case.tier == SMOKE:
             draws = 1
         # Only a second set of arguments can tell a right output from the previous call's.
         if len(self.subject.inputs) == 1:
@@ -317,7 +317,10 @@ class _Execution:
         demanded = self.harness.raises
         assert demanded is not None
         try:
-            self._executable(trial) if self.compile_only else self._call(trial)
+            if self.compile_only:
+                self._executable(trial)
+            else:
+                self._call(trial)
         except Exception as error:
             if not (isinstance(error, demanded.type) and re.search(demanded.message, text_of(error))):
                 raise

@@ -11,7 +11,9 @@ def error_profile(argument: np.ndarray, errors: np.ndarray) -> dict[float, float
     """The worst error in each band that has a finite argument, by the band's signed inner edge."""
     finite = np.isfinite(argument)
     values = argument[finite]
-    bands = np.searchsorted(_EDGES[1:], np.abs(values), side="right") + len(_EDGES) * np.signbit(values)
+    by_magnitude = np.searchsorted(_EDGES[1:], np.abs(values), side="right")
+    # The bands of negative arguments follow those of positive ones.
+    bands = np.where(np.signbit(values), by_magnitude + len(_EDGES), by_magnitude)
     worst = np.full(2 * len(_EDGES), -1.0)
     np.maximum.at(worst, bands, errors[finite].astype(np.float64))
     return {float(edge): float(e) for edge, e in zip((*_EDGES, *-_EDGES), worst, strict=True) if not e < 0}

@@ -20,7 +20,7 @@ OPERATIONS: Mapping[str, Operation] = {
 }
 # A partitioner has a rule for each of these, and elementwise operations only pass a sharding on.
 _PARTITIONED = tuple(name for name in OPERATIONS if name not in elementwise.OPERATIONS)
-_ON_A_MESH = Theme(_PARTITIONED, _PARTITIONED, (1, 1, 2), constant_start=0.15)
+_ON_A_MESH = Theme(_PARTITIONED, _PARTITIONED, lengths=(1, 1, 2), constant_start=0.15)
 # These join the kernel of what uses them.
 _CHEAP = {*elementwise.OPERATIONS, *layout.OPERATIONS, "dynamic_slice"}
 # Of one operation.
@@ -71,7 +71,9 @@ def chain(b: Builder, *, is_short: bool, wants_floats: bool) -> Var:
         is_repeated = names[-1] in (each or OPERATIONS) and b.chance(theme.repeats)
         names.append(names[-1] if is_repeated else _drawn(b, each))
     # Some rewrites need constants at every step, and others none.
-    b.splat_share, b.usual_axis = b.rng.choice([0.1, 0.5, 0.9, 0.9]), b.rng.randrange(60)
+    b.splat_share = b.rng.choice([0.1, 0.5, 0.9, 0.9])
+    # Every rank up to 6 divides 60, so each axis is as likely as any other.
+    b.usual_axis = b.rng.randrange(60)
     b.reuse = theme.reuse
     x = _start(b, theme, [OPERATIONS[name] for name in names[:2]], wants_floats)
     for count, (name, others) in enumerate(zip(names, kinds, strict=True), 1):
@@ -98,5 +100,7 @@ def _start(b: Builder, theme: Theme, operations: Sequence[Operation], wants_floa
     if not rank and not b.mesh and not is_constant and b.chance(0.7):
         # Enough values to show a fault, in the shape that compiles fastest.
         return b.argument((b.rng.choice([8, 12, 16]),), dtype)
-    shape = draws.shape(b.rng, rank + (rank in (1, 2) and b.chance(0.3)), sharded=bool(b.mesh))
+    if rank in (1, 2) and b.chance(0.3):
+        rank += 1
+    shape = draws.shape(b.rng, rank, sharded=bool(b.mesh))
     return b.named(b.constant(shape, dtype)) if is_constant else b.argument(shape, dtype)

@@ -155,8 +155,9 @@ def _is_exact(equation: Equation, operands: Arrays) -> bool:
     parts = [np.nan_to_num(part, posinf=0, neginf=0) for x in _floats(operands) for part in (x.real, x.imag)]
     grain = next((each for each in _GRAINS if not any((part % each).any() for part in parts)), 0)
     # By default a product may round its operands to bfloat16.
-    if equation.name in _PRODUCTS and not equation.params["precision"]:
-        grain *= all((dtypes.cast(part, "bfloat16") == part).all() for part in parts)
+    may_narrow = equation.name in _PRODUCTS and not equation.params["precision"]
+    if may_narrow and not all((dtypes.cast(part, "bfloat16") == part).all() for part in parts):
+        return False
     return bool(grain) and _largest_partial(equation, operands, grain) * dtypes.eps(dtype) <= 1
 
 

@@ -25,7 +25,8 @@ _SHARDED_SIZES = {1: 4, 2: 16, 3: 5, 4: 30, 5: 4, 6: 12, 7: 2, 8: 20, 12: 5}
 _LARGE_SIZES = (9, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 256, 257, 300, 1025, 4099)
 # A large array repeats itself, so that a repro can spell it out. No tile width is a multiple of the period.
 _PERIODS = (37, 41, 43, 47)
-EXTREME, FINE = "extreme", "halves or any bits"
+EXTREME = "extreme"
+FINE = "halves or any bits"
 _STYLES = {"small": 9, "positive": 3, EXTREME: 3, FINE: 3, "hundreds": 2}
 
 

@@ -21,18 +21,23 @@ from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
 from jax_conformance.harness.fuzzing.trial import Solved
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits
+from jax_conformance.harness.model.traits import Traits, mode_traits
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Arrays
 
 _MESHES = {(2,): 4, (3,): 1, (4,): 3, (2, 2): 6, (2, 4): 1, (3, 2): 1}
-SHARDED_SHARE, X64_SHARE, DONATING_SHARE, VMAP_SHARE, GRAD_SHARE = 0.24, 0.1, 0.1, 0.05, 0.07
+SHARDED_SHARE = 0.24
+X64_SHARE = 0.1
+DONATING_SHARE = 0.1
+VMAP_SHARE = 0.05
+GRAD_SHARE = 0.07
 CHAINS = 3
 # Of the calls after the first. Many rewrites are right but for a NaN, a fraction or an integer that wraps.
 _LATER_STYLES = (draws.EXTREME, draws.FINE, None)
 MOST_REPAIRS = 3
 # Compiling costs most by the kernel, and each output is one. So most programs join their small outputs.
-JOINING_SHARE, MOST_JOINED = 0.75, 200
+JOINING_SHARE = 0.75
+MOST_JOINED = 200
 MOST_DRAFTS = 100
 # The share of programs that may have the traits of a cause, once that is found. Then its square, and so on.
 ADMITTED = 0.25
@@ -66,15 +71,15 @@ class _Draft:
         self.mesh = draws.weighted(rng, meshes) if rng.random() < SHARDED_SHARE and meshes else ()
         self.x64, self.donates = rng.random() < X64_SHARE, rng.random() < DONATING_SHARE
         self.transformation = draws.weighted(rng, {"": 1, "vmap": VMAP_SHARE, "grad": GRAD_SHARE})
-        self.modes = {name for name, holds in ((SHARDED, self.mesh), (DONATED, self.donates)) if holds}
+        self.modes = mode_traits(is_sharded=bool(self.mesh), donates=self.donates)
         self.b = Builder(
-            rng,
-            [name for name in abilities.dtypes if self.x64 or name not in dtypes.NEEDS_X64],
-            abilities.is_refused,
-            avoided,
-            set(self.modes),
-            dict(zip(MESH_AXES, self.mesh, strict=False)),
-            extended,
+            rng=rng,
+            dtypes=[name for name in abilities.dtypes if self.x64 or name not in dtypes.NEEDS_X64],
+            is_refused=abilities.is_refused,
+            avoided=avoided,
+            traits=set(self.modes),
+            mesh=dict(zip(MESH_AXES, self.mesh, strict=False)),
+            extend=extended,
         )
 
     def program(self) -> Solved:
@@ -109,7 +114,8 @@ class _Draft:
         results = [var for var in b.scope.values() if var not in b.arguments]
         require(results)
         outputs = [var for var in results if var in ends or mentions[var.text] == 1 or b.chance(0.06)]
-        outputs += draws.subset(b.rng, [var for var in b.arguments if mentions[var.text]], 0.2 * self.donates)
+        used_arguments = [var for var in b.arguments if mentions[var.text]]
+        outputs += draws.subset(b.rng, used_arguments, chance=0.2 if self.donates else 0)
         outputs = [constrained(b, var) if self.mesh and b.chance(0.7) else var for var in outputs]
         return list(draws.shuffled(b.rng, outputs))
 
@@ -118,7 +124,10 @@ class _Draft:
         for var in outputs:
             is_small = 0 < math.prod(var.shape) <= MOST_JOINED
             # A rounded output is judged by its own size, which a larger neighbour would set.
-            (alike[var.dtype] if is_small and not is_rounded(np.asarray(var.array)) else apart).append(var)
+            if is_small and not is_rounded(np.asarray(var.array)):
+                alike[var.dtype].append(var)
+            else:
+                apart.append(var)
         for group in alike.values():
             try:
                 require(len(group) > 1)
@@ -181,7 +190,7 @@ class _Draft:
 
     def _finished(self, program: Program) -> Solved:
         specs = [random_spec(self.b, x.shape, must_divide=True) for x in program.args] if self.mesh else []
-        donated = draws.subset(self.rng, range(len(program.args)), 0.7 * self.donates)
+        donated = draws.subset(self.rng, range(len(program.args)), chance=0.7 if self.donates else 0)
         return self._determined(replace(program, specs=specs, donated=donated))
 
 

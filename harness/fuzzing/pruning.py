@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jax import lax
@@ -179,8 +180,15 @@ def plainer_placements(draft: Draft) -> Candidates:
 
 def _plainer_specs(spec: Spec) -> Iterator[Spec]:
     for axis, part in enumerate(spec):
-        for plainer in [None, *part] if isinstance(part, tuple) else [None] if part else []:
+        for plainer in _plainer_parts(part):
             yield (*spec[:axis], plainer, *spec[axis + 1 :])
+
+
+def _plainer_parts(part: Any) -> list[Any]:
+    """No mesh axis, and then each of several alone."""
+    if isinstance(part, tuple):
+        return [None, *part]
+    return [None] if part else []
 
 
 def _on_other_axis(program: Program, mesh: tuple[int, ...]) -> Program:

@@ -15,6 +15,7 @@ import numpy as np
 from jax_conformance.harness.fuzzing.editing import Draft, constant, mapped
 from jax_conformance.harness.fuzzing.program import Program, Spec
 from jax_conformance.harness.fuzzing.pruning import Candidates
+from jax_conformance.harness.fuzzing.traits import FIRST_START_INDEX
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.traits import NEUTRAL
@@ -80,7 +81,7 @@ def smaller_sizes(draft: Draft) -> Candidates:
     for size in sorted(sizes - {1}, reverse=True):
         power = 2 ** (max(size - 1, 1).bit_length() - 1)
         near = [size - 2, size - 1] if size <= 12 else [power + 1]
-        wanted = [each for each in (1, -(-size // 2), 2, 4, power, *near) if 0 < each < size]
+        wanted = [each for each in (1, math.ceil(size / 2), 2, 4, power, *near) if 0 < each < size]
         for smaller in dict.fromkeys(wanted or [1]):
             # What goes wrong may be at either end.
             yield from (partial(_resized, draft, {size: smaller}, from_end) for from_end in (False, True))
@@ -185,13 +186,13 @@ def _without_axis(draft: Draft, rank: int, axis: int) -> Program:
             return value.update(spec=dropped(tuple(value.spec)))
         if key in _AXES and value is not None:
             others = tuple(each for each in value if each != axis) if isinstance(value, tuple) else value
-            return _each(lambda each: each - (each > axis), others)
+            return _each(lambda each: each - 1 if each > axis else each, others)
         return dropped(value) if key in (*_SIZES, *NEUTRAL) and isinstance(value, tuple) else value
 
     def on_equation(old: Equation, new: Equation) -> Equation:
         if not any(len(value.shape) == rank for value in (*old.inputs, *old.outputs)):
             return new
-        arrays = {"dynamic_slice": 1, "dynamic_update_slice": 2}.get(old.name, len(new.inputs))
+        arrays = FIRST_START_INDEX.get(old.name, len(new.inputs))
         inputs = [*new.inputs[:arrays], *dropped(new.inputs[arrays:])]
         return replace(new, inputs=inputs, params={key: param(key, each) for key, each in old.params.items()})
 

@@ -15,7 +15,7 @@ from jax_conformance.harness.fuzzing.generation import Abilities, generate
 from jax_conformance.harness.fuzzing.program import Program, function_in, has_idle_loop, tracing
 from jax_conformance.harness.fuzzing.traits import evaluated, indices_of, is_plumbing, traits_in
 from jax_conformance.harness.fuzzing.trial import Bench, Fault, Solved, entries_in
-from jax_conformance.harness.model.traits import DONATED, SHARDED, Traits, essential
+from jax_conformance.harness.model.traits import Traits, essential, mode_traits
 from jax_conformance.harness.programs.known import fitting, is_refused
 from jax_conformance.harness.semantics.graph import Equation, Graph
 
@@ -125,7 +125,7 @@ class Session:
     def described(self, index: int, fault: Fault, incidental: Sequence[str] = ()) -> Shrunk:
         program, entries = fault.program, self.bench.entries
         graph = program.graph()
-        traits = {name for name, holds in ((SHARDED, program.mesh), (DONATED, program.donated)) if holds}
+        traits = mode_traits(is_sharded=bool(program.mesh), donates=bool(program.donated))
         expected, of_values = evaluated(graph, program.args, is_lenient=program.is_borrowed)
         traits |= traits_in(graph, {}) | of_values
         equations = [each for each in graph.walk() if not is_plumbing(each)]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jax_conformance.harness.fuzzing.operations.elementwise import COMPARISONS, SHIFTS
+from jax_conformance.harness.fuzzing.operations.elementwise import COMPARISONS, RIGHT_SHIFTS, SHIFTS
 
 Names = tuple[str, ...]
 
@@ -41,8 +41,8 @@ class Theme(NamedTuple):
 
 
 _INVERSES = (
-    (("shift_left",), SHIFTS[1:]),
-    (SHIFTS[1:], ("shift_left",)),
+    (("shift_left",), RIGHT_SHIFTS),
+    (RIGHT_SHIFTS, ("shift_left",)),
     (("mul",), _QUOTIENTS),
     (("div", "add", "sub"), ("mul", "sub", "add")),
     (("pad", "concatenate"), ("slice",)),
@@ -54,31 +54,31 @@ _INVERSES = (
 # An elementwise operation adds little to the time of compiling, so those chains are longer.
 _LONG = (2, 3, 3, 4)
 THEMES = {
-    Theme(_LINEAR, (*_LINEAR, "div", "abs", "masked"), _LONG): 3,
-    Theme(("mul", "add", *_QUOTIENTS), ("mul", *_QUOTIENTS), _LONG): 4,
-    Theme((*_LINEAR, "abs", "div", "max", "min", _CONVERT), COMPARISONS, (2,)): 5,
-    Theme((_CONVERT,), (_CONVERT, *COMPARISONS), (2,)): 4,
-    Theme((*_CONVERSIONS, *_LINEAR), _CONVERSIONS, _LONG): 3,
-    Theme(_ORDER, _ORDER, _LONG): 4,
-    Theme((*_LOGIC, *SHIFTS), (*_LOGIC, *SHIFTS, "add", "neg"), _LONG): 4,
+    Theme(_LINEAR, (*_LINEAR, "div", "abs", "masked"), lengths=_LONG): 3,
+    Theme(("mul", "add", *_QUOTIENTS), ("mul", *_QUOTIENTS), lengths=_LONG): 4,
+    Theme((*_LINEAR, "abs", "div", "max", "min", _CONVERT), COMPARISONS, lengths=(2,)): 5,
+    Theme((_CONVERT,), (_CONVERT, *COMPARISONS), lengths=(2,)): 4,
+    Theme((*_CONVERSIONS, *_LINEAR), _CONVERSIONS, lengths=_LONG): 3,
+    Theme(_ORDER, _ORDER, lengths=_LONG): 4,
+    Theme((*_LOGIC, *SHIFTS), (*_LOGIC, *SHIFTS, "add", "neg"), lengths=_LONG): 4,
     Theme(COMPARISONS, (*_LOGIC, "select_n", _CONVERT)): 4,
     Theme((*_POWERS, "neg", "abs"), (*_POWERS, "abs", "div")): 4,
-    Theme(_SCALAR, (), (2,), repeats=1): 4,
-    Theme(_STRUCTURED, (), (2,), repeats=1): 6,
+    Theme(_SCALAR, (), lengths=(2,), repeats=1): 4,
+    Theme(_STRUCTURED, (), lengths=(2,), repeats=1): 6,
     Theme((*_MOVES, "slice"), (*_MOVES, *_CUTS)): 5,
     Theme(_CUTS, _CUTS): 5,
-    Theme((*_MOVES, *_CUTS), ("reduce",), (2,)): 3,
-    Theme((*_LINEAR, "abs", _CONVERT, "select_n"), ("reduce",), (2,)): 3,
-    Theme((*_MOVES, "neg", "mul", "concatenate"), ("dot_general",), (2,)): 3,
-    Theme(("pad", "rev", "transpose", "add"), _WINDOWS, (2,)): 4,
-    Theme(("rev", "neg", "sort"), _ALONG_AN_AXIS, (2,)): 3,
-    Theme((*_COMBINING, *_INDEXING), ("slice", "slice", "rev", "transpose"), (2,)): 2,
-    Theme((*_INDEXING, "broadcast_in_dim", "pad", "slice", "neg", "abs"), _INDEXING, (2,)): 5,
-    Theme(_STRUCTURED, (), (1,), constant_start=1): 5,
-    Theme((*COMPARISONS, *_QUOTIENTS, _CONVERT), (), (1,), constant_start=1): 1.5,
-    Theme(_CONTROL, (), (1,)): 6,
-    Theme((*_SCALAR, *COMPARISONS), (), (1,), is_twinned=True): 8,
-    Theme(_STRUCTURED, (), (1,), is_twinned=True): 5,
+    Theme((*_MOVES, *_CUTS), ("reduce",), lengths=(2,)): 3,
+    Theme((*_LINEAR, "abs", _CONVERT, "select_n"), ("reduce",), lengths=(2,)): 3,
+    Theme((*_MOVES, "neg", "mul", "concatenate"), ("dot_general",), lengths=(2,)): 3,
+    Theme(("pad", "rev", "transpose", "add"), _WINDOWS, lengths=(2,)): 4,
+    Theme(("rev", "neg", "sort"), _ALONG_AN_AXIS, lengths=(2,)): 3,
+    Theme((*_COMBINING, *_INDEXING), ("slice", "slice", "rev", "transpose"), lengths=(2,)): 2,
+    Theme((*_INDEXING, "broadcast_in_dim", "pad", "slice", "neg", "abs"), _INDEXING, lengths=(2,)): 5,
+    Theme(_STRUCTURED, (), lengths=(1,), constant_start=1): 5,
+    Theme((*COMPARISONS, *_QUOTIENTS, _CONVERT), (), lengths=(1,), constant_start=1): 1.5,
+    Theme(_CONTROL, (), lengths=(1,)): 6,
+    Theme((*_SCALAR, *COMPARISONS), (), lengths=(1,), is_twinned=True): 8,
+    Theme(_STRUCTURED, (), lengths=(1,), is_twinned=True): 5,
     Theme((), ()): 4,
-    **{Theme(first, second, (2,), repeats=0, reuse=0.7): 1 for first, second in _INVERSES},
+    **{Theme(first, second, lengths=(2,), repeats=0, reuse=0.7): 1 for first, second in _INVERSES},
 }

@@ -14,6 +14,8 @@ from jax_conformance.harness.semantics.interpreter import Arrays
 from jax_conformance.harness.semantics.unspecified import OVERFLOW, AsXla
 
 LARGE_AXIS = 16
+# The position of the operand from which on all are start indices.
+FIRST_START_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2}
 _BY_INDEX_VECTORS = ("gather", *FAMILIES["scattering"])
 
 
@@ -26,7 +28,7 @@ def is_plumbing(equation: Equation) -> bool:
 def indices_of(equation: Equation) -> Sequence[Value]:
     if equation.name in _BY_INDEX_VECTORS:
         return equation.inputs[1:2]
-    first = {"dynamic_slice": 1, "dynamic_update_slice": 2}.get(equation.name)
+    first = FIRST_START_INDEX.get(equation.name)
     return equation.inputs[first:] if first else ()
 
 
@@ -60,7 +62,7 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
 def _is_uneven(constraint: Equation) -> bool:
     spec, mesh = tuple(constraint.params["sharding"].spec), constraint.params["sharding"].mesh
     kept = dividing(spec, constraint.inputs[0].shape, mesh.axis_sizes)
-    return sum(map(bool, kept)) < sum(map(bool, spec))
+    return [part for part in kept if part] != [part for part in spec if part]
 
 
 def evaluated(graph: Graph, args: Arrays, *, is_lenient: bool = False) -> tuple[Arrays, set[str]]:

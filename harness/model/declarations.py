@@ -14,7 +14,8 @@ from jax_conformance.harness.model.errors import HarnessError, suggestion
 from jax_conformance.harness.model.records import Harness
 
 BUILT_IN_SUITES = ("lax", "linalg", "nn", "programs", "random", "scipy")
-TIERS = ("smoke", "standard", "full")
+SMOKE = "smoke"
+TIERS = (SMOKE, "standard", "full")
 # Cases that only `--exhaustive` selects; they belong to no tier.
 EXHAUSTIVE = "exhaustive"
 TIER_ORDER = (*TIERS, EXHAUSTIVE)
@@ -22,8 +23,10 @@ VARIANTS = (
     *("jit", "eager", "vmap", "sharded", "export"),
     *("grad", "eager_grad", "vmap_grad", "grad_vmap", "sharded_grad", "own_grad"),
 )
+# These axes are fields of a `Case`. Any other is one of its `params`.
+_FIELD_AXES = ("primitive", "dtype", "variant", "x64")
 # The engine reads these axes. A declaration receives one only if it has a parameter of that name.
-ENGINE_AXES = ("primitive", "dtype", "variant", "x64", "layout", "vmap_only")
+ENGINE_AXES = (*_FIELD_AXES, "layout", "vmap_only")
 ID_CHARACTERS = re.compile(r"[A-Za-z0-9_.-]+")
 
 
@@ -41,7 +44,7 @@ class Case:
     declaration: "Declaration"
 
     def harness(self) -> Harness:
-        fields = {"primitive": self.primitive, "dtype": self.dtype, "variant": self.variant, "x64": self.x64}
+        fields = {name: getattr(self, name) for name in _FIELD_AXES}
         values = {**fields, **self.params}
         build = self.declaration.build
         return build(**{name: values[name] for name in inspect.signature(build).parameters})
@@ -69,6 +72,11 @@ def grid(*, tier: str = "standard", **axes: Sequence[Any]) -> Grid:
         if variant not in VARIANTS:
             raise HarnessError(f"unknown variant {variant!r}{suggestion(variant, VARIANTS)}")
     return Grid(tier, {"variant": ["jit"], **axes})
+
+
+def tiers_up_to(tier: str) -> tuple[str, ...]:
+    """Those whose cases a run of this tier has."""
+    return TIERS[: TIERS.index(tier) + 1]
 
 
 def label(value: Any) -> str:
@@ -121,7 +129,7 @@ class Declaration:
         case_id = ".".join(filter(None, [suite, primitive, self.aspect, dtype, *named, mode, variant]))
         if not ID_CHARACTERS.fullmatch(case_id):
             raise HarnessError(f"case id {case_id!r} may hold only letters, digits, '_', '.' and '-'")
-        params = {name: value for name, value in defaults.items() if name not in ENGINE_AXES[:4]} | row
+        params = {name: value for name, value in defaults.items() if name not in _FIELD_AXES} | row
         return Case(case_id, suite, primitive, self.aspect, dtype, variant, x64, params, tier, self)
 
 

@@ -91,7 +91,10 @@ class Deviation:
         observed = _kind_of_each(self.observed, ("nan", "inf", "zero"), len(self.errors))
         expected = _kind_of_each(self.expected, ("nan", "inf"), len(self.errors))
         # Apart, so that a few large errors do not set the margin of many small ones.
-        magnitude = np.select([~np.isfinite(self.errors), self.relative > SLIGHT], [2, 1], 0)
+        slight, large, not_finite = range(3)
+        magnitude = np.select(
+            [~np.isfinite(self.errors), self.relative > SLIGHT], [not_finite, large], slight
+        )
         groups = []
         for got, right, rank in itertools.product(*map(np.unique, (observed, expected, magnitude))):
             if (chosen := (observed == got) & (expected == right) & (magnitude == rank)).any():

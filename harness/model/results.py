@@ -45,16 +45,19 @@ class Header:
 
     @property
     def title(self) -> str:
-        kind = f" ({self.device_kind})" * (self.device_kind != self.device)
-        mode = ", compiled only" * bool(self.flags.get("compile_only"))
+        kind = f" ({self.device_kind})" if self.device_kind != self.device else ""
+        mode = ", compiled only" if self.flags.get("compile_only") else ""
         return f"{self.device}{kind}, JAX {self.versions.get('jax')}{mode}"
 
     @property
     def selection(self) -> str:
         asked = self.settings()
         parts = ["exhaustive" if asked.exhaustive else f"{asked.tier} tier", *(asked.only or asked.suite)]
-        parts += [f"sampled: the smoke tier and 1 in {asked.sample} of the rest"] * (asked.sample > 1)
-        return ", ".join([*parts, *[f"shard {self.shard}"] * (self.shard != "1/1"), f"seed {self.seed}"])
+        if asked.sample > 1:
+            parts.append(f"sampled: the smoke tier and 1 in {asked.sample} of the rest")
+        if self.shard != "1/1":
+            parts.append(f"shard {self.shard}")
+        return ", ".join([*parts, f"seed {self.seed}"])
 
     def settings(self) -> Settings:
         return Settings.from_mapping(
@@ -211,7 +214,7 @@ def load_run(folder: Path, *, allow_torn_end: bool = False) -> Run:
         except (TypeError, ValueError) as error:
             # Only the last line can lack its newline: that is where a killed run stopped writing.
             if number < len(lines) or not allow_torn_end:
-                hint = "; --resume finishes an interrupted run" * (number == len(lines))
+                hint = "; --resume finishes an interrupted run" if number == len(lines) else ""
                 raise UsageError(f"{path}, line {number}: {_problem(error)}{hint}") from error
     if run is None:
         raise UsageError(f"{path}, line 1: the header is missing")

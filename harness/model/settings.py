@@ -11,7 +11,8 @@ ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
 # In the scratch folder: the ids that the workers are to run.
 PENDING_FILE = "pending.txt"
 DEFAULT_OUT = "conformance-results"
-FINDINGS_FILE, FINDINGS_FORMAT = "findings.jsonl", 1
+FINDINGS_FILE = "findings.jsonl"
+FINDINGS_FORMAT = 1
 TPU_MODEL = "tpu-model"
 
 
@@ -39,6 +40,11 @@ def table_name(platform: str) -> str:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def host_memory() -> int:
+    """In bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @dataclass(frozen=True)
@@ -118,13 +124,20 @@ class Settings:
         words += [f"--only={','.join(case_ids[i : i + 500])}" for i in range(0, len(case_ids), 500)]
         if len(case_ids) > 1:
             words.append("--in-order")
-        words += [f"--tier={self.tier}"] * (self.tier == "full")
-        words += [f"--seed={self.seed}"] * (self.seed != Settings.seed)
-        words += [f"--timeout={self.timeout:g}"] * (self.timeout != Settings.timeout)
-        words += ["--exhaustive"] * self.exhaustive
-        words += ["--compile-only"] * self.compile_only
-        words += [f"--topology={self.topology}"] * bool(self.topology)
-        words += [f"--target-config={self.target_config}"] * bool(self.target_config)
+        if self.tier == "full":
+            words.append(f"--tier={self.tier}")
+        if self.seed != Settings.seed:
+            words.append(f"--seed={self.seed}")
+        if self.timeout != Settings.timeout:
+            words.append(f"--timeout={self.timeout:g}")
+        if self.exhaustive:
+            words.append("--exhaustive")
+        if self.compile_only:
+            words.append("--compile-only")
+        if self.topology:
+            words.append(f"--topology={self.topology}")
+        if self.target_config:
+            words.append(f"--target-config={self.target_config}")
         words += [f"--suite={source}" for source in self.suite]
         words += [f"--limitations={path}" for path in self.limitations]
         # A folder of its own, or the rerun would replace the results that named it.

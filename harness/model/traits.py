@@ -7,7 +7,9 @@ in int32, with arguments for operands and with params that change nothing.
 from collections.abc import Iterable
 from typing import Any
 
-SHARDED, DONATED, CONSTANT = "sharded", "donated", "constant"
+SHARDED = "sharded"
+DONATED = "donated"
+CONSTANT = "constant"
 # Some array is split into shards of unequal sizes.
 UNEVEN = "uneven"
 # The value at which a param changes nothing.
@@ -33,6 +35,16 @@ Traits = frozenset[str]
 _OF_TYPES = ("unsigned", "float", "complex", "narrow", "64-bit", "empty", "large")
 _OF_VALUES = ("non-finite", "zero", "lowest", "wraps", "clamped", "outside", "short")
 QUALITIES = {*_OF_TYPES, *_OF_VALUES, "same-operand", "returned", "cropping", "interior", *NEUTRAL}
+
+
+def mode_traits(*, is_sharded: bool, donates: bool) -> set[str]:
+    """Those of how a program is called, which its graph does not show."""
+    traits = set()
+    if is_sharded:
+        traits.add(SHARDED)
+    if donates:
+        traits.add(DONATED)
+    return traits
 
 
 def essential(traits: Iterable[str], incidental: Iterable[str]) -> Traits:

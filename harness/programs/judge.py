@@ -203,8 +203,7 @@ class _Judgement:
 
     def _blame(self, part: Part, failure: Failure) -> None:
         equations = part.graph.equations
-        names = {0: "the program", 1: "this one"}
-        which = f"{names[len(equations)]} is" if len(equations) in names else f"these {len(equations)} are"
+        which = {0: "the program is", 1: "this one is"}.get(len(equations), f"these {len(equations)} are")
         how = "wrong" if failure.kind == "wrong" else f"at fault ({failure.kind})"
         self.headline = f"each equation is right alone, but {which} {how} as compiled: {failure.message}"
         if equations and failure.kind != "timeout":

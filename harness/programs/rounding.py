@@ -137,7 +137,8 @@ def _with_fusion(equation: Equation, operands: Arrays, sizes: list[Any], inexact
         inexact.update(equation.outputs)
     if equation.name not in ("add", "sub", "add_any") or not dtypes.is_inexact(equation.outputs[0].dtype):
         return sizes
-    return [sizes[0] + sum(WORST_GAIN * dtypes.spacing(dtypes.widen(x), x.dtype) * (x != 0) for x in rounded)]
+    ulps = (np.where(x != 0, dtypes.spacing(dtypes.widen(x), x.dtype), 0) for x in rounded)
+    return [sizes[0] + sum(WORST_GAIN * ulp for ulp in ulps)]
 
 
 def _overflowed(result: np.ndarray, noise: Any) -> np.ndarray:
@@ -182,7 +183,8 @@ def _error_sizes(
         typical = oracle.noise(*wide) if oracle.noise else 0
         if isinstance(comparator, Exact):
             rounds = dtypes.cast(result, dtype) != result
-            yield gain * (typical + (rounds * dtypes.spacing(result, dtype) / 2 if rounds.any() else 0))
+            half_ulp = np.where(rounds, dtypes.spacing(result, dtype) / 2, 0) if rounds.any() else 0
+            yield gain * (typical + half_ulp)
         elif oracle.noise and not is_worst:
             yield typical
         else:

@@ -15,7 +15,10 @@ from jax_conformance.harness.semantics.rules.elements import same
 
 # An output is suspect at this many typical spreads overall, or in one element. A few runs estimate one
 # element's spread poorly, hence the wide margin there.
-OVERALL, ONE_ELEMENT, MOST_RAISED = 6, 50, 10
+OVERALL = 6
+ONE_ELEMENT = 50
+# An element's spread is raised towards that of the others by at most this factor.
+MOST_RAISED = 10
 # It is wrong at this many times the furthest that any worst run went.
 PAST_THE_WORST = 3
 # Nothing can be said of an output that rounding moves by this share of its size.

@@ -1,7 +1,6 @@
 """Turns a user's function and arguments into a graph, and refuses what cannot be judged here."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from jax.extend import core
 from jax.sharding import Mesh, NamedSharding
 
 from jax_conformance.harness.model.errors import UsageError, one_line
+from jax_conformance.harness.model.settings import host_memory
 from jax_conformance.harness.semantics.graph import Graph, Value, graph_of, on_host
 
 # Each costs about a millisecond, over all the runs.
@@ -110,7 +110,7 @@ def _peak_bytes(graph: Graph) -> int:
 
 def _refuse_if_too_large(graph: Graph) -> None:
     needed = _wide_bytes(graph.inputs) + _peak_bytes(graph)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = host_memory()
     if needed > memory:
         raise UsageError(
             f"the program needs about {needed / 1e9:,.0f} GB of memory on the host, which has "

@@ -4,7 +4,6 @@ They take the cases from the last to the first, until they meet that process, so
 Nothing that they see counts: a case that they fail on is simply not in the cache.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +11,7 @@ from dataclasses import replace
 
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.model.settings import Settings, usable_cores
+from jax_conformance.harness.model.settings import Settings, host_memory, usable_cores
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id
 from jax_conformance.harness.runner.worker import Worker
@@ -25,8 +24,7 @@ POLL_SECONDS = 0.1
 
 
 def default_compilers(cases: int, workers: int) -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    spare = min(usable_cores(), int(memory / BYTES_A_COMPILER)) - workers
+    spare = min(usable_cores(), int(host_memory() / BYTES_A_COMPILER)) - workers
     return max(min(spare, cases // CASES_A_COMPILER), 0)
 
 

@@ -24,7 +24,8 @@ from jax_conformance.harness.runner.isolation import Died
 from jax_conformance.harness.runner.shrinking import Remote, Shrinker
 
 # Programs come in rounds, which grow from the first of these sizes to the second.
-FIRST_ROUND, LONGEST_ROUND = 40, 400
+FIRST_ROUND = 40
+LONGEST_ROUND = 400
 # A failed check that has been shrunk this often is only counted, since each step costs a new process.
 MOST_SHRUNK_ALIKE = 2
 
@@ -72,7 +73,7 @@ class Campaign:
             try:
                 jobs = {pool.submit(self._work, remote) for remote in remotes}
                 while jobs:
-                    ended, jobs = wait(jobs, 0.5, FIRST_EXCEPTION)
+                    ended, jobs = wait(jobs, timeout=0.5, return_when=FIRST_EXCEPTION)
                     for job in ended:
                         job.result()
                     on_tick()
@@ -103,9 +104,9 @@ class Campaign:
 
     def _next(self, remote: Remote) -> tuple[int, Sequence[Shrunk]] | None:
         with self._changed:
-            index, horizon = next(self._queue, (-1, 0))
-            if index < 0:
+            if not (numbers := next(self._queue, None)):
                 return None
+            index, horizon = numbers
             self._open.add(index)
             self._changed.wait_for(lambda: remote.is_closed or min(self._open) >= horizon)
             return index, sorted(
@@ -115,20 +116,23 @@ class Campaign:
     def _work(self, remote: Remote) -> None:
         with closing(remote), suppress(InterruptedError):
             while turn := self._next(remote):
+                index, earlier = turn
                 try:
-                    self._one(remote, *turn)
+                    self._run_program(remote, index, earlier)
                 except (HarnessError, Died) as error:
-                    self.errors[turn[0]] = str(error)
+                    self.errors[index] = str(error)
                 with self._changed:
-                    self._open.remove(turn[0])
+                    self._open.remove(index)
                     self._changed.notify_all()
 
-    def _one(self, remote: Remote, index: int, earlier: Sequence[Shrunk]) -> None:
+    def _run_program(self, remote: Remote, index: int, earlier: Sequence[Shrunk]) -> None:
         # To steer away from a cause that is only "sharded" would leave every other fault on a mesh unfound.
         found = Counter(each.cause for each in earlier if each.cause - {SHARDED})
         fault = remote.attempt(remote.call(Session.generate, self.settings.seed, index, found))
         with self._changed:
-            self.ran, self.failed = self.ran + 1, self.failed + bool(fault)
+            self.ran += 1
+            if fault:
+                self.failed += 1
         if fault and not _is_familiar(fault, earlier):
             self._shrinking[index] = shrinker = Shrinker(remote, fault)
             self.faults.append(shrinker.shrunk(index))

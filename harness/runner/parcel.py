@@ -62,7 +62,8 @@ def _homes_of(primitive: Primitive) -> list[str]:
 
 def _imported(homes: Sequence[str]) -> Any:
     """All of them, since any one may register the lowering."""
-    return [pkgutil.resolve_name(home) for home in homes][0]  # noqa: RUF015
+    primitives = [pkgutil.resolve_name(home) for home in homes]
+    return primitives[0]
 
 
 def packed(fn: Callable[..., Any], args: Sequence[Any]) -> Callable[[], Any]:

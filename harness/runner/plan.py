@@ -10,11 +10,12 @@ from types import ModuleType
 from jax_conformance.harness.model.declarations import (
     BUILT_IN_SUITES,
     EXHAUSTIVE,
+    SMOKE,
     TIER_ORDER,
-    TIERS,
     Case,
     Declaration,
     stable_hash,
+    tiers_up_to,
 )
 from jax_conformance.harness.model.errors import HarnessError, UsageError, suggestion
 from jax_conformance.harness.model.loading import is_file_name, load_module, registered
@@ -108,7 +109,7 @@ def plan(selection: Selection) -> list[Case]:
     cases = _candidates(selection)
     if selection.only:
         cases = [case for item in selection.only for case in _named_by(item, cases)]
-    within = (EXHAUSTIVE,) if selection.exhaustive else TIERS[: TIERS.index(selection.tier) + 1]
+    within = (EXHAUSTIVE,) if selection.exhaustive else tiers_up_to(selection.tier)
     by_id = {case.id: case for case in cases if case.tier in within}
     if not by_id:
         first = min((case.tier for case in cases), key=TIER_ORDER.index, default=selection.tier)
@@ -120,7 +121,7 @@ def plan(selection: Selection) -> list[Case]:
 
 def _sampled(cases: list[Case], every: int) -> list[Case]:
     """Chosen by id alone, so that a case stays in a sample when others come and go."""
-    sample = [case for case in cases if case.tier == TIERS[0] or stable_hash("sample", case.id) % every == 0]
+    sample = [case for case in cases if case.tier == SMOKE or stable_hash("sample", case.id) % every == 0]
     if not sample:
         raise UsageError(f"--sample={every} leaves none of the {len(cases)} selected cases")
     return sample

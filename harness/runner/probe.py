@@ -36,7 +36,9 @@ def _of_each_length(dtype: str, count: int = 64) -> np.ndarray:
 
 
 def _significant_bits(sent: np.ndarray, received: np.ndarray) -> int:
-    return 1 + int(np.cumprod((sent == received).all(axis=1)).sum())
+    """Those of the last row before the first that changed."""
+    changed = np.flatnonzero((sent != received).any(axis=1))
+    return 1 + int(changed[0] if changed.size else len(sent))
 
 
 def _dtype(dtype: str, backend: Backend) -> str:

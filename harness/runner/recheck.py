@@ -123,7 +123,8 @@ class Rechecker:
         else:
             self.sequences.append(sequence)
             causes = [replayed[key] for key in sequence]
-            self.unstable += self._blame(suspect, alone, causes).status in NEWS
+            if self._blame(suspect, alone, causes).status in NEWS:
+                self.unstable += 1
             if _only_raised(suspect):
                 yield from self._blame_followers(suspect, causes)
 

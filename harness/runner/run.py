@@ -170,16 +170,16 @@ def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
         k: v for k, v in os.environ.items() if k.startswith(_RECORDED_VARIABLES) and k != ENVIRONMENT_KEY
     }
     return Header(
-        FORMAT,
-        settings.device,
-        checked.device.kind,
-        checked.versions,
-        flags,
-        settings.seed,
-        settings.shard,
-        plan_digest(checked.cases),
-        planned,
-        dict(sorted(environment.items())),
-        {entry.name: entry.summary() for entry in checked.entries},
-        checked.device.notice,
+        format=FORMAT,
+        device=settings.device,
+        device_kind=checked.device.kind,
+        versions=checked.versions,
+        flags=flags,
+        seed=settings.seed,
+        shard=settings.shard,
+        plan=plan_digest(checked.cases),
+        planned=planned,
+        environment=dict(sorted(environment.items())),
+        limitations={entry.name: entry.summary() for entry in checked.entries},
+        notice=checked.device.notice,
     )

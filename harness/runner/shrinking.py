@@ -28,11 +28,13 @@ from jax_conformance.harness.runner.worker import Worker, opening_timeout
 from jax_conformance.harness.semantics.registry import built_in_rules
 
 # Of one shrinking. Each time that a hang recurs, it costs a time-out.
-MOST_ATTEMPTS, MOST_HANGS = 600, 40
+MOST_ATTEMPTS = 600
+MOST_HANGS = 40
 # In seconds: a smaller program that is this long in a stage is taken to hang too. The last is tried in full.
 HANG_GUESSES = {"compile": 10.0, "run": 1.0}
 # So is one that takes this many times as long as most programs, since the whole campaign waits meanwhile.
-HANG_FACTOR, LEAST_HANG_SECONDS = 25, 1.0
+HANG_FACTOR = 25
+LEAST_HANG_SECONDS = 1.0
 # A primitive is incidental to a fault that this many of its siblings have too.
 SIBLINGS = 2
 # For `check` and `repro`, whose user is waiting for another answer.
@@ -54,12 +56,13 @@ def _session(worker: Worker) -> Session:
 def _step(worker: Worker, limits: Mapping[str, float], method: Callable[..., Any], *args: Any) -> Any:
     """`limits` has the seconds that a stage on the device may take, if not the time-out."""
     box, timeout = worker.box, worker.settings.timeout
+    on_host = opening_timeout(timeout)
 
     def on_stage(stage: str) -> None:
         box.mark(stage)
         box.allow(min(limits.get(stage, timeout), timeout) if stage in BACKEND_STAGES else on_host)
 
-    _session(worker).bench.on_stage, on_host = on_stage, opening_timeout(timeout)
+    _session(worker).bench.on_stage = on_stage
     # Programs are judged in the arithmetic that the device's table states.
     with box.recording(on_host), worker.accuracy.formats(x64=True), Widening(worker.accuracy).in_force():
         try:
@@ -139,12 +142,8 @@ class Shrinker:
     """`fault` is the smallest so far, whenever it is stopped."""
 
     def __init__(self, remote: Remote, fault: Fault, most_attempts: int = MOST_ATTEMPTS) -> None:
-        self.remote, self.fault, self.attempts_left, self.hangs_left = (
-            remote,
-            fault,
-            most_attempts,
-            MOST_HANGS,
-        )
+        self.remote, self.fault = remote, fault
+        self.attempts_left, self.hangs_left = most_attempts, MOST_HANGS
         self.tried = {fault.program.identity()}
 
     def shrunk(self, index: int) -> Shrunk:
@@ -169,8 +168,9 @@ class Shrinker:
             while self.attempts_left > 0 and (
                 found := self.remote.call(Session.smaller, self.fault.program, number, place)
             ):
+                place, candidate = found
                 # After a success, the candidates before these have mostly been tried.
-                place = max(found[0] - 1, 0) if self._accepts(found[1]) else found[0] + 1
+                place = max(place - 1, 0) if self._accepts(candidate) else place + 1
         self._accepts(self.remote.call(Session.reprinted, self.fault.program))
         return self.fault is not before
 
@@ -203,9 +203,8 @@ class Shrinker:
         call, program = self.remote.call, self.fault.program
         shrunk: Shrunk = call(Session.described, index, self.fault)
         may_try = not is_intermittent and not program.is_borrowed and self.attempts_left > 0
-        if incidental := [
-            name for name in shrunk.primitives if may_try and name in FAMILY_OF and self._is_incidental(name)
-        ]:
+        with_siblings = [name for name in shrunk.primitives if name in FAMILY_OF]
+        if may_try and (incidental := list(filter(self._is_incidental, with_siblings))):
             shrunk = call(Session.described, index, self.fault, incidental)
         # Neither is worth losing the finding for.
         with suppress(Died, HarnessError):

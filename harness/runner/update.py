@@ -75,13 +75,18 @@ def _updated(
             document[wanted] = longer
             changes.append(f"extended the draft [{wanted}]")
             continue
-        name = next(n for i in itertools.count(1) if (n := wanted + f"-{i}" * (i > 1)) not in taken)
+        name = _unused_name(wanted, taken)
         taken.add(name)
         text = editing.with_entry(text, name, body)
         changes.append(f"added [{name}]: confirm the fault, and replace the draft reason with its cause")
         if body["expect"] == "wrong" and "bound" not in body and (wanted, body) not in drafted:
             changes.append(f"[{name}] has no bound, as these results do not say how wrong; make a new run")
     return text, changes
+
+
+def _unused_name(wanted: str, taken: set[str]) -> str:
+    numbered = (f"{wanted}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([wanted], numbered) if name not in taken)
 
 
 def _staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
@@ -131,7 +136,7 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
     if before and not examples:
         del table[keys["example"]]
     elif examples != before:
-        table[keys.get("example", "example")] = editing.inline(examples if examples[1:] else examples[0])
+        table[keys.get("example", "example")] = editing.inline(examples if len(examples) > 1 else examples[0])
     if not replacements:
         return tomlkit.dumps(document), f"gave [{entry.name}] an example: only some of its cases fail"
     editing.replace_clauses(table, keys["match"], replacements)

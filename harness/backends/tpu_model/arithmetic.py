@@ -1,6 +1,7 @@
 """The model's arithmetic, as JAX functions. `plain` is the primitive as the CPU computes it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,6 +21,8 @@ HUGE_DIVISOR = 2.0**111
 _LARGEST = dict.fromkeys(("sin", "cos", "tanh", "erf", "logistic"), 1.0) | {"erfc": 2.0}
 # Of the bfloat16 pieces of each operand, a product of piece i and piece j is taken if i + j is below this.
 _PIECES = {lax.Precision.DEFAULT: 1, lax.Precision.HIGH: 2, lax.Precision.HIGHEST: 3}
+_to_bfloat16 = partial(lax.reduce_precision, exponent_bits=8, mantissa_bits=7)
+_to_float32 = partial(lax.reduce_precision, exponent_bits=8, mantissa_bits=23)
 
 
 def _each_part(function: Plain, x: Any) -> Any:
@@ -30,8 +33,8 @@ def as_pairs(x: Any) -> Any:
     """Doubles as the sum of two float32 values. Anything else stays as it is."""
 
     def pair(part: Any) -> Any:
-        high = lax.reduce_precision(part, 8, 23)
-        return lax.select(lax.is_finite(high), high + lax.reduce_precision(part - high, 8, 23), high)
+        high = _to_float32(part)
+        return lax.select(lax.is_finite(high), high + _to_float32(part - high), high)
 
     return _each_part(pair, x) if x.dtype in (np.float64, np.complex128) else x
 
@@ -40,9 +43,8 @@ def error_share(ulps: float, dtype: Any, *operands: Any) -> Any:
     """A relative error that keeps a rounded result within `ulps`. It is a hash of the operands' sizes."""
     bits: Any = np.uint32(0x9E3779B9)
     for operand in operands:
-        bits = (bits ^ lax.bitcast_convert_type(abs(operand).astype("float32"), "uint32")) * np.uint32(
-            0x85EBCA6B
-        )
+        size = lax.bitcast_convert_type(abs(operand).astype("float32"), "uint32")
+        bits = (bits ^ size) * np.uint32(0x85EBCA6B)
         bits = (bits ^ bits >> np.uint32(15)) * np.uint32(0xC2B2AE35)
     # A last place is at least half an eps of the value. Rounding takes up to one, just below a power of two.
     return (bits.astype("float64") / 2**31 - 1) * (max(ulps - 1, 0) * dtypes.eps(dtype) / 2)
@@ -51,7 +53,7 @@ def error_share(ulps: float, dtype: Any, *operands: Any) -> Any:
 def inaccurate(name: str, plain: Plain, ulps: float, *operands: Any) -> Any:
     """An exact result, such as exp(0), stays exact."""
     dtype, exact = operands[0].dtype, plain(*(x.astype("float64") for x in operands))
-    is_exact = lax.reduce_precision(exact, 11, dtypes.finfo(dtype).nmant) == exact
+    is_exact = lax.reduce_precision(exact, exponent_bits=11, mantissa_bits=dtypes.finfo(dtype).nmant) == exact
     moved = exact * (1 + error_share(ulps, dtype, *operands))
     if name in _LARGEST:
         moved = jnp.where(abs(moved) > _LARGEST[name], exact, moved)
@@ -68,7 +70,7 @@ def remainder(x: Any, y: Any) -> Any:
     dtype, x, y = x.dtype, x.astype("float64"), y.astype("float64")
 
     def rounded(values: Any) -> Any:
-        return as_pairs(values) if dtype == np.float64 else lax.reduce_precision(values, 8, 23)
+        return as_pairs(values) if dtype == np.float64 else _to_float32(values)
 
     return rounded(x - rounded(jnp.trunc(rounded(x / y)) * y)).astype(dtype)
 
@@ -102,10 +104,10 @@ def in_passes(plain: Plain, precision: Sequence[lax.Precision] | None, lhs: Any,
     count = max(_PIECES[each or lax.Precision.DEFAULT] for each in precision or [lax.Precision.DEFAULT])
 
     def pieces(x: Any) -> list[Any]:
-        first = _each_part(lambda part: lax.reduce_precision(part, 8, 7), x)
+        first = _each_part(_to_bfloat16, x)
         found, rest = [first], _finite(x - first)
         for _ in range(1, count):
-            found.append(_each_part(lambda part: lax.reduce_precision(part, 8, 7), rest))
+            found.append(_each_part(_to_bfloat16, rest))
             rest = rest - found[-1]
         return found
 

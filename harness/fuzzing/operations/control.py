@@ -10,6 +10,8 @@ from jax_conformance.harness.fuzzing.operations.elementwise import converted, pr
 from jax_conformance.harness.fuzzing.program import definition
 
 DEEPEST = 2
+# The same test, with its operands swapped.
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "ne": "ne"}
 
 
 def _body(b: Builder, x: Var, others: Sequence[Var] = ()) -> Var:
@@ -95,7 +97,7 @@ def while_loop(b: Builder, x: Var) -> Var:
     moved = f"lax.{'add' if step > 0 else 'sub'}({counter}, {by})"
     name, unpacking = b.name("step"), f"{_listed([counter, *inner])} = carry"
     definitions = definition(name, ["carry"], [unpacking, *lines], f"[{moved}, *{_listed(results)}]")
-    mirrored = test.translate(str.maketrans("lg", "gl"))
+    mirrored = _MIRRORED[test]
     going = f"lax.{test}(carry[0], {limit})" if b.chance(0.85) else f"lax.{mirrored}({limit}, carry[0])"
     call = f"lax.while_loop(lambda carry: {going}, {name}, {_listed([first, *carry])})"
     return b.emit_list(call, definitions)[1]
@@ -113,12 +115,14 @@ def scan(b: Builder, x: Var) -> Var:
     carry = _carried(b, x)
     with b.nested() as lines:
         inner = list(map(b.parameter, carry))
-        firsts = [np.asarray(each.array)[-reverse, ...] if length else np.asarray(x.array) for each in rows]
+        start = -1 if reverse else 0
+        firsts = [np.asarray(each.array)[start, ...] if length else np.asarray(x.array) for each in rows]
         row = [b.declare(each, x.dtype) for each in firsts]
         results = _advanced(b, inner, row)
-        stacked = (
-            [b.extend(b, b.rng.choice([*results, *inner, *row]), b.chance(0.4))] if b.chance(0.6) else []
-        )
+        stacked = []
+        if b.chance(0.6):
+            source = b.rng.choice([*results, *inner, *row])
+            stacked = [b.extend(b, source, 1) if b.chance(0.4) else source]
     name, unpacking = b.name("step"), f"{_listed(inner)}, {_listed(row)} = carry, row"
     definitions = definition(
         name, ["carry", "row"], [unpacking, *lines], f"{_listed(results)}, {_listed(stacked)}"
@@ -145,8 +149,8 @@ def random_draw(b: Builder, x: Var) -> Var:
 
 
 OPERATIONS = {
-    "cond": Operation(cond, 1.1),
-    "while": Operation(while_loop, 1.3),
-    "scan": Operation(scan, 1.3),
-    "random_bits": Operation(random_draw, 0.2),
+    "cond": Operation(cond, weight=1.1),
+    "while": Operation(while_loop, weight=1.3),
+    "scan": Operation(scan, weight=1.3),
+    "random_bits": Operation(random_draw, weight=0.2),
 }

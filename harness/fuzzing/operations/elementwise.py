@@ -16,8 +16,11 @@ from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.semantics.rule import Rule
 from jax_conformance.harness.semantics.rules import elementwise
 
-COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-SHIFTS = ("shift_left", "shift_right_logical", "shift_right_arithmetic")
+_ORDERINGS = ("lt", "le", "gt", "ge")
+_EQUALITIES = ("eq", "ne")
+COMPARISONS = (*_ORDERINGS, *_EQUALITIES)
+RIGHT_SHIFTS = ("shift_right_logical", "shift_right_arithmetic")
+SHIFTS = ("shift_left", *RIGHT_SHIFTS)
 # Those that simplifiers have most rules for. Any other has the weight `_RARE`.
 _WEIGHTS = {
     **dict.fromkeys(("add", "sub", "mul"), 3),
@@ -30,7 +33,7 @@ _WEIGHTS = {
 _RARE = 0.03
 # Where a rule's kinds of dtype are not JAX's. One that names none is taken to be for floats.
 _KINDS = {
-    **dict.fromkeys(COMPARISONS[:4], "biuf"),
+    **dict.fromkeys(_ORDERINGS, "biuf"),
     **dict.fromkeys(("real", "imag", "conj"), "c"),
     **{"add": "iufc", "mul": "iufc", "abs": "ifc", "complex": "f"},
 }
@@ -83,7 +86,7 @@ def predicate(b: Builder, x: Var, other: Var | None = None) -> Var:
     if b.chance(0.3):
         mask = b.operand(x.shape, "bool")
     else:
-        comparison = b.rng.choice(COMPARISONS[4:] if x.kind == "c" else COMPARISONS)
+        comparison = b.rng.choice(_EQUALITIES if x.kind == "c" else COMPARISONS)
         mask = b.emit(f"lax.{comparison}({x}, {other if other and b.chance(0.6) else b.beside(x)})")
     return b.emit(f"lax.bitwise_not({mask})") if b.chance(0.15) else mask
 
@@ -151,12 +154,12 @@ def reduce_precision(b: Builder, x: Var) -> Var:
 
 
 OPERATIONS = dict(_from_rules()) | {
-    "select_n": Operation(select, 3),
-    "masked": Operation(masked, 0.5, "iuf"),
-    "clamp": Operation(clamp, 1, "iuf"),
-    "convert_element_type": Operation(convert, 3.5),
-    "bitcast_convert_type": Operation(bitcast, 0.5, "iuf"),
-    "integer_pow": Operation(integer_pow, 0.8, "iufc"),
-    "reduce_precision": Operation(reduce_precision, 0.2, "f"),
-    "optimization_barrier": Operation(lambda b, x: b.emit(f"lax.optimization_barrier({x})"), 0.1),
+    "select_n": Operation(select, weight=3),
+    "masked": Operation(masked, weight=0.5, kinds="iuf"),
+    "clamp": Operation(clamp, weight=1, kinds="iuf"),
+    "convert_element_type": Operation(convert, weight=3.5),
+    "bitcast_convert_type": Operation(bitcast, weight=0.5, kinds="iuf"),
+    "integer_pow": Operation(integer_pow, weight=0.8, kinds="iufc"),
+    "reduce_precision": Operation(reduce_precision, weight=0.2, kinds="f"),
+    "optimization_barrier": Operation(lambda b, x: b.emit(f"lax.optimization_barrier({x})"), weight=0.1),
 }

@@ -71,11 +71,13 @@ class Windows:
             each if sum(each) + size > 0 else (0, 0) for each, size in zip(padding, shape, strict=True)
         ]
         return cls(
-            tuple(draws.mostly(b.rng, min(b.rng.randint(1, 3), size), [size], 0.12) or 1 for size in shape),
-            each_axis(0.45, [1, 2, 2, 3]),
-            tuple(fitting),
-            each_axis(0.22, [1, 2, 2, 3]),
-            each_axis(0.22, [1, 2, 2, 3]),
+            sizes=tuple(
+                draws.mostly(b.rng, min(b.rng.randint(1, 3), size), [size], 0.12) or 1 for size in shape
+            ),
+            strides=each_axis(0.45, [1, 2, 2, 3]),
+            padding=tuple(fitting),
+            base_dilation=each_axis(0.22, [1, 2, 2, 3]),
+            window_dilation=each_axis(0.22, [1, 2, 2, 3]),
         )
 
 
@@ -106,10 +108,10 @@ def top_k(b: Builder, x: Var) -> Var:
 
 
 OPERATIONS = {
-    "reduce": Operation(reduce, 4, rank=1),
-    "argmax": Operation(arg_extreme, 0.9, "biuf", rank=1),
-    "cumulative": Operation(cumulative, 1.3, "iufc", rank=1),
-    "reduce_window": Operation(reduce_window, 1.6, rank=1),
-    "sort": Operation(sort, 1.2, "biuf", rank=1),
-    "top_k": Operation(top_k, 0.4, "iuf", rank=1),
+    "reduce": Operation(reduce, weight=4, rank=1),
+    "argmax": Operation(arg_extreme, weight=0.9, kinds="biuf", rank=1),
+    "cumulative": Operation(cumulative, weight=1.3, kinds="iufc", rank=1),
+    "reduce_window": Operation(reduce_window, weight=1.6, rank=1),
+    "sort": Operation(sort, weight=1.2, kinds="biuf", rank=1),
+    "top_k": Operation(top_k, weight=0.4, kinds="iuf", rank=1),
 }

@@ -34,7 +34,13 @@ def _indices(b: Builder, shape: Shape, dtype: str, last: int, *, may_stray: bool
 
 
 def _window(b: Builder, shape: Shape) -> Shape:
-    return tuple(size if b.chance(0.3) else b.rng.randint(min(size, b.chance(0.97)), size) for size in shape)
+    def length(size: int) -> int:
+        if b.chance(0.3):
+            return size
+        shortest = 1 if b.chance(0.97) else 0
+        return b.rng.randint(min(size, shortest), size)
+
+    return tuple(map(length, shape))
 
 
 def _starts(b: Builder, x: Var, window: Shape) -> str:
@@ -93,16 +99,16 @@ def _access(b: Builder, x: Var) -> _Access:
     kept = [window[axis] for axis in free if axis not in collapsed]
     rank = len(starts) + len(kept)
     offsets = tuple(sorted(b.rng.sample(range(rank), len(kept))))
-    sizes = {True: iter(kept), False: iter(starts)}
+    window_sizes, start_sizes = iter(kept), iter(starts)
     mode = b.rng.choice(["clip", "fill", "fill", "promise_in_bounds"])
     last = min((x.shape[axis] - window[axis] for axis in indexed), default=0)
     shape = (*starts, len(indexed))
     return _Access(
-        _indices(b, shape, _index_dtype(b), last, may_stray=mode != "promise_in_bounds"),
-        window,
-        (offsets, collapsed, indexed, batched, tuple(map(roles.index, batched))),
-        tuple(next(sizes[axis in offsets]) for axis in range(rank)),
-        f'mode="{mode}", indices_are_sorted={b.chance(0.05)}, unique_indices={b.chance(0.08)}',
+        indices=_indices(b, shape, _index_dtype(b), last, may_stray=mode != "promise_in_bounds"),
+        window=window,
+        numbers=(offsets, collapsed, indexed, batched, tuple(map(roles.index, batched))),
+        moved=tuple(next(window_sizes if axis in offsets else start_sizes) for axis in range(rank)),
+        options=f'mode="{mode}", indices_are_sorted={b.chance(0.05)}, unique_indices={b.chance(0.08)}',
     )
 
 
@@ -131,12 +137,14 @@ def scatter(b: Builder, x: Var) -> Var:
         sparse = into(b.splat(x.shape, x.dtype, 0))
         return b.emit(f"lax.{'max' if x.kind == 'b' else b.rng.choice(['add', 'add', 'sub'])}({x}, {sparse})")
     scattered = into(x)
-    return _gathered(b, scattered, at) if b.chance(0.1) else into(scattered) if b.chance(0.1) else scattered
+    if b.chance(0.1):
+        return _gathered(b, scattered, at)
+    return into(scattered) if b.chance(0.1) else scattered
 
 
 OPERATIONS = {
-    "dynamic_slice": Operation(dynamic_slice, 2, rank=1),
-    "dynamic_update_slice": Operation(dynamic_update_slice, 2, rank=1),
-    "gather": Operation(gather, 1.8, rank=1),
-    "scatter": Operation(scatter, 2, rank=1),
+    "dynamic_slice": Operation(dynamic_slice, weight=2, rank=1),
+    "dynamic_update_slice": Operation(dynamic_update_slice, weight=2, rank=1),
+    "gather": Operation(gather, weight=1.8, rank=1),
+    "scatter": Operation(scatter, weight=2, rank=1),
 }

@@ -67,7 +67,8 @@ def slice_(b: Builder, x: Var) -> Var:
         if axis not in cut or not size:
             return 0, size, 1
         start = b.rng.choice([0, 0, min(1, size - 1), b.rng.randrange(size), b.rng.randrange(size), size - 1])
-        limit = b.rng.choice([size, b.rng.randint(start + b.chance(0.95), size)])
+        shortest = 1 if b.chance(0.95) else 0
+        limit = b.rng.choice([size, b.rng.randint(start + shortest, size)])
         return start, limit, b.rng.choice([1, 2, 2, 2, 3]) if is_strided else 1
 
     starts, limits, strides = zip(*map(part, range(x.rank), x.shape), strict=True)
@@ -123,13 +124,13 @@ def tile(b: Builder, x: Var) -> Var:
 
 
 OPERATIONS = {
-    "reshape": Operation(reshape, 2.5),
-    "transpose": Operation(transpose, 2.5, rank=2),
-    "rev": Operation(rev, 1.7, rank=1),
-    "broadcast_in_dim": Operation(broadcast, 2),
-    "slice": Operation(slice_, 3, rank=1),
-    "pad": Operation(pad, 3, rank=1),
-    "concatenate": Operation(concatenate, 2.2, rank=1),
-    "split": Operation(split, 0.2, rank=1),
-    "tile": Operation(tile, 0.2, rank=1),
+    "reshape": Operation(reshape, weight=2.5),
+    "transpose": Operation(transpose, weight=2.5, rank=2),
+    "rev": Operation(rev, weight=1.7, rank=1),
+    "broadcast_in_dim": Operation(broadcast, weight=2),
+    "slice": Operation(slice_, weight=3, rank=1),
+    "pad": Operation(pad, weight=3, rank=1),
+    "concatenate": Operation(concatenate, weight=2.2, rank=1),
+    "split": Operation(split, weight=0.2, rank=1),
+    "tile": Operation(tile, weight=0.2, rank=1),
 }

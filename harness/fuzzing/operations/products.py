@@ -24,9 +24,11 @@ def dot_general(b: Builder, x: Var) -> Var:
     own = [b.rng.choice(x.shape) if b.chance(0.4) else b.size() for _ in roles]
     shape = tuple(size if role is None else x.shape[role] for size, role in zip(own, roles, strict=True))
     other = b.argument(shape, x.dtype) if b.chance(0.4) else b.operand(shape, x.dtype)
-    order = 1 if b.chance(0.6) else -1
-    numbers = tuple((each, tuple(map(roles.index, each)))[::order] for each in (contracted, batch))
-    first, second = (x, other)[::order]
+    other_contracted, other_batch = (tuple(map(roles.index, each)) for each in (contracted, batch))
+    if b.chance(0.6):
+        first, second, numbers = x, other, ((contracted, other_contracted), (batch, other_batch))
+    else:
+        first, second, numbers = other, x, ((other_contracted, contracted), (other_batch, batch))
     return b.emit(f"lax.dot_general({first}, {second}, {numbers}, {_options(b, x)})")
 
 
@@ -58,6 +60,6 @@ def convolution(b: Builder, x: Var) -> Var:
 
 
 OPERATIONS = {
-    "dot_general": Operation(dot_general, 2.2, "iufc", rank=1),
-    "conv_general_dilated": Operation(convolution, 1.2, "iufc", rank=3),
+    "dot_general": Operation(dot_general, weight=2.2, kinds="iufc", rank=1),
+    "conv_general_dilated": Operation(convolution, weight=1.2, kinds="iufc", rank=3),
 }
