@@ -1,6 +1,7 @@
 """Imports go one way, and the suites use only the public API."""
 
 import ast
+import inspect
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,14 @@ def test_the_engine_imports_one_way():
         own = LAYERS.index(path.relative_to(ROOT).parts[1])
         layers = {name.split(".")[1] for name in imports_of(path) if name.startswith("harness.")}
         assert layers <= set(LAYERS[: own + 1]), path
+
+
+@pytest.mark.parametrize("module", [jax_conformance.dtypes, jax_conformance.inputs])
+def test_a_public_module_exports_each_name_that_it_defines(module):
+    statements = ast.parse(inspect.getsource(module)).body
+    names = [each.name for each in statements if isinstance(each, ast.FunctionDef | ast.ClassDef)]
+    names += [each.targets[0].id for each in statements if isinstance(each, ast.Assign)]
+    assert set(module.__all__) == {name for name in names if not name.startswith("_")}
 
 
 def test_the_tables_hold_no_code():

@@ -8,6 +8,34 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jax_conformance.harness.model.formats import limits as _limits
 
+__all__ = [
+    "ALL",
+    "BOOL",
+    "COMPLEX",
+    "FLOAT",
+    "HALF",
+    "INEXACT",
+    "INTEGER",
+    "NEEDS_X64",
+    "NUMERIC",
+    "REAL",
+    "SIGNED",
+    "UNSIGNED",
+    "bits",
+    "cast",
+    "complex_of",
+    "eps",
+    "extend",
+    "finfo",
+    "huge",
+    "is_inexact",
+    "kind",
+    "real_of",
+    "spacing",
+    "tiny",
+    "widen",
+]
+
 BOOL = ("bool",)
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")

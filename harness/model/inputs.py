@@ -10,6 +10,29 @@ from numpy.random import Generator
 
 from jax_conformance.harness.model import dtypes
 
+__all__ = [
+    "ALL",
+    "FINITE",
+    "Draw",
+    "Family",
+    "Inputs",
+    "Shape",
+    "boolean",
+    "families",
+    "family",
+    "integer_extremes",
+    "large",
+    "nonzero",
+    "normal",
+    "positive",
+    "small",
+    "small_positive",
+    "with_infinities",
+    "with_nan",
+    "with_ties",
+    "with_zeros",
+]
+
 Shape = tuple[int, ...]
 Draw = Callable[[Generator, Shape, str], np.ndarray]
 # For each input's name, a function that builds the arguments of one call.
