@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jax_conformance.harness.fuzzing.printing import source_of
 from jax_conformance.harness.fuzzing.program import Program, Spec, dividing
+from jax_conformance.harness.fuzzing.traits import has_index_out_of_range
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.equations import exact_step
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
@@ -26,6 +28,10 @@ class Draft:
         self.specs = dict(zip(self.graph.inputs, program.specs, strict=False))
         self.donated = {self.graph.inputs[position] for position in program.donated}
         self._recorded: dict[Value, np.ndarray] = {}
+
+    @cached_property
+    def has_index_out_of_range(self) -> bool:
+        return has_index_out_of_range(self.program, self.graph)
 
     def recorded(self, value: Value) -> np.ndarray:
         """What it holds when it is first made. In a body that never runs, ones."""

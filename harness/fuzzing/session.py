@@ -13,11 +13,11 @@ from jax_conformance.harness.fuzzing.causes import Shrunk, recorded_in
 from jax_conformance.harness.fuzzing.editing import Draft
 from jax_conformance.harness.fuzzing.generation import Abilities, generate
 from jax_conformance.harness.fuzzing.program import Program, function_in, has_idle_loop, tracing
-from jax_conformance.harness.fuzzing.traits import evaluated, indices_of, is_plumbing, traits_in
+from jax_conformance.harness.fuzzing.traits import evaluated, has_index_out_of_range, is_plumbing, traits_in
 from jax_conformance.harness.fuzzing.trial import Bench, Fault, Solved, entries_in
 from jax_conformance.harness.model.traits import Traits, essential, mode_traits
 from jax_conformance.harness.programs.known import fitting, is_refused
-from jax_conformance.harness.semantics.graph import Equation, Graph
+from jax_conformance.harness.semantics.graph import Equation
 
 # Those that remove most come first.
 PASSES: Sequence[Callable[[Draft], pruning.Candidates]] = (
@@ -85,39 +85,43 @@ class Session:
 
     def smaller(self, program: Program, number: int, start: int) -> tuple[int, Program] | None:
         """The first candidate of that pass from `start` on that is fit to run, and its place."""
+        draft = Draft(program)
         with tracing(program.x64, program.mesh):
-            candidates = list(PASSES[number](Draft(program)))
+            candidates = list(PASSES[number](draft))
         for place in range(start, len(candidates)):
-            if candidate := self._if_fit(program, candidates[place]):
+            if candidate := self._if_fit(draft, candidates[place]):
                 return place, candidate
         return None
 
     def reprinted(self, program: Program) -> Program | None:
         """Without what tracing has shown that it does not need."""
-        return self._if_fit(program, lambda: Draft(program).printed())
+        draft = Draft(program)
+        return self._if_fit(draft, draft.printed)
 
     def with_sibling(self, program: Program, name: str, sibling: str) -> Program | None:
-        return self._if_fit(program, lambda: pruning.with_sibling(Draft(program), name, sibling))
+        draft = Draft(program)
+        return self._if_fit(draft, lambda: pruning.with_sibling(draft, name, sibling))
 
-    def _if_fit(self, original: Program, make: Callable[[], Program]) -> Program | None:
+    def _if_fit(self, original: Draft, make: Callable[[], Program]) -> Program | None:
         # An edit is a guess, which JAX, the printer or the host may refuse in any way.
         with suppress(Exception):
-            with tracing(original.x64, original.mesh):
+            with tracing(original.program.x64, original.program.mesh):
                 program = make()
             graph = self._solved(program).graph
             if has_idle_loop(program.source, graph):
                 with tracing(program.x64, program.mesh):
                     program = Draft(program).printed()
                 graph = self._solved(program).graph
-            is_whole = all(
+            keeps_dtypes = all(
                 x.dtype == value.dtype for x, value in zip(program.args, graph.inputs, strict=True)
             )
             if (
-                is_whole
+                keeps_dtypes
                 and graph.outputs
                 and program.is_placeable
                 and not any(map(self.is_refused, graph.walk()))
-                and (not _strays(program, graph) or _strays(original, original.graph()))
+                # A fault that gained such an index could pass for a known one.
+                and (not has_index_out_of_range(program, graph) or original.has_index_out_of_range)
             ):
                 return program
         return None
@@ -157,11 +161,3 @@ class Session:
             return str(
                 jitted.trace(*self.bench.placed(program)).lower(lowering_platforms=platforms).as_text()
             )
-
-
-def _strays(program: Program, graph: Graph) -> bool:
-    """Whether an index is out of range. A fault that gained that trait could pass for a known one."""
-    if not any(map(indices_of, graph.walk())):
-        return False
-    traits = evaluated(graph, program.args, is_lenient=program.is_borrowed)[1]
-    return any(trait.endswith((":clamped", ":outside")) for trait in traits)

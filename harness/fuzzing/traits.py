@@ -5,7 +5,7 @@ from collections.abc import Iterator, MutableMapping, Sequence
 import numpy as np
 
 from jax_conformance.harness.fuzzing.determinacy import Evaluation
-from jax_conformance.harness.fuzzing.program import dividing
+from jax_conformance.harness.fuzzing.program import Program, dividing
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.traits import CONSTANT, FAMILIES, FAMILY_OF, NEUTRAL, UNEVEN
 from jax_conformance.harness.semantics.equations import oracle_of
@@ -73,6 +73,13 @@ def evaluated(graph: Graph, args: Arrays, *, is_lenient: bool = False) -> tuple[
     if any(count <= 1 for count in evaluation.trips.values()):
         traits.add("while:short")
     return outputs, traits
+
+
+def has_index_out_of_range(program: Program, graph: Graph) -> bool:
+    if not any(map(indices_of, graph.walk())):
+        return False
+    _, traits = evaluated(graph, program.args, is_lenient=program.is_borrowed)
+    return any(trait.endswith((":clamped", ":outside")) for trait in traits)
 
 
 def _of_values(equation: Equation, operands: Arrays) -> set[str]:

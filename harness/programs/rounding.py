@@ -33,6 +33,11 @@ class Noise:
     # In a fused run: the values so far that depend on some rounding.
     inexact: set[Value] | None = None
 
+    @property
+    def takes_other_choices(self) -> bool:
+        """Half of the worst runs also overflow, flush subnormals and change what JAX leaves open."""
+        return self.is_worst and self.sign < 0
+
     def draw(self, like: np.ndarray) -> np.ndarray:
         """Uniform between -1 and 1."""
         real = self.sign * self.rng.uniform(-1, 1, like.shape)
@@ -113,10 +118,15 @@ class Rounding:
                 ]
             results = right_results(equation, operands)
             filled = self._filled(equation, operands, results)
+            may_overflow = noise.takes_other_choices and oracle.noise and len(filled) == 1
+            has_floats = any(dtypes.is_inexact(value.dtype) for value in equation.outputs)
             with applying_rule(equation):
-                sizes = list(_error_sizes(equation, oracle, operands, filled, noise.is_worst))
-                if noise.is_worst and noise.sign < 0 and oracle.noise and len(filled) == 1:
-                    filled = [_overflowed(filled[0], oracle.noise(*map(dtypes.widen, operands)))]
+                rule_noise = 0
+                if oracle.noise and (has_floats or may_overflow):
+                    rule_noise = oracle.noise(*map(dtypes.widen, operands))
+                sizes = list(_error_sizes(equation, oracle, operands, filled, rule_noise, noise.is_worst))
+                if may_overflow:
+                    filled = [_overflowed(filled[0], rule_noise)]
         except Unjudged:
             return self._on_device(equation, operands)
         if noise.inexact is not None:
@@ -125,7 +135,7 @@ class Rounding:
         for right, result, size, value in zip(results, filled, sizes, equation.outputs, strict=True):
             if np.any(size):
                 result = np.where(np.isfinite(size) & (size > 0), result + size * noise.draw(result), result)
-            if noise.is_worst and noise.sign < 0:
+            if noise.takes_other_choices:
                 result = _other_choice(result, np.ma.getmask(right), value.dtype)
             moved.append(dtypes.cast(result, value.dtype))
         return moved
@@ -169,7 +179,7 @@ def _disturbed(operand: np.ndarray, noise: Noise) -> np.ndarray:
 
 
 def _error_sizes(
-    equation: Equation, oracle: Oracle, operands: Arrays, results: Arrays, is_worst: bool
+    equation: Equation, oracle: Oracle, operands: Arrays, results: Arrays, rule_noise: Any, is_worst: bool
 ) -> Iterator[Any]:
     assert oracle.reference and oracle.tolerance is not None
     bounds = oracle.tolerance
@@ -179,18 +189,16 @@ def _error_sizes(
         if not dtypes.is_inexact(dtype):
             yield 0
             continue
-        wide = map(dtypes.widen, operands)
-        typical = oracle.noise(*wide) if oracle.noise else 0
         if isinstance(comparator, Exact):
             rounds = dtypes.cast(result, dtype) != result
             half_ulp = np.where(rounds, dtypes.spacing(result, dtype) / 2, 0) if rounds.any() else 0
-            yield gain * (typical + half_ulp)
+            yield gain * (rule_noise + half_ulp)
         elif oracle.noise and not is_worst:
-            yield typical
+            yield rule_noise
         else:
             scales = listed(comparator.scales(oracle.reference, list(map(dtypes.widen, operands))))
             unit = comparator.unit(result, dtype, scales[position if len(scales) > 1 else 0])
-            typical = typical if oracle.noise else unit * comparator.tolerance**0.5 / 2
+            typical = rule_noise if oracle.noise else unit * comparator.tolerance**0.5 / 2
             size = np.maximum(gain * typical, unit * comparator.tolerance) if is_worst else typical
             # A bound's floor is for flushed values, and must not give an exact zero a sign.
             yield np.where((result == 0) & (size < dtypes.tiny(dtype) / dtypes.eps(dtype)), 0, size)

@@ -41,12 +41,13 @@ SIBLINGS = 2
 BORROWED_ATTEMPTS = {"wrong": 80, "error": 40, "crash": 12}
 LONGEST_SCRIPT = 20_000
 _TRIVIAL = Program("def f(a):\n    return [lax.add(a, a)]", [[np.ones(2, np.float32)]])
-# Workers are forked with this module loaded, so one that replaces a dead one need not import the rules.
-built_in_rules()
+_PRELOAD = "jax_conformance.harness.runner.fuzz_preload"
 
 
 @cache
 def _session(worker: Worker) -> Session:
+    # Not within a step, where the device's float64 format would reach the rules' constants.
+    built_in_rules()
     # Tracing makes many short-lived objects, and the collector would search all of JAX for cycles each time.
     gc.freeze()
     gc.set_threshold(50_000)
@@ -86,7 +87,7 @@ class Remote:
         """Raises Died, or HarnessError for a fault of this package's own."""
         if self.is_closed:
             raise InterruptedError
-        self._process = process = self._process or IsolatedWorker(self.settings, preload=__name__)
+        self._process = process = self._process or IsolatedWorker(self.settings, preload=_PRELOAD)
         try:
             answer = process.call(_step, limits or {}, method, *args)
         except (Died, BrokenPipeError) as death:
