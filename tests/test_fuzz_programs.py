@@ -23,7 +23,7 @@ from jax_conformance.harness.fuzzing.literals import array_source
 from jax_conformance.harness.fuzzing.program import Program, definition, namespace
 from jax_conformance.harness.fuzzing.session import Session
 from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
-from jax_conformance.harness.fuzzing.trial import Bench, Solved
+from jax_conformance.harness.fuzzing.trial import Executor, Solved
 from jax_conformance.harness.model.traits import essential, explains
 
 
@@ -41,12 +41,12 @@ def i32(*values):
 
 @cache
 def sample():
-    session = Session(Bench(Backend(), []))
+    session = Session(Executor(Backend(), []))
     return [session.generate(0, index, {}) for index in range(120)]
 
 
 def test_a_seed_and_a_number_fix_a_program():
-    session = Session(Bench(Backend(), []))
+    session = Session(Executor(Backend(), []))
     assert session.generate(0, 7, {}).identity() == sample()[7].identity()
     assert session.generate(1, 7, {}).identity() != sample()[7].identity()
 
@@ -95,7 +95,7 @@ def test_an_elementwise_rule_is_enough_to_be_fuzzed():
 
 def test_what_a_backend_or_its_table_lacks_is_left_out(tmp_path):
     entries = table(tmp_path, '[no-mul]\nmatch.uses.primitive = "mul"\nexpect = "skip"\nreason = "None."')
-    session = Session(Bench(Partial(), entries))
+    session = Session(Executor(Partial(), entries))
     equations = [each for index in range(25) for each in session.generate(0, index, {}).graph().walk()]
     assert not {each.name for each in equations} & {"mul", "slice"}
     assert not any(value.dtype.kind == "u" for each in equations for value in each.outputs)
@@ -105,7 +105,7 @@ def test_a_cause_that_was_found_is_avoided():
     def count(programs):
         return sum("add" in traits_in(each.graph(), {}) for each in programs)
 
-    session = Session(Bench(Backend(), []))
+    session = Session(Executor(Backend(), []))
     assert count(sample()[:25]) > 3
     assert count(session.generate(0, index, {frozenset({"add"}): 9}) for index in range(25)) == 0
 
@@ -173,7 +173,7 @@ class Altered(Right):
     ],
 )
 def test_a_slightly_wrong_answer_is_a_fault_and_a_legal_one_is_not(expression, alter, message):
-    fault = Bench(Altered(alter), []).attempt(Solved.of(program(expression, f32(1, 2))))
+    fault = Executor(Altered(alter), []).attempt(Solved.of(program(expression, f32(1, 2))))
     assert fault is None if message is None else message in fault.failure.message
 
 

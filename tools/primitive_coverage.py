@@ -96,7 +96,7 @@ def reaches(name: str, primitive: Primitive, attempts: int = ATTEMPTS) -> bool:
     )
 
 
-def _witness(label: str, primitive: Primitive) -> str:
+def _name_that_reaches(label: str, primitive: Primitive) -> str:
     """Tries the names that are most like the primitive's first."""
     own = label.removeprefix("linalg.")
     names = sorted(
@@ -127,7 +127,9 @@ def covered_on_page() -> dict[str, str]:
 
 def main() -> None:
     Backend("cpu")
-    covered = {label: _witness(label, each) for label, each in exported().items() if label not in LEFT_OUT}
+    covered = {
+        label: _name_that_reaches(label, each) for label, each in exported().items() if label not in LEFT_OUT
+    }
     PAGE.write_text(render(covered), encoding="utf-8")
 
 

@@ -104,7 +104,7 @@ def _profile(session: Session, seed: int) -> Counter[str]:
         now[:] = stage, time.process_time()
         usual(stage)
 
-    usual, session.bench.on_stage = session.bench.on_stage, on_stage
+    usual, session.executor.on_stage = session.executor.on_stage, on_stage
     for index in range(PROFILED):
         on_stage("generate")
         program = session.generate(seed, index, {})

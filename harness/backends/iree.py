@@ -67,7 +67,7 @@ class Iree(Hosted):
             return done.stdout
         said = done.stderr.decode(errors="replace")
         if done.returncode < 0:
-            raise IreeError(_obituary(signal.Signals(-done.returncode), said))
+            raise IreeError(_crash_message(signal.Signals(-done.returncode), said))
         # The rest is a Python stack for each error, and the operation that it is about.
         errors = [message.partition(": %")[0] for message in re.findall(r"error: (.*)", said)] or [said]
         print(*errors, sep="\n", file=sys.stderr)
@@ -85,7 +85,7 @@ class Iree(Hosted):
         return runtime.HalBufferView(content, array.shape, _element_type(array.dtype))
 
 
-def _obituary(cause: signal.Signals, said: str) -> str:
+def _crash_message(cause: signal.Signals, said: str) -> str:
     """The innermost function of the compiler's own tells one crash from another."""
     frames = re.findall(r"(?m)^ *#\d+ 0x\w+ (.*)", said)
     print(*frames[:12], sep="\n", file=sys.stderr)

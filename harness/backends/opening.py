@@ -9,7 +9,7 @@ from jax.extend.backend import clear_backends
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError, one_line
 
-PATIENCE_SECONDS = 60.0
+BUSY_WAIT_SECONDS = 60.0
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 4.0
 # What the kernel, libtpu and CUDA's exclusive mode say.
@@ -20,7 +20,7 @@ def is_busy(message: str) -> bool:
     return _BUSY.search(message) is not None
 
 
-def once_free(attempt: Callable[[], Backend], patience: float = PATIENCE_SECONDS) -> Backend:
+def once_free(attempt: Callable[[], Backend], patience: float = BUSY_WAIT_SECONDS) -> Backend:
     deadline, pause = time.monotonic() + patience, FIRST_PAUSE
     while True:
         try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_conformance.harness.execution.oracle import signature_faults
 from jax_conformance.harness.execution.pointwise import differentiated_pointwise
-from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial
+from jax_conformance.harness.execution.program import Arguments, NamedMeasures, Program, Subject, Trial
 from jax_conformance.harness.model import dtypes, formats, inputs
 from jax_conformance.harness.model.comparators import Residual
 from jax_conformance.harness.model.errors import HarnessError
@@ -80,7 +80,7 @@ def _trial(subject: Subject, wrt: Sequence[int], name: str) -> Trial:
     ]
     cotangents = list(map(formats.held, cotangents))
 
-    def judge(results: Any) -> Findings:
+    def judge(results: Any) -> NamedMeasures:
         yield from subject.judge(name, args, results[0])
         for measure in _judge_derivatives(subject.judging, args, directions, cotangents, *results):
             yield name, measure
@@ -138,8 +138,8 @@ def _judge_derivatives(
     tolerance = harness.derivative.tolerance + inherited
     specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)]
     specs += [Spec(t.dtype.name, t.shape) for t in directions[0].values()]
-    if misfits := list(signature_faults([*pushed, *pulled], specs)):
-        yield from misfits
+    if mismatches := list(signature_faults([*pushed, *pulled], specs)):
+        yield from mismatches
         return
     for attempt, direction in enumerate(directions):
         # Re Σ cotangent · (J tangent) = Re Σ gradient · tangent; JAX conjugates neither side.

@@ -17,7 +17,7 @@ from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.execution.profile import error_profile
 from jax_conformance.harness.execution.program import (
     Arguments,
-    Findings,
+    NamedMeasures,
     Program,
     Subject,
     Trial,
@@ -37,11 +37,11 @@ from jax_conformance.harness.model.records import REDRAWN, Requires
 from jax_conformance.harness.model.uses import Uses
 
 # A small input sees little of its family, and costs little beside the compilation. So it is drawn again,
-# until its arguments and outputs have had this many elements. Smoke cases are spared, to stay quick.
+# until its arguments and outputs have had this many elements. Smoke cases are not, to stay quick.
 ELEMENTS_OF_AN_INPUT = 8192
 MOST_DRAWS = 3
 
-# Told the stage, the inputs at hand and what has been seen so far, so that a death loses none of it.
+# Told the stage, the current inputs and what has been seen so far, so that a death loses none of it.
 StageListener = Callable[[str, Sequence[str], Observation], None]
 
 
@@ -97,7 +97,7 @@ class _Execution:
         self.observation = Observation()
         self.widening = Widening(subject.accuracy)
         self.stage = "inputs"
-        self.at_hand: tuple[str, ...] = ()
+        self.current_inputs: tuple[str, ...] = ()
         self.traces = 0
         self.only_empty_outputs = True
         # The first call's outputs as the device holds them, and their bits at the time.
@@ -124,17 +124,17 @@ class _Execution:
         return self.observation
 
     def _enter(self, stage: str, inputs: tuple[str, ...] = ()) -> None:
-        self.stage, self.at_hand = stage, inputs
+        self.stage, self.current_inputs = stage, inputs
         self.on_stage(stage, inputs, self.observation)
 
-    def _is_backends(self, error: BaseException) -> bool:
+    def _is_backend_fault(self, error: BaseException) -> bool:
         return self.stage in BACKEND_STAGES and not isinstance(error, HarnessError)
 
     def _failure(self, error: BaseException) -> Failure:
-        if not self._is_backends(error):
+        if not self._is_backend_fault(error):
             return suite_fault(error)
         types = type_names(error)
-        return Failure("error", self.stage, one_line(error), self.at_hand, types=types)
+        return Failure("error", self.stage, one_line(error), self.current_inputs, types=types)
 
     @contextmanager
     def _configured(self) -> Iterator[None]:
@@ -164,7 +164,7 @@ class _Execution:
 
     def _trace(self, *args: Any) -> Any:
         self.traces += 1
-        resume = self.stage, self.at_hand
+        resume = self.stage, self.current_inputs
         self._enter("trace")
         outputs = self.program.fn(*args)
         self._enter(*resume)
@@ -272,7 +272,7 @@ class _Execution:
         try:
             outputs = self._call(trial)
         except Exception as error:
-            if self.stage != "run" or not self._is_backends(error):
+            if self.stage != "run" or not self._is_backend_fault(error):
                 raise
             self.observation.failures.append(self._failure(error))
             return None
@@ -283,18 +283,18 @@ class _Execution:
         self._enter("judge", trial.inputs)
         sizes = [leaf.size for leaf in jax.tree.leaves(outputs)]
         self.only_empty_outputs &= bool(sizes) and not any(sizes)
-        findings = list(trial.judge(outputs))
-        if self.subject.accuracy.figures and not all(measure.ok for _, measure in findings):
-            self._record_by_figures(findings, trial, outputs)
+        measures = list(trial.judge(outputs))
+        if self.subject.accuracy.figures and not all(measure.ok for _, measure in measures):
+            self._record_by_figures(measures, trial, outputs)
         else:
-            for name, measure in findings:
+            for name, measure in measures:
                 self.observation.record(name, measure)
-        for _, measure in findings:
+        for _, measure in measures:
             if measure.check == "values" and measure.errors is not None:
                 self._extend_profile(trial.args, measure.errors)
         self._count(trial)
 
-    def _record_by_figures(self, usual: Findings, trial: Trial, outputs: Any) -> None:
+    def _record_by_figures(self, usual: NamedMeasures, trial: Trial, outputs: Any) -> None:
         """Judges again, with the bounds that the device's figures widen."""
         with self.widening.in_force():
             still_wrong = [(name, measure) for name, measure in trial.judge(outputs) if not measure.ok]

@@ -25,9 +25,9 @@ def _measures(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs:
     expected = jax.tree.leaves(harness.reference(*wide_args)) if harness.reference else []
     observed = jax.tree.leaves(outputs)
     specs = _specs(harness, dtype, expected)
-    if misfits := list(signature_faults(observed, specs)):
-        yield from misfits
-        if any(misfit.check == "shape" for misfit in misfits):
+    if mismatches := list(signature_faults(observed, specs)):
+        yield from mismatches
+        if any(mismatch.check == "shape" for mismatch in mismatches):
             return
         # A table may know of the dtype, and the values must still be right.
         observed = [dtypes.cast(got, spec.dtype) for got, spec in zip(observed, specs, strict=True)]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.execution.oracle import signature_faults
-from jax_conformance.harness.execution.program import Findings, Program, Subject, Trial
+from jax_conformance.harness.execution.program import NamedMeasures, Program, Subject, Trial
 from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.records import Pointwise, Spec
 from jax_conformance.harness.semantics.pointwise import PointwiseJudge
@@ -70,17 +70,17 @@ def differentiated_pointwise(subject: Subject, pointwise: Pointwise) -> Program:
     def trial(name: str) -> Trial:
         args = subject.arguments(name)
 
-        def judge(outputs: dict[str, Any]) -> Findings:
+        def judge(outputs: dict[str, Any]) -> NamedMeasures:
             judging = PointwiseJudge(pointwise, args, subject.case.dtype, 2 if twice else 1)
             t, c = dtypes.extend(tangent), dtypes.extend(cotangent)
             for check, got in outputs.items():
                 positions = tuple(sorted(int(digit) for digit in check if digit.isdigit()))
                 is_pushed = len(positions) == 1 and check.endswith("forward")
                 factor = t if is_pushed else c if len(positions) == 1 else c * t
-                misfits = list(
+                mismatches = list(
                     signature_faults([got], [result if is_pushed else Spec(varied.dtype.name, varied.shape)])
                 )
-                for measure in misfits or judging.measures(check, positions, got, factor):
+                for measure in mismatches or judging.measures(check, positions, got, factor):
                     yield name, measure
 
         return Trial((name,), (*args, tangent, cotangent), judge)

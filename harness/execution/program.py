@@ -21,7 +21,7 @@ _WIDE_DTYPES = frozenset(map(np.dtype, dtypes.NEEDS_X64))
 
 Arguments = tuple[np.ndarray, ...]
 # Measures, each with the name of the input that it is about.
-Findings = Iterable[tuple[str, Measure]]
+NamedMeasures = Iterable[tuple[str, Measure]]
 
 
 def fingerprint(arrays: Any) -> bytes:
@@ -44,7 +44,7 @@ class Trial:
 
     inputs: tuple[str, ...]
     args: Arguments
-    judge: Callable[[Any], Findings]
+    judge: Callable[[Any], NamedMeasures]
 
     @cached_property
     def fingerprint(self) -> bytes:
@@ -100,5 +100,5 @@ class Subject:
             )
         return tuple(formats.held(np.asarray(arg)) for arg in built)
 
-    def judge(self, name: str, args: Arguments, outputs: Any) -> Findings:
+    def judge(self, name: str, args: Arguments, outputs: Any) -> NamedMeasures:
         return ((name, measure) for measure in oracle.judge(self.judging, self.case.dtype, args, outputs))

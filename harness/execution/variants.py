@@ -13,7 +13,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.execution.derivatives import differentiated
-from jax_conformance.harness.execution.program import Arguments, Findings, Program, Subject, Trial, redrawn
+from jax_conformance.harness.execution.program import (
+    Arguments,
+    NamedMeasures,
+    Program,
+    Subject,
+    Trial,
+    redrawn,
+)
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import holds
@@ -106,7 +113,7 @@ def _stacked(trials: Sequence[Trial], axes: Axes) -> Trial:
     """One call for them all. Each judges its own row of the outputs."""
     names = tuple(trial.inputs[0] for trial in trials)
 
-    def judge(outputs: Any) -> Findings:
+    def judge(outputs: Any) -> NamedMeasures:
         if any(leaf.shape[:1] != (len(trials),) for leaf in jax.tree.leaves(outputs)):
             yield names[0], holds("shape", False, f"an output has no leading axis of {len(trials)} members")
             return
@@ -190,7 +197,7 @@ class _WholeBatch(Subject):
     def arguments(self, name: str) -> Arguments:
         return self.batch.args
 
-    def judge(self, name: str, args: Arguments, outputs: Any) -> Findings:
+    def judge(self, name: str, args: Arguments, outputs: Any) -> NamedMeasures:
         return self.batch.judge(outputs)
 
 

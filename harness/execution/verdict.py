@@ -30,7 +30,7 @@ def decide(
     excuses = [excusing(failure, entries) for failure in observation.failures]
     failures = [*map(failure_fields, observation.failures, excuses), *observation.before_death]
     failures.sort(key=lambda failure: (SEVERITY.index(failure["kind"]), "unspecified" in failure))
-    news = [failure for failure in failures if not failure["limitation"]]
+    new_failures = [failure for failure in failures if not failure["limitation"]]
     applied = {name for names in excuses for name in names}
     applied |= {failure["limitation"] for failure in failures if failure["limitation"]}
     due = [entry for entry in entries if entry.name not in applied and entry.must_show(case.id)]
@@ -39,12 +39,17 @@ def decide(
     if observation.narrowed_by and observation.judged:
         applied.add(observation.narrowed_by)
     ran = "compiled" if observation.compiled_only else "ok" if observation.judged else "none"
-    observed = next((each["kind"] for each in failures if not _is_suites(each["kind"], each["stage"])), ran)
+    observed = next(
+        (each["kind"] for each in failures if not _is_suite_fault(each["kind"], each["stage"])), ran
+    )
 
-    if broken := next((each for each in news if _is_suites(each["kind"], each["stage"])), None):
+    if broken := next((each for each in new_failures if _is_suite_fault(each["kind"], each["stage"])), None):
         status, cause = "error", f"the suite's own fault: {gist(broken['message'])}"
-    elif news:
-        status, cause = news[0]["kind"] if news[0]["kind"] in FATAL else "fail", _cause(case, news[0])
+    elif new_failures:
+        status, cause = (
+            new_failures[0]["kind"] if new_failures[0]["kind"] in FATAL else "fail",
+            _cause(case, new_failures[0]),
+        )
     elif stale:
         status, cause = "stale", f"no longer fails as [{'], ['.join(stale)}] says"
         applied = set(stale)
@@ -62,7 +67,7 @@ def decide(
     if blocked_by and not cause:
         cause = f"blocked by {', '.join(blocked_by)}"
 
-    for failure in news:
+    for failure in new_failures:
         known = [
             e.name for e in entries if e.names(failure["kind"], failure["inputs"], failure.get("check", ""))
         ]
@@ -83,14 +88,14 @@ def decide(
         },
         profile=[list(map(finite_or_none, point)) for point in sorted(observation.profile.items())],
         digest=observation.digest,
-        stderr=observation.stderr if news else "",
+        stderr=observation.stderr if new_failures else "",
         uses=uses,
         blocked_by=blocked_by,
     )
 
 
 def excusing(failure: Failure, entries: Sequence[Limitation]) -> list[str]:
-    if _is_suites(failure.kind, failure.stage):
+    if _is_suite_fault(failure.kind, failure.stage):
         return []
     return list(failure.within) or [entry.name for entry in entries if entry.excuses(failure)]
 
@@ -99,7 +104,7 @@ def _worse_than(names: Sequence[str]) -> str:
     return f"; worse than [{'], ['.join(names)}] allows"
 
 
-def _is_suites(kind: str, stage: str) -> bool:
+def _is_suite_fault(kind: str, stage: str) -> bool:
     return kind != "wrong" and stage not in BACKEND_STAGES
 
 

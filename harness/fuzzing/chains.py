@@ -22,7 +22,7 @@ OPERATIONS: Mapping[str, Operation] = {
 _PARTITIONED = tuple(name for name in OPERATIONS if name not in elementwise.OPERATIONS)
 _ON_A_MESH = Theme(_PARTITIONED, _PARTITIONED, lengths=(1, 1, 2), constant_start=0.15)
 # These join the kernel of what uses them.
-_CHEAP = {*elementwise.OPERATIONS, *layout.OPERATIONS, "dynamic_slice"}
+_FUSIBLE = {*elementwise.OPERATIONS, *layout.OPERATIONS, "dynamic_slice"}
 # Of one operation.
 TRIES = 3
 
@@ -78,7 +78,7 @@ def chain(b: Builder, *, is_short: bool, wants_floats: bool) -> Var:
     x = _start(b, theme, [OPERATIONS[name] for name in names[:2]], wants_floats)
     for count, (name, others) in enumerate(zip(names, kinds, strict=True), 1):
         before, x = x, _applied(b, x, name, others, is_twinned=theme.is_twinned, is_last=count == len(names))
-    if len(names) > 1 and names[-1] in _CHEAP and not is_short and b.chance(0.4):
+    if len(names) > 1 and names[-1] in _FUSIBLE and not is_short and b.chance(0.4):
         # A second use of the last operand tries one more pair, for less than a chain would cost.
         _applied(b, before, names[-1] if b.chance(0.5) else _drawn(b, kinds[-1], before), kinds[-1])
     return x

@@ -54,8 +54,8 @@ class Abilities:
 
 def generate(seed: int, index: int, abilities: Abilities, found: Mapping[Traits, int]) -> Solved:
     """`found` says how often programs with certain traits have failed. Each failure makes them rarer."""
-    dice = Random(f"{seed}/{index}")
-    avoided = [traits for traits, count in found.items() if dice.random() > ADMITTED**count]
+    steering_rng = Random(f"{seed}/{index}")
+    avoided = [traits for traits, count in found.items() if steering_rng.random() > ADMITTED**count]
     for draft in range(2 * MOST_DRAFTS):
         # On a device that fails nearly everything, steering may leave nothing.
         with suppress(Unfit):

@@ -11,8 +11,8 @@ from jax_conformance.harness.fuzzing.spelling import gives_list, spelled
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value, graph_of
 from jax_conformance.harness.semantics.interpreter import scan_counts
 
-# Lines are written from the last to the first, so names are stand-ins until all are known.
-_STAND_IN = re.compile(r"\$(\w*?)\d+")
+# Lines are written from the last to the first, so names are placeholders until all are known.
+_PLACEHOLDER = re.compile(r"\$(\w*?)\d+")
 
 
 def source_of(graph: Graph, replaced: Mapping[Value, Value] | None = None) -> tuple[str, list[Value]]:
@@ -40,7 +40,7 @@ def _named(text: str) -> str:
             names[match[0]] = next(each for each in numbered if each not in taken) if role else next(fresh)
         return names[match[0]]
 
-    return _STAND_IN.sub(name, text)
+    return _PLACEHOLDER.sub(name, text)
 
 
 class _Printer:

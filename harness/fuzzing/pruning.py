@@ -13,7 +13,7 @@ from jax_conformance.harness.execution.variants import MESH_AXES
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.editing import Draft, constant, mapped
 from jax_conformance.harness.fuzzing.program import Program, Spec, dividing
-from jax_conformance.harness.fuzzing.traits import indices_of, is_plumbing
+from jax_conformance.harness.fuzzing.traits import indices_of, is_splat_or_constraint
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import scan_counts
@@ -77,7 +77,7 @@ def cuts(draft: Draft) -> Candidates:
     for equation in reversed(draft.equations):
         for value in filter(_is_plain, filter(used.__contains__, equation.outputs)):
             yield from (partial(cut, value, spec) for spec in _specs_for(draft, value))
-            if value in fixed and not is_plumbing(equation):
+            if value in fixed and not is_splat_or_constraint(equation):
                 yield partial(folded, value)
                 yield partial(_as_splat, draft, equation, value)
 
@@ -149,7 +149,7 @@ def own_operands(draft: Draft) -> Candidates:
         return draft.printed(draft.with_equation(equation, inputs=inputs))
 
     uses = [value for equation in draft.equations for value in equation.inputs]
-    for equation in itertools.filterfalse(is_plumbing, draft.equations):
+    for equation in itertools.filterfalse(is_splat_or_constraint, draft.equations):
         for position, value in enumerate(equation.inputs):
             if _is_plain(value) and (value.constant is not None or uses.count(value) > 1):
                 yield partial(own, equation, position)

@@ -13,8 +13,13 @@ from jax_conformance.harness.fuzzing.causes import Shrunk, recorded_in
 from jax_conformance.harness.fuzzing.editing import Draft
 from jax_conformance.harness.fuzzing.generation import Abilities, generate
 from jax_conformance.harness.fuzzing.program import Program, function_in, has_idle_loop, tracing
-from jax_conformance.harness.fuzzing.traits import evaluated, has_index_out_of_range, is_plumbing, traits_in
-from jax_conformance.harness.fuzzing.trial import Bench, Fault, Solved, entries_in
+from jax_conformance.harness.fuzzing.traits import (
+    evaluated,
+    has_index_out_of_range,
+    is_splat_or_constraint,
+    traits_in,
+)
+from jax_conformance.harness.fuzzing.trial import Executor, Fault, Solved, entries_in
 from jax_conformance.harness.model.traits import Traits, essential, mode_traits
 from jax_conformance.harness.programs.known import fitting, is_refused
 from jax_conformance.harness.semantics.graph import Equation
@@ -47,17 +52,17 @@ class Opened(NamedTuple):
 
 @dataclass
 class Session:
-    bench: Bench
+    executor: Executor
     compiled: int = 0
     _last: Solved | None = None
     _refused: dict[Hashable, bool] = field(default_factory=dict)
 
     def opened(self) -> Opened:
-        backend = self.bench.backend
+        backend = self.executor.backend
         return Opened(backend.kind, backend.workers, type(backend) is Backend)
 
     def generate(self, seed: int, index: int, found: Mapping[Traits, int]) -> Program:
-        backend = self.bench.backend
+        backend = self.executor.backend
         usable = [name for name in draws.DTYPE_WEIGHTS if backend.supports_dtype(name)]
         self._last = generate(seed, index, Abilities(len(backend.devices), usable, self.is_refused), found)
         return self._last.program
@@ -69,19 +74,19 @@ class Session:
         return self._last
 
     def is_refused(self, equation: Equation) -> bool:
-        backend, names = self.bench.backend, [x.dtype_name for x in (*equation.inputs, *equation.outputs)]
+        backend, names = self.executor.backend, [x.dtype_name for x in (*equation.inputs, *equation.outputs)]
         if (key := (equation.name, *names)) not in self._refused:
             stored = ["uint32" if name == "key" else name for name in names]
             has_all = all(backend.supports_dtype(x) and backend.supports_primitive(key[0], x) for x in stored)
-            self._refused[key] = not has_all or is_refused(self.bench.entries, equation)
+            self._refused[key] = not has_all or is_refused(self.executor.entries, equation)
         return self._refused[key]
 
     def attempt(self, program: Program) -> Fault | None:
         self.compiled += 1
         if self.compiled % PROGRAMS_BETWEEN_CLEARS == 0:
-            self.bench.executables.clear()
+            self.executor.executables.clear()
             jax.clear_caches()
-        return self.bench.attempt(self._solved(program))
+        return self.executor.attempt(self._solved(program))
 
     def smaller(self, program: Program, number: int, start: int) -> tuple[int, Program] | None:
         """The first candidate of that pass from `start` on that is fit to run, and its place."""
@@ -127,12 +132,12 @@ class Session:
         return None
 
     def described(self, index: int, fault: Fault, incidental: Sequence[str] = ()) -> Shrunk:
-        program, entries = fault.program, self.bench.entries
+        program, entries = fault.program, self.executor.entries
         graph = program.graph()
         traits = mode_traits(is_sharded=bool(program.mesh), donates=bool(program.donated))
         expected, of_values = evaluated(graph, program.args, is_lenient=program.is_borrowed)
         traits |= traits_in(graph, {}) | of_values
-        equations = [each for each in graph.walk() if not is_plumbing(each)]
+        equations = [each for each in graph.walk() if not is_splat_or_constraint(each)]
         values = [*graph.inputs, *(x for each in graph.walk() for x in (*each.inputs, *each.outputs))]
         known = [*recorded_in(entries, fault.failure, frozenset(traits)), *fault.known]
         if fault.failure.kind != "wrong":
@@ -151,13 +156,13 @@ class Session:
 
     def known_to_check(self, program: Program) -> list[str]:
         """Most entries are about one primitive, and `check` finds those that fit."""
-        return entries_in(self.bench.checked(program))
+        return entries_in(self.executor.checked(program))
 
     def stablehlo(self, program: Program) -> str:
-        backend = self.bench.backend
+        backend = self.executor.backend
         with jax.enable_x64(program.x64), backend.scope(program.mesh_of(backend.devices)):
             jitted = jax.jit(function_in(program.source), donate_argnums=program.donated)
             platforms = (backend.lowering,) if backend.lowering else None
             return str(
-                jitted.trace(*self.bench.placed(program)).lower(lowering_platforms=platforms).as_text()
+                jitted.trace(*self.executor.placed(program)).lower(lowering_platforms=platforms).as_text()
             )

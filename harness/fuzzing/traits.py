@@ -19,7 +19,7 @@ FIRST_START_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2}
 _BY_INDEX_VECTORS = ("gather", *FAMILIES["scattering"])
 
 
-def is_plumbing(equation: Equation) -> bool:
+def is_splat_or_constraint(equation: Equation) -> bool:
     """A splat counts as a constant, and a sharding constraint as part of being sharded."""
     is_splat = equation.name == "broadcast_in_dim" and equation.inputs[0].constant is not None
     return equation.name == "sharding_constraint" or (is_splat and not equation.inputs[0].shape)
@@ -42,11 +42,11 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
     for equation in graph.walk():
         made_by = [CONSTANT if x.constant is not None else origins.get(x, "") for x in equation.inputs]
         origins.update(
-            dict.fromkeys(equation.outputs, made_by[0] if is_plumbing(equation) else equation.name)
+            dict.fromkeys(equation.outputs, made_by[0] if is_splat_or_constraint(equation) else equation.name)
         )
         if equation.name == "sharding_constraint" and _is_uneven(equation):
             found.add(UNEVEN)
-        if is_plumbing(equation):
+        if is_splat_or_constraint(equation):
             continue
         qualities = {*_of_types([*equation.inputs, *equation.outputs]), *_of_params(equation)}
         if len(set(equation.inputs)) < len(equation.inputs):
@@ -102,7 +102,11 @@ def _of_values(equation: Equation, operands: Arrays) -> set[str]:
         sizes = [operands[0].shape[axis] for axis in equation.params["dimension_numbers"][2]]
         if ((operands[1] < 0) | (operands[1] >= np.array(sizes))).any():
             qualities.add("outside")
-    return set() if is_plumbing(equation) else {f"{n}:{q}" for n in _names(equation.name) for q in qualities}
+    return (
+        set()
+        if is_splat_or_constraint(equation)
+        else {f"{n}:{q}" for n in _names(equation.name) for q in qualities}
+    )
 
 
 def _wraps(equation: Equation, operands: Arrays) -> bool:

@@ -59,7 +59,7 @@ class Solved:
 
 
 @dataclass
-class Bench:
+class Executor:
     backend: Backend
     entries: Sequence[Limitation]
     # Told the stage before each step that could kill the process, and "judge" after it.

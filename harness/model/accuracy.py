@@ -41,7 +41,7 @@ class Accuracy:
 @dataclass
 class Widening:
     accuracy: Accuracy
-    # Of the program at hand, for a bound that covers all of it.
+    # Of the current program, for a bound that covers all of it.
     uses: Uses = field(default_factory=dict)
     # The entries whose figures have widened some bound.
     entries: set[str] = field(default_factory=set)

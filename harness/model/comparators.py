@@ -112,7 +112,7 @@ def _finite_size(values: Any) -> np.ndarray:
 class Exact(Comparator):
     """Equal to the reference rounded to the output's dtype. All NaNs are one value.
 
-    The error of a float is in last places, and that of an integer is infinite.
+    The error of a float is in ULPs, and that of an integer is infinite.
     """
 
     signed_zero: bool = True

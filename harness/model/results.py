@@ -136,13 +136,13 @@ class Result:
         return replace(self, observed="wrong", status="fail", cause=cause, recheck="unexplained")
 
     def describe(self, max_failures: int = 8) -> str:
-        news = [
+        problems = [
             failure_line(each["inputs"], each.get("check", ""), each["stage"], each["message"])
             for each in self.new_failures
         ] or [self.cause]
-        lines = [f"{self.status}: {self.id}", *(f"  {line}" for line in news[:max_failures])]
-        if len(news) > max_failures:
-            lines.append(f"  and {len(news) - max_failures} more, in {FILE_NAME}")
+        lines = [f"{self.status}: {self.id}", *(f"  {line}" for line in problems[:max_failures])]
+        if len(problems) > max_failures:
+            lines.append(f"  and {len(problems) - max_failures} more, in {FILE_NAME}")
         if self.stderr:
             lines += ["  stderr ends:", *(f"    {line}" for line in self.stderr.splitlines())]
         if self.rerun:

@@ -1,4 +1,4 @@
-"""Gives a program its verdict, from both views."""
+"""Gives a program its verdict, from each equation alone and from the whole as compiled."""
 
 import warnings
 from collections import Counter
@@ -29,7 +29,7 @@ from jax_conformance.harness.tables.lookup import accuracy_of
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 # Once an equation is wrong, `while` loops may add about this many steps.
-PATIENCE = 5000
+EXTRA_LOOP_STEPS = 5000
 # Told the number of a culprit, and the part that is at fault with its arguments. Not of a hang.
 OnPart = Callable[[int, Graph, Arrays], None]
 
@@ -106,7 +106,7 @@ class _Judgement:
         self.on_progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
         results = self.stepwise.step(equation, operands)
         overrun = self.steps - self.total_steps
-        if overrun > 0 and overrun % PATIENCE == 0 and self._failed_alone(["wrong"]):
+        if overrun > 0 and overrun % EXTRA_LOOP_STEPS == 0 and self._failed_alone(["wrong"]):
             raise Unjudged("the rest of the program, since a loop may never end on wrong values")
         if not self.may_die and self._failed_alone(FATAL):
             raise Unjudged("the rest of the program, since the device died too often")
@@ -116,7 +116,7 @@ class _Judgement:
         return any(each.failure and each.failure.kind in kinds for each in self.stepwise.records.values())
 
     def _whole_fails(self) -> bool:
-        """After the first view had to stop: whether an error there is the whole program's too."""
+        """After the stepwise run had to stop: whether an error there is the whole program's too."""
         if not self._failed_alone(["error"]) or not self.may_die:
             return False
         try:

@@ -46,12 +46,12 @@ class Noise:
 
 @dataclass(frozen=True)
 class Rounding:
-    """The device stands in wherever the rules leave a choice, since the first view has judged its choices."""
+    """Where the rules leave a choice the device makes it, since the stepwise run has judged its choices."""
 
     device: Device
     # The most trips that each `while` made on the device.
     trips: Mapping[Equation, int]
-    # Whether the first view found an equation wrong. Its error must then not pass for rounding.
+    # Whether the stepwise run found an equation wrong. Its error must then not pass for rounding.
     is_at_fault: Callable[[Equation], bool]
 
     def exact(self, graph: Graph, args: Arrays) -> Arrays:

@@ -14,7 +14,7 @@ from jax_conformance.harness.semantics.interpreter import Arrays
 # An error of this many times the typical one is worth a closer look.
 UNUSUAL = 4
 # So is a bound of this share of the results' size.
-BLUNT = 1 / 8
+LOOSE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Trial:
         typical = noise + dtypes.spacing(np.ma.getdata(self.expected), self.observed.dtype)
         return bool((self.distance > UNUSUAL * typical).any())
 
-    def is_blunt(self) -> bool:
+    def has_loose_bound(self) -> bool:
         """A measure's errors are distances over the bound, so the two give the bound back."""
         measure = self.measures[0]
         if measure.errors is None or not (inexact := measure.errors > 0).any():
             return False
         bounds = self.distance[inexact] / measure.errors[inexact] * measure.tolerance
-        return bool(np.median(bounds) > BLUNT * np.median(np.abs(np.ma.getdata(self.expected))[inexact]))
+        return bool(np.median(bounds) > LOOSE * np.median(np.abs(np.ma.getdata(self.expected))[inexact]))
 
 
 Attempt = Callable[[Arrays], Trial]

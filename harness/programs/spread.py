@@ -1,4 +1,4 @@
-"""The second view: one output of the compiled program, against what rounding can do to it."""
+"""One output of the compiled program, against what rounding can do to it."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -37,7 +37,7 @@ def _comparable(array: np.ndarray) -> np.ndarray:
 
 
 class Spread:
-    """Collects the runs of one output. `stepwise` is the first view's value, if that is a legal one."""
+    """Collects the runs of one output. `stepwise` is its value in the stepwise run, if that is legal."""
 
     def __init__(
         self, value: Value, observed: np.ndarray, exact: np.ndarray, stepwise: np.ndarray | None

@@ -1,4 +1,4 @@
-"""The first view: each equation alone, on the operands that the device itself produced.
+"""The stepwise run: each equation alone, on the operands that the device itself produced.
 
 Nothing accumulates, so it is as sharp at the last layer as at the first. If every equation is right, the
 values of this run are one legal answer to the whole program.
@@ -123,7 +123,7 @@ class Stepwise:
             return trial.measures
         is_unusual = trial.is_unusual(oracle.noise(*map(dtypes.widen, operands)))
         if (key := (signature(equation), is_unusual)) not in self._sharpened and (
-            is_unusual or trial.is_blunt()
+            is_unusual or trial.has_loose_bound()
         ):
             self._sharpened[key] = self._sharpen(equation, operands, trial if is_unusual else None)
         return [*trial.measures, *self._sharpened.get(key, [])]
@@ -158,7 +158,7 @@ def _figures_needed(equation: Equation, operands: Arrays, results: Arrays) -> li
 
 
 def _needs_program(equation: Equation) -> bool:
-    """An annotation or a collective means nothing alone, so only the second view judges it."""
+    """An annotation or a collective means nothing alone, so it is judged only within the whole program."""
     return equation.name in ANNOTATIONS or "group_size" in equation.params
 
 

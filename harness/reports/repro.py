@@ -193,7 +193,7 @@ def _execute(
 
     def on_stage(stage: str, names: Sequence[str], seen: Observation) -> None:
         at_hand[:] = names
-        worker.box.mark(stage, names, seen.judged)
+        worker.crash_log.mark(stage, names, seen.judged)
 
     with worker.accuracy.formats(case.x64):
         subject = replay.StoredSubject(
@@ -201,7 +201,7 @@ def _execute(
         )
         if out:
             _record(worker, subject, out, blamed[0], lambda: blamed[0] in at_hand)
-        with worker.box.recording(settings.timeout):
+        with worker.crash_log.recording(settings.timeout):
             seen = execute(subject, worker.backend, compile_only=settings.compile_only, on_stage=on_stage)
     if seen.unsupported:
         raise UsageError(f"{case_id} cannot run: the backend does not support {', '.join(seen.unsupported)}")

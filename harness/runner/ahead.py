@@ -17,15 +17,15 @@ from jax_conformance.harness.runner.plan import cases_by_id
 from jax_conformance.harness.runner.worker import Worker
 
 # The TPU compiler grows to 5 GB.
-BYTES_A_COMPILER = 6e9
+BYTES_PER_COMPILER = 6e9
 # A compiler takes seconds to start, so it needs this many cases to pay for itself.
-CASES_A_COMPILER = 20
+CASES_PER_COMPILER = 20
 POLL_SECONDS = 0.1
 
 
 def default_compilers(cases: int, workers: int) -> int:
-    spare = min(usable_cores(), int(host_memory() / BYTES_A_COMPILER)) - workers
-    return max(min(spare, cases // CASES_A_COMPILER), 0)
+    spare = min(usable_cores(), int(host_memory() / BYTES_PER_COMPILER)) - workers
+    return max(min(spare, cases // CASES_PER_COMPILER), 0)
 
 
 def _compile(worker: Worker, case_id: str) -> None:

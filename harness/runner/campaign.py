@@ -133,7 +133,7 @@ class Campaign:
             self.ran += 1
             if fault:
                 self.failed += 1
-        if fault and not _is_familiar(fault, earlier):
+        if fault and not _is_repeated_crash(fault, earlier):
             self._shrinking[index] = shrinker = Shrinker(remote, fault)
             self.faults.append(shrinker.shrunk(index))
             del self._shrinking[index]
@@ -142,7 +142,7 @@ class Campaign:
                 remote.close()
 
 
-def _is_familiar(fault: Fault, earlier: Sequence[Shrunk]) -> bool:
+def _is_repeated_crash(fault: Fault, earlier: Sequence[Shrunk]) -> bool:
     kind, words = symptom(fault.failure)
     alike = sum(symptom(each.fault.failure) == (kind, words) for each in earlier)
     return kind == "crash" and bool(words) and alike >= MOST_SHRUNK_ALIKE

@@ -1,4 +1,4 @@
-"""Checks a program in a process of its own. After a crash or a hang it starts again, and spares that step."""
+"""Checks a program in a process of its own. After a crash or a hang it starts again, and skips that step."""
 
 import sys
 import time
@@ -21,7 +21,7 @@ from jax_conformance.harness.programs.judge import judge
 from jax_conformance.harness.programs.tracing import brief, trace
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.options import device_name
-from jax_conformance.harness.runner.parcel import packed
+from jax_conformance.harness.runner.pickling import packed
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.semantics.graph import Graph
 from jax_conformance.harness.semantics.interpreter import Arrays
@@ -33,7 +33,7 @@ Loader = Callable[[], Any]
 # Each death costs a new start, and a hang the whole time-out too.
 MOST_DEATHS = {"crash": 16, "timeout": 4}
 # The parent times each step on the device, so this only ends a worker that has lost its parent.
-_LONGEST_LIFE = 1e6
+_ORPHAN_TIMEOUT = 1e6
 
 
 def check(
@@ -110,15 +110,15 @@ def _outcome(
     return findings
 
 
-class _Journal:
-    """Keeps in the black box what the parent needs: the stage, the step's label and the progress."""
+class _ProgressLog:
+    """Keeps in the crash log what the parent needs: the stage, the step's label and the progress."""
 
     def __init__(self, worker: Worker) -> None:
-        self.box, self.progress, self.marks = worker.box, "", 0
+        self.crash_log, self.progress, self.marks = worker.crash_log, "", 0
 
     def on_stage(self, stage: str, label: str) -> None:
         self.marks += 1
-        self.box.mark(stage, [label, self.progress], self.marks)
+        self.crash_log.mark(stage, [label, self.progress], self.marks)
 
     def on_progress(self, text: str) -> None:
         self.progress = text
@@ -128,17 +128,17 @@ class _Journal:
 def check_here(
     worker: Worker, load: Loader, deaths: Mapping[str, Failure], may_die: bool, most_parts: int = 0
 ) -> Findings | UsageError:
-    journal, parts = _Journal(worker), dict[int, Program]()
+    log, parts = _ProgressLog(worker), dict[int, Program]()
 
     def keep(number: int, graph: Graph, args: Arrays) -> None:
         if len(parts) < most_parts and (program := borrowed(graph, args)):
             parts[number] = program
 
-    with worker.box.recording(_LONGEST_LIFE):
+    with worker.crash_log.recording(_ORPHAN_TIMEOUT):
         try:
-            device = Device(worker.backend, trace(*_loaded(load)), journal.on_stage, deaths)
+            device = Device(worker.backend, trace(*_loaded(load)), log.on_stage, deaths)
             findings = judge(
-                device, worker.entries, on_progress=journal.on_progress, may_die=may_die, on_part=keep
+                device, worker.entries, on_progress=log.on_progress, may_die=may_die, on_part=keep
             )
             return replace(findings, notice=worker.notice, parts=parts)
         except UsageError as error:

@@ -13,7 +13,7 @@ from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError, one_line
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.blackbox import OPENING, Wreck
+from jax_conformance.harness.runner.crash_log import OPENING, WorkerState
 from jax_conformance.harness.runner.worker import Worker, opening_timeout
 
 Opener = Callable[[], Backend]
@@ -41,7 +41,7 @@ def _serve(connection: Connection, settings: Settings, folder: Path, opener: Ope
         return
     while True:
         task, args = connection.recv()
-        worker.box.mark("inputs")
+        worker.crash_log.mark("inputs")
         connection.send(task(worker, *args))
 
 
@@ -78,12 +78,10 @@ class IsolatedWorker:
             answer = self.connection.recv()
         except (EOFError, ConnectionResetError):
             self._process.join()
-            wreck = self.state()
-            if wreck.stage != OPENING:
-                raise Died(wreck.observation(self._process.exitcode, self.settings.timeout)) from None
-            death = wreck.observation(
-                self._process.exitcode, opening_timeout(self.settings.timeout)
-            ).failures[0]
+            state, exit_code = self.state(), self._process.exitcode
+            if state.stage != OPENING:
+                raise Died(state.observation(exit_code, self.settings.timeout)) from None
+            (death,) = state.observation(exit_code, opening_timeout(self.settings.timeout)).failures
             answer = UsageError(f"cannot open {self.settings.device}: {death.message}")
         if isinstance(answer, UsageError) and self.state().stage != OPENING:
             raise answer
@@ -91,9 +89,8 @@ class IsolatedWorker:
             raise UsageError(f"{answer}{self.state().explanation()}")
         return answer
 
-    def state(self) -> Wreck:
-        """What the process last wrote to its black box."""
-        return Wreck.read(Path(self._folder.name))
+    def state(self) -> WorkerState:
+        return WorkerState.read(Path(self._folder.name))
 
     def call(self, task: Callable[..., Any], *args: Any) -> Any:
         self.submit(task, *args)

@@ -13,16 +13,16 @@ from typing import Any
 import pytest
 
 import jax_conformance.suites
-from jax_conformance.harness.backends.opening import PATIENCE_SECONDS, is_busy
+from jax_conformance.harness.backends.opening import BUSY_WAIT_SECONDS, is_busy
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.results import Result, from_fields
 from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runner import plugin
-from jax_conformance.harness.runner.blackbox import OPENING, Wreck
+from jax_conformance.harness.runner.crash_log import OPENING, WorkerState
 
 # A case may kill its worker, and several more may then die of a busy device.
-RESTARTS_A_CASE = 30
+RESTARTS_PER_CASE = 30
 # Gives the result of a case, by its id, from what is known of the process that died in it.
 CrashReport = Callable[[str, Observation], Result]
 # Is told each result, and the name of the worker that it came from.
@@ -55,7 +55,7 @@ def run_in_workers(
         f"--numprocesses={min(workers, len(cases))}",
         "--dist=load",
         "--maxschedchunk=8",
-        f"--max-worker-restart={(len(cases) + workers) * RESTARTS_A_CASE}",
+        f"--max-worker-restart={(len(cases) + workers) * RESTARTS_PER_CASE}",
     ]
     pending = {case.id for case in cases}
     controller = _Controller(pending, scratch, settings.timeout, workers, crash_report, on_result)
@@ -81,7 +81,7 @@ class _Controller:
         self.pending, self.crash_report, self.on_result = pending, crash_report, on_result
         self.scratch, self.timeout = scratch, timeout
         # Deaths before a first case, since any case last ended.
-        self.false_starts, self.most_false_starts = 0, workers + 1
+        self.failed_starts, self.most_failed_starts = 0, workers + 1
         self.progressed_at = time.monotonic()
         self.interrupted = False
         self.gave_up = ""
@@ -96,7 +96,7 @@ class _Controller:
     def _finish(self, result: Result, report: Any) -> None:
         if result.id in self.pending:
             self.pending.remove(result.id)
-            self.false_starts, self.progressed_at = 0, time.monotonic()
+            self.failed_starts, self.progressed_at = 0, time.monotonic()
             self.on_result(result, report.node.gateway.id)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -106,29 +106,29 @@ class _Controller:
             self._give_up(f"a worker failed outside its case: {report.longreprtext.splitlines()[-1]}")
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        if not error or (wreck := Wreck.read(self.scratch / node.gateway.id)).stage != OPENING:
+        if not error or (state := WorkerState.read(self.scratch / node.gateway.id)).stage != OPENING:
             return
         # A driver may abort where another would raise, and the next start may then find the device free.
-        if is_busy(wreck.stderr()) and time.monotonic() - self.progressed_at < PATIENCE_SECONDS:
+        if is_busy(state.stderr()) and time.monotonic() - self.progressed_at < BUSY_WAIT_SECONDS:
             return
-        self.false_starts += 1
-        if self.false_starts >= self.most_false_starts:
-            self._give_up(f"workers keep dying before their first case{wreck.explanation()}")
+        self.failed_starts += 1
+        if self.failed_starts >= self.most_failed_starts:
+            self._give_up(f"workers keep dying before their first case{state.explanation()}")
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
-        wreck = Wreck.read(self.scratch / report.node.gateway.id)
+        state = WorkerState.read(self.scratch / report.node.gateway.id)
         case_id = crashitem.partition("::test_")[2]
-        if wreck.stage == OPENING:
+        if state.stage == OPENING:
             sched.mark_test_pending(crashitem)
         else:
-            death = wreck.observation(_exit_code(wreck.pid), self.timeout)
+            death = state.observation(_exit_code(state.pid), self.timeout)
             self._finish(self.crash_report(case_id, death), report)
 
     def pytest_keyboard_interrupt(self) -> None:
         # xdist stops a session by an exception of the same kind.
         self.interrupted = not self.gave_up
         for node in self.distributor.nodemanager.group:
-            if pid := Wreck.read(self.scratch / node.id).pid:
+            if pid := WorkerState.read(self.scratch / node.id).pid:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
 

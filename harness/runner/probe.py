@@ -152,8 +152,8 @@ def experiments() -> Iterator[tuple[str, Experiment]]:
 
 
 def _attempt(worker: Worker, name: str) -> str:
-    worker.box.mark("run")
-    with worker.box.recording(worker.settings.timeout):
+    worker.crash_log.mark("run")
+    with worker.crash_log.recording(worker.settings.timeout):
         try:
             return dict(experiments())[name](worker.backend)
         except Exception as error:

@@ -16,7 +16,7 @@ from jax_conformance.harness.model.results import NEWS, Result, gist
 from jax_conformance.harness.runner.sequences import Replay, Steps, shortened
 from jax_conformance.harness.tables.causes.roots import RootCause
 
-# After so many failures that pass alone, the run is red and more of them would tell nothing new.
+# After so many failures that pass alone, the run has failed and more of them would tell nothing new.
 MOST_UNSTABLE = 8
 # The last 1, 8, 64, ... cases are replayed, so that a search costs little more than its longest replay.
 GROWTH = 8
@@ -57,7 +57,7 @@ class Rechecker:
         self.unstable = 0
         self.sequences: list[list[str]] = []
         # Wrong answers and deaths that any replay met, each with the cases before it.
-        self.met_on_the_way: dict[str, Result] = {}
+        self.failed_in_replays: dict[str, Result] = {}
 
     def investigate(self) -> Steps[None]:
         """Takes failures until none is left. Several of these can run side by side."""
@@ -85,7 +85,7 @@ class Rechecker:
                 rerun = self.rerun_command(*ids[: place + 1])
                 cause = f"failed in a recheck: {result.cause}"
                 met = replace(result, cause=cause, recheck="unexplained", after=[*ids[:place]], rerun=rerun)
-                self.met_on_the_way.setdefault(result.id, met)
+                self.failed_in_replays.setdefault(result.id, met)
         return results
 
     def _recurs_after(self, suspect: Result, replayed: dict[str, Result], earlier: list[str]) -> Steps[bool]:

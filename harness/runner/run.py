@@ -64,7 +64,7 @@ class Runner:
         if header.notice:
             print(printable(f"note: {header.notice}"), flush=True)
         try:
-            stopped = self._execute(pending) or self._try_known_deaths()
+            stopped = self._execute(pending) or self._try_known_crashes()
             self._recheck(confirmations)
         except KeyboardInterrupt:
             stopped = "the run was interrupted; --resume finishes it"
@@ -125,7 +125,7 @@ class Runner:
         self.processes += by_worker.values()
         return stopped
 
-    def _try_known_deaths(self) -> str:
+    def _try_known_crashes(self) -> str:
         """Known crashes and hangs are left to the full tier, unless they are all that there is to run."""
         if not wholly_skipped(self.run) or self.settings.tier == "full":
             return ""
@@ -159,7 +159,7 @@ class Runner:
             at_once = 1 if self._splits_host else self.workers
             drive([rechecker.investigate() for _ in range(at_once)], self.settings, self._crash_report)
         results |= {
-            key: met for key, met in rechecker.met_on_the_way.items() if results[key].status not in NEWS
+            key: met for key, met in rechecker.failed_in_replays.items() if results[key].status not in NEWS
         }
 
 

@@ -17,7 +17,7 @@ from jax_conformance.harness.fuzzing.causes import Shrunk, symptom
 from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.fuzzing.script import files_of
 from jax_conformance.harness.fuzzing.session import PASSES, Session
-from jax_conformance.harness.fuzzing.trial import Bench, Fault
+from jax_conformance.harness.fuzzing.trial import Executor, Fault
 from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.errors import HarnessError, UsageError, one_line
 from jax_conformance.harness.model.observations import BACKEND_STAGES
@@ -51,21 +51,25 @@ def _session(worker: Worker) -> Session:
     # Tracing makes many short-lived objects, and the collector would search all of JAX for cycles each time.
     gc.freeze()
     gc.set_threshold(50_000)
-    return Session(Bench(worker.backend, worker.entries))
+    return Session(Executor(worker.backend, worker.entries))
 
 
 def _step(worker: Worker, limits: Mapping[str, float], method: Callable[..., Any], *args: Any) -> Any:
     """`limits` has the seconds that a stage on the device may take, if not the time-out."""
-    box, timeout = worker.box, worker.settings.timeout
+    crash_log, timeout = worker.crash_log, worker.settings.timeout
     on_host = opening_timeout(timeout)
 
     def on_stage(stage: str) -> None:
-        box.mark(stage)
-        box.allow(min(limits.get(stage, timeout), timeout) if stage in BACKEND_STAGES else on_host)
+        crash_log.mark(stage)
+        crash_log.allow(min(limits.get(stage, timeout), timeout) if stage in BACKEND_STAGES else on_host)
 
-    _session(worker).bench.on_stage = on_stage
+    _session(worker).executor.on_stage = on_stage
     # Programs are judged in the arithmetic that the device's table states.
-    with box.recording(on_host), worker.accuracy.formats(x64=True), Widening(worker.accuracy).in_force():
+    with (
+        crash_log.recording(on_host),
+        worker.accuracy.formats(x64=True),
+        Widening(worker.accuracy).in_force(),
+    ):
         try:
             with warnings.catch_warnings(action="ignore"):
                 return method(_session(worker), *args)

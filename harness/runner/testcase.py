@@ -14,7 +14,7 @@ from jax_conformance.harness.model.errors import UsageError, printable
 from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runner import options
-from jax_conformance.harness.runner.blackbox import give_up_opening
+from jax_conformance.harness.runner.crash_log import give_up_opening
 from jax_conformance.harness.runner.plan import cases_by_id, in_shard, plan
 from jax_conformance.harness.runner.preflight import preflight
 from jax_conformance.harness.runner.worker import Worker

@@ -19,8 +19,8 @@ from jax_conformance.harness.model.records import Harness
 from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.model.uses import Uses
-from jax_conformance.harness.runner.blackbox import BlackBox
 from jax_conformance.harness.runner.chips import claim_chip
+from jax_conformance.harness.runner.crash_log import CrashLog
 from jax_conformance.harness.tables.lookup import (
     accuracy_of,
     for_case,
@@ -52,13 +52,13 @@ def _configure_cache(folder: str | None) -> None:
 class Worker:
     def __init__(self, settings: Settings, folder: Path, opener: Callable[[], Backend] | None = None) -> None:
         """`opener` gives another backend than the one that the settings name."""
-        self.settings, self.box, self.cases_run = settings, BlackBox(folder), 0
+        self.settings, self.crash_log, self.cases_run = settings, CrashLog(folder), 0
         _configure_cache(settings.compilation_cache)
         if settings.one_chip_each:
             claim_chip(folder.parent)
 
         def attempt() -> Backend:
-            with self.box.recording(opening_timeout(settings.timeout)):
+            with self.crash_log.recording(opening_timeout(settings.timeout)):
                 return opener() if opener else open_backend(settings.target)
 
         self.backend = once_free(attempt)
@@ -69,8 +69,8 @@ class Worker:
 
     def run(self, case: Case) -> Result:
         started = time.perf_counter()
-        self.box.mark("inputs")
-        with self.box.recording(self.settings.timeout), self.accuracy.formats(case.x64):
+        self.crash_log.mark("inputs")
+        with self.crash_log.recording(self.settings.timeout), self.accuracy.formats(case.x64):
             try:
                 result = self._run(case)
             except (Exception, SystemExit) as error:
@@ -86,11 +86,11 @@ class Worker:
         entries = [e for e in for_case(self.entries, case) if e.covers_input(list(harness.inputs))]
         uses: Uses = {}
         if any(entry.needs_trace and entry.expect in ("skip", *FATAL) for entry in entries):
-            self.box.mark("trace")
+            self.crash_log.mark("trace")
             uses = uses_of(Subject(case, harness, list(harness.inputs), self.settings.seed), self.backend)
-            self.box.mark("inputs")
+            self.crash_log.mark("inputs")
             entries = for_uses(entries, uses)
-        # The inputs that are known to be safe go first, so that a known death cannot hide news in them.
+        # The inputs that are known to be safe go first, so that a known death cannot hide a new failure.
         result = self._run_without(("skip", *FATAL), case, harness, entries, uses)
         has_fatal = any(entry.expect in FATAL for entry in entries)
         if has_fatal and self.settings.tier == "full" and result.status not in NEWS:
@@ -106,33 +106,33 @@ class Worker:
             return decide(case, Observation(skipped=withheld[0].reason, uses=uses), withheld=withheld)
         subject = Subject(case, harness, inputs, self.settings.seed, accuracy=self.accuracy)
         expecting = [e for e in entries if e.expect not in avoided and e.covers_input(inputs)]
-        recorder = _Recorder(self.box, inputs, expecting)
+        recorder = _Recorder(self.crash_log, inputs, expecting)
         observation = execute(
             subject, self.backend, compile_only=self.settings.compile_only, on_stage=recorder
         )
-        observation.stderr = self.box.stderr()
+        observation.stderr = self.crash_log.stderr()
         return decide(case, observation, expecting, withheld)
 
 
 class _Recorder:
-    """Before each step of a case, writes to the black box what its result needs if the process dies."""
+    """Before each step of a case, writes to the crash log what its result needs if the process dies."""
 
-    def __init__(self, box: BlackBox, inputs: Sequence[str], entries: Sequence[Limitation]) -> None:
-        self.box, self.inputs, self.entries = box, inputs, entries
+    def __init__(self, crash_log: CrashLog, inputs: Sequence[str], entries: Sequence[Limitation]) -> None:
+        self.crash_log, self.inputs, self.entries = crash_log, inputs, entries
         self.survived: set[str] = set()
         self.failures_kept = 0
         self.uses_kept = False
 
-    def __call__(self, stage: str, at_hand: Sequence[str], seen: Observation) -> None:
+    def __call__(self, stage: str, current_inputs: Sequence[str], seen: Observation) -> None:
         if seen.uses and not self.uses_kept:
-            self.box.keep_uses(seen.uses)
+            self.crash_log.keep_uses(seen.uses)
             self.entries, self.uses_kept = for_uses(self.entries, seen.uses), True
         for failure in seen.failures[self.failures_kept :]:
-            self.box.keep(failure_fields(failure, excusing(failure, self.entries)))
+            self.crash_log.keep(failure_fields(failure, excusing(failure, self.entries)))
         self.failures_kept = len(seen.failures)
         if stage == "judge":
-            self.survived.update(at_hand)
+            self.survived.update(current_inputs)
         # A death on an input that has been through once is not that input's doing, so none is safe.
-        safe = set() if self.survived.issuperset(at_hand) else self.survived
-        untried = [name for name in self.inputs if name not in safe and name not in at_hand]
-        self.box.mark(stage, at_hand, seen.judged, untried if stage == "run" else ())
+        safe = set() if self.survived.issuperset(current_inputs) else self.survived
+        untried = [name for name in self.inputs if name not in safe and name not in current_inputs]
+        self.crash_log.mark(stage, current_inputs, seen.judged, untried if stage == "run" else ())

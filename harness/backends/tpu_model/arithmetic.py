@@ -46,7 +46,7 @@ def error_share(ulps: float, dtype: Any, *operands: Any) -> Any:
         size = lax.bitcast_convert_type(abs(operand).astype("float32"), "uint32")
         bits = (bits ^ size) * np.uint32(0x85EBCA6B)
         bits = (bits ^ bits >> np.uint32(15)) * np.uint32(0xC2B2AE35)
-    # A last place is at least half an eps of the value. Rounding takes up to one, just below a power of two.
+    # A ULP is at least half an eps of the value. Rounding takes up to one, just below a power of two.
     return (bits.astype("float64") / 2**31 - 1) * (max(ulps - 1, 0) * dtypes.eps(dtype) / 2)
 
 

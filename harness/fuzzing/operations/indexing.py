@@ -17,16 +17,16 @@ def _index_dtype(b: Builder) -> str:
     return "int32" if b.chance(0.6) else b.dtype("iu")
 
 
-def _indices(b: Builder, shape: Shape, dtype: str, last: int, *, may_stray: bool = True) -> Var:
+def _indices(b: Builder, shape: Shape, dtype: str, last: int, *, may_be_outside: bool = True) -> Var:
     """From 0 to `last`, and often a little outside or at the ends of their dtype."""
-    if may_stray and b.chance(0.15) and (earlier := b.earlier(shape, dtype)):
+    if may_be_outside and b.chance(0.15) and (earlier := b.earlier(shape, dtype)):
         return earlier
     if shape and b.chance(0.08):
         return b.iota(shape, dtype)
-    limits, strays = np.iinfo(dtype), may_stray and b.chance(0.55)
+    limits, goes_outside = np.iinfo(dtype), may_be_outside and b.chance(0.55)
 
     def element() -> int:
-        if strays and b.chance(0.5):
+        if goes_outside and b.chance(0.5):
             return b.rng.choice([-1, -2, last + 1, last + 1, last + 2, last + 7, limits.max, limits.min])
         return b.rng.randint(0, min(last, limits.max))
 
@@ -104,7 +104,7 @@ def _access(b: Builder, x: Var) -> _Access:
     last = min((x.shape[axis] - window[axis] for axis in indexed), default=0)
     shape = (*starts, len(indexed))
     return _Access(
-        indices=_indices(b, shape, _index_dtype(b), last, may_stray=mode != "promise_in_bounds"),
+        indices=_indices(b, shape, _index_dtype(b), last, may_be_outside=mode != "promise_in_bounds"),
         window=window,
         numbers=(offsets, collapsed, indexed, batched, tuple(map(roles.index, batched))),
         moved=tuple(next(window_sizes if axis in offsets else start_sizes) for axis in range(rank)),

@@ -34,7 +34,7 @@ class _Pickler(cloudpickle.Pickler):
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, Primitive):
             # A copy would have no lowering, since JAX keeps those in tables of its own.
-            return _imported, (_homes_of(obj),)
+            return _imported, (_import_paths(obj),)
         if isinstance(obj, jax.Device):
             return _device, (obj.platform, obj.id)
         return super().reducer_override(obj)
@@ -44,25 +44,25 @@ def _device(platform: str, number: int) -> Any:
     return next(device for device in jax.devices(platform) if device.id == number)
 
 
-def _homes_of(primitive: Primitive) -> list[str]:
-    homes = [
+def _import_paths(primitive: Primitive) -> list[str]:
+    paths = [
         f"{module_name}:{name}"
         for module_name, module in list(sys.modules.items())
         if module_name not in ("__main__", "__mp_main__")
         for name, value in list(getattr(module, "__dict__", {}).items())
         if value is primitive
     ]
-    if not homes:
+    if not paths:
         raise UsageError(
             f"define the primitive {primitive.name} at the top of a module that can be imported, "
             "or use the check command"
         )
-    return homes
+    return paths
 
 
-def _imported(homes: Sequence[str]) -> Any:
+def _imported(paths: Sequence[str]) -> Any:
     """All of them, since any one may register the lowering."""
-    primitives = [pkgutil.resolve_name(home) for home in homes]
+    primitives = [pkgutil.resolve_name(path) for path in paths]
     return primitives[0]
 
 

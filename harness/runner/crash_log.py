@@ -1,4 +1,4 @@
-"""A worker's flight recorder: what it was doing, kept in files that outlive it."""
+"""What a worker is doing, kept in files that outlive it, so that a crash or a hang can be reported."""
 
 import faulthandler
 import json
@@ -45,7 +45,7 @@ def give_up_opening(folder: Path, error: Exception) -> NoReturn:
     os._exit(1)
 
 
-class BlackBox:
+class CrashLog:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         self.folder = folder
@@ -97,8 +97,8 @@ class BlackBox:
 
 
 @dataclass(frozen=True)
-class Wreck:
-    """What a dead worker's black box holds."""
+class WorkerState:
+    """What a worker last wrote to its crash log."""
 
     folder: Path
     pid: int | None = None
@@ -108,7 +108,7 @@ class Wreck:
     untried: Sequence[str] = ()
 
     @classmethod
-    def read(cls, folder: Path) -> "Wreck":
+    def read(cls, folder: Path) -> "WorkerState":
         with suppress(OSError, ValueError):
             return cls(folder, *json.loads((folder / "state").read_bytes().partition(b"\n")[0]))
         return cls(folder)
