@@ -20,7 +20,7 @@ from planting import Change
 
 from jax_conformance.harness.model.declarations import TIERS, Case
 from jax_conformance.harness.model.errors import suggestion
-from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id, every_case
@@ -31,7 +31,7 @@ GROUPS: dict[str, Iterable[str]] = {**SETS, "legal": LEGAL, "quick": QUICK}
 
 def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
     results = map(worker.run, cases_by_id(worker.settings.suite, ids))
-    return next((result for result in results if result.status in NEWS), None)
+    return next((result for result in results if result.status in FAILING), None)
 
 
 def first_news(planted: str, cases: Sequence[Case]) -> Result | None:

@@ -16,7 +16,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 from catalogue import LINALG_AND_RANDOM
 
 from jax_conformance.harness.model.declarations import TIERS
-from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import TPU_MODEL, Settings
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id, every_case
@@ -31,7 +31,7 @@ def _until_news(worker: Worker, planted: str, ids: Sequence[str]) -> list[Result
     results = []
     for case in cases_by_id((), ids):
         results.append(worker.run(case))
-        if results[-1].status in NEWS and results[-1].observed == "wrong":
+        if results[-1].status in FAILING and results[-1].observed == "wrong":
             break
     return results
 
@@ -48,9 +48,9 @@ def outcome(name: str) -> tuple[str, str]:
     try:
         results = until_news(name, [case.id for case in chosen])
         last = results[-1]
-        if last.status in NEWS and last.observed == "wrong":
+        if last.status in FAILING and last.observed == "wrong":
             # Only in a case that is right without the change.
-            return "invalid" if until_news("", [last.id])[-1].status in NEWS else "caught", last.id
+            return "invalid" if until_news("", [last.id])[-1].status in FAILING else "caught", last.id
     except Died as death:
         return "invalid", str(death)
     ran = [each for each in results if each.inputs and "raises" not in each.checks]

@@ -17,7 +17,7 @@ import numpy as np
 from commands import HERE, WORKERS, Usage, conformance
 from scaling import scaling
 
-from jax_conformance.harness.model.results import NEWS, Run, load_run
+from jax_conformance.harness.model.results import FAILING, Run, load_run
 
 CACHED_SEEDS = (1, 2, 3, 4)
 
@@ -33,7 +33,7 @@ class Timed:
         return (
             f"{len(results):,} cases, {len({(each.suite, each.primitive) for each in results})} primitives, "
             f"{sum(each.inputs for each in results):,} inputs, {self.usage.wall:.0f} s, "
-            f"{self.usage.cpu:.0f} CPU-s; {sum(statuses[each] for each in NEWS)} new failures, "
+            f"{self.usage.cpu:.0f} CPU-s; {sum(statuses[each] for each in FAILING)} new failures, "
             f"{statuses['stale']} stale, exit {self.usage.exit_code}"
         )
 

@@ -17,8 +17,8 @@ from jax_conformance.harness.model.settings import Settings
 FORMAT = 1
 FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
-# What no limitation foretold.
-NEWS = ("fail", "crash", "timeout", "error")
+# The statuses that fail a run, since no limitation expects them.
+FAILING = ("fail", "crash", "timeout", "error")
 # A failure is worse than another of its kind if its error is this many times larger.
 WORSE_FACTOR = 4.0
 # A command that replays hundreds of cases would fill the screen.
@@ -126,7 +126,7 @@ class Result:
         return self.status == "skipped" and bool(self.blocked_by) and not self.limitations
 
     def with_rerun(self, command: Callable[[str], str]) -> "Result":
-        return replace(self, rerun=command(self.id)) if self.status in (*NEWS, "stale") else self
+        return replace(self, rerun=command(self.id)) if self.status in (*FAILING, "stale") else self
 
     def uncleared(self) -> "Result":
         """The first release let a case pass if it failed only in a used process, and kept just the cause."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jax_conformance.harness.model.errors import printable
-from jax_conformance.harness.model.results import NEWS, WORSE_FACTOR, Header, Result, Run, error_size
+from jax_conformance.harness.model.results import FAILING, WORSE_FACTOR, Header, Result, Run, error_size
 from jax_conformance.harness.reports.summary import cases_text
 from jax_conformance.harness.tables.schema import family_of
 
@@ -45,23 +45,23 @@ def _faults(result: Result) -> dict[tuple[str, str, str], float]:
 
 
 def _why(result: Result) -> str:
-    return f"known as [{'], ['.join(result.limitations)}]" if result.status not in NEWS else result.cause
+    return f"known as [{'], ['.join(result.limitations)}]" if result.status not in FAILING else result.cause
 
 
 def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> Iterator[Change]:
     was_right = old.observed in ("ok", "compiled") and not _is_faulty(old)
-    is_right = new.observed == "ok" and not _is_faulty(new) and new.status not in NEWS
+    is_right = new.observed == "ok" and not _is_faulty(new) and new.status not in FAILING
     before, after = _faults(old), _faults(new)
     fresh = after.keys() - before.keys()
     if len(old.failures) == TRUNCATED_AT and not any("extent" in failure for failure in old.failures):
         fresh = {key for key in fresh if key[0] != "wrong"}
-    grew = new.status in NEWS and any(
+    grew = new.status in FAILING and any(
         after[key] > WORSE_FACTOR * before[key] for key in after.keys() & before
     )
     worse = same_inputs and before and (fresh or grew) and not new.status == old.status == "limited"
     # A case that passed alone may only have been another's victim.
     now_fails_alone = new.recheck == "confirmed" and old.recheck not in ("", "confirmed")
-    is_news = new.status in NEWS and (old.status not in NEWS or now_fails_alone)
+    is_news = new.status in FAILING and (old.status not in FAILING or now_fails_alone)
     if (was_right and _is_faulty(new)) or is_news or worse:
         yield Change(REGRESSIONS, new, _why(new))
     elif _is_faulty(old) and is_right:
@@ -149,7 +149,7 @@ def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
     changes = [change for pair in pairs for change in _changes(*pair, same_inputs, same_device)]
     added = [result for key, result in news.items() if key not in olds]
     changes += [
-        Change("Failures in cases that the old run lacks", r, r.cause) for r in added if r.status in NEWS
+        Change("Failures in cases that the old run lacks", r, r.cause) for r in added if r.status in FAILING
     ]
     for change in changes:
         sections.setdefault(change.section, []).append(change)

@@ -8,7 +8,7 @@ from typing import Any
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import Case
-from jax_conformance.harness.model.results import NEWS, Result, Run
+from jax_conformance.harness.model.results import FAILING, Result, Run
 from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.reports.summary import UNSUPPORTED, counted_as
 from jax_conformance.harness.tables.lookup import for_case, for_uses
@@ -85,7 +85,9 @@ def _matrices(cells: Mapping[tuple[str, str, str, str], str]) -> list[Matrix]:
 
 
 def _cell(counts: Counter[str]) -> str:
-    marks = "!" * any(counts[status] for status in NEWS) + "".join(m for s, m in _MARKS.items() if counts[s])
+    marks = "!" * any(counts[status] for status in FAILING) + "".join(
+        m for s, m in _MARKS.items() if counts[s]
+    )
     return f"{counts['pass']}/{counts.total()} {marks}".strip()
 
 

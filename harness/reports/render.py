@@ -10,7 +10,7 @@ import jinja2
 
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import sealed
-from jax_conformance.harness.model.results import NEWS, Result, Run
+from jax_conformance.harness.model.results import FAILING, Result, Run
 from jax_conformance.harness.reports import model, summary
 from jax_conformance.harness.tables.causes.roots import root_causes
 from jax_conformance.harness.tables.parsing import ACCURACY_KEYS
@@ -99,7 +99,7 @@ def _run_view(run: Run) -> dict[str, Any]:
 
 
 def _detail(result: Result) -> str:
-    if result.status in NEWS:
+    if result.status in FAILING:
         return result.describe()
     blocked = result.cause if result.blocked_by else ""
     return blocked or next((failure["message"] for failure in result.failures), result.cause)

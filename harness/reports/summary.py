@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from jax_conformance.harness.model.errors import printable
-from jax_conformance.harness.model.results import NEWS, STATUSES, Result, Run, wholly_skipped
+from jax_conformance.harness.model.results import FAILING, STATUSES, Result, Run, wholly_skipped
 from jax_conformance.harness.tables.causes.roots import RootCause, root_causes
 
 MAX_CAUSES = 15
@@ -49,7 +49,7 @@ def exit_code(run: Run) -> int:
     if why_incomplete(run):
         return 2
     return int(
-        bool(with_status(run, *NEWS) or (run.header.flags.get("strict") and with_status(run, "stale")))
+        bool(with_status(run, *FAILING) or (run.header.flags.get("strict") and with_status(run, "stale")))
     )
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from jax_conformance.harness.model.declarations import stable_hash
-from jax_conformance.harness.model.results import NEWS, Result, gist
+from jax_conformance.harness.model.results import FAILING, Result, gist
 from jax_conformance.harness.runner.sequences import Replay, Steps, shortened
 from jax_conformance.harness.tables.causes.roots import RootCause
 
@@ -68,7 +68,7 @@ class Rechecker:
             if self.confirmed[group] >= wanted and group not in self.passed_alone:
                 continue
             (alone,) = yield from self._replay([suspect.id])
-            if alone.status in NEWS:
+            if alone.status in FAILING:
                 self.confirmed[group] += 1
                 self.on_result(_confirmed(suspect, alone))
             else:
@@ -81,7 +81,7 @@ class Rechecker:
         self.on_status(f"rechecking failure {taken} of {self.total}, in fresh process {self.replays}")
         results = yield Replay(ids, until_failure)
         for place, result in enumerate(results):
-            if result.status in NEWS and not _only_raised(result):
+            if result.status in FAILING and not _only_raised(result):
                 rerun = self.rerun_command(*ids[: place + 1])
                 cause = f"failed in a recheck: {result.cause}"
                 met = replace(result, cause=cause, recheck="unexplained", after=[*ids[:place]], rerun=rerun)
@@ -123,7 +123,7 @@ class Rechecker:
         else:
             self.sequences.append(sequence)
             causes = [replayed[key] for key in sequence]
-            if self._blame(suspect, alone, causes).status in NEWS:
+            if self._blame(suspect, alone, causes).status in FAILING:
                 self.unstable += 1
             if _only_raised(suspect):
                 yield from self._blame_followers(suspect, causes)
@@ -165,7 +165,7 @@ class Rechecker:
         results = yield from self._replay(ids, until_failure=True)
         self.queue |= {follower.id: follower for follower in followers[len(results) :]}
         for place, (follower, result) in enumerate(zip(followers, results, strict=False)):
-            if result.status not in NEWS:
+            if result.status not in FAILING:
                 self._blame(follower, result, causes)
                 continue
             # This failure owes nothing to `causes`, and is looked into with its own history.
@@ -222,7 +222,7 @@ def _is_excusable(victim: Result, causes: Sequence[Result]) -> bool:
 
 def _known_error(causes: Sequence[Result]) -> str | None:
     """The entry that expects the one earlier case to raise. Any other entry of its is not the cause."""
-    if len(causes) > 1 or causes[0].status in NEWS:
+    if len(causes) > 1 or causes[0].status in FAILING:
         return None
     return next((each["limitation"] for each in causes[0].failures if each["kind"] == "error"), None)
 

@@ -8,7 +8,7 @@ from typing import Any
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure
-from jax_conformance.harness.model.results import NEWS, WORSE_FACTOR, Header, Result, error_size, load_run
+from jax_conformance.harness.model.results import FAILING, WORSE_FACTOR, Header, Result, error_size, load_run
 from jax_conformance.harness.tables.lookup import for_case, for_uses
 from jax_conformance.harness.tables.parsing import ACCURACY_KEYS
 from jax_conformance.harness.tables.schema import FATAL, Limitation
@@ -49,7 +49,7 @@ def still_valid(
         # A case that was skipped, or run by the first release, has not said what it uses.
         touching = for_uses(touching, result.uses) if result.uses else touching
         applied = {*result.limitations, *(failure["limitation"] for failure in result.failures)}
-        if result.status in NEWS and not result.failures:
+        if result.status in FAILING and not result.failures:
             # All that the first release kept of a cleared failure is that there was one.
             return True
         return edited.isdisjoint(applied) and not any(_could_change(entry, result) for entry in touching)
@@ -78,7 +78,7 @@ def still_valid(
 def unless_erased(waiting: Result, result: Result, entries: Sequence[Limitation]) -> Result:
     """A failure that does not come back stands, unless an entry would have excused it for certain."""
     entries = for_uses(entries, result.uses)
-    if result.status in NEWS or all(
+    if result.status in FAILING or all(
         any(_recurs_as(failure, again) for again in result.failures)
         or any(_settles(entry, failure) for entry in entries)
         for failure in waiting.new_failures

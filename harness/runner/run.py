@@ -14,8 +14,8 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.results import (
+    FAILING,
     FORMAT,
-    NEWS,
     Header,
     Result,
     Run,
@@ -139,7 +139,7 @@ class Runner:
 
     def _recheck(self, confirmations: int) -> None:
         results = self.run.results
-        failed = [result for result in results.values() if result.status in NEWS and not result.recheck]
+        failed = [result for result in results.values() if result.status in FAILING and not result.recheck]
         if not failed or not confirmations:
             return
         causes = root_causes(results.values())
@@ -159,7 +159,7 @@ class Runner:
             at_once = 1 if self._splits_host else self.workers
             drive([rechecker.investigate() for _ in range(at_once)], self.settings, self._crash_report)
         results |= {
-            key: met for key, met in rechecker.failed_in_replays.items() if results[key].status not in NEWS
+            key: met for key, met in rechecker.failed_in_replays.items() if results[key].status not in FAILING
         }
 
 

@@ -6,7 +6,7 @@ from multiprocessing.connection import wait
 from typing import Any, TypeAlias, TypeVar
 
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id
@@ -79,7 +79,7 @@ def _take_result(job: _Running, crash_report: CrashReport) -> bool:
     except Died as death:
         job.results.append(crash_report(job.next_id, death.observation))
         return False
-    stops = job.replay.until_failure and job.results[-1].status in NEWS
+    stops = job.replay.until_failure and job.results[-1].status in FAILING
     return not stops and len(job.results) < len(job.replay.ids)
 
 

@@ -11,7 +11,7 @@ from absl.testing import parameterized
 
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError, printable
-from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runner import options
 from jax_conformance.harness.runner.crash_log import give_up_opening
@@ -66,7 +66,7 @@ def _test_class(module_name: str, settings: Settings) -> type[parameterized.Test
         @parameterized.named_parameters((f"_{case.id}", case) for case in _selected(settings))
         def test(self, case: Case) -> None:
             self.result = result = worker().run(case)
-            if result.status in NEWS or (result.status == "stale" and settings.strict):
+            if result.status in FAILING or (result.status == "stale" and settings.strict):
                 self.fail(printable(result.describe()))
             if result.status != "pass":
                 self.skipTest(printable(f"{result.status}: {result.cause or ', '.join(result.limitations)}"))

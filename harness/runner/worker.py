@@ -16,7 +16,7 @@ from jax_conformance.harness.execution.verdict import decide, excusing, failure_
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.records import Harness
-from jax_conformance.harness.model.results import NEWS, Result
+from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.model.uses import Uses
 from jax_conformance.harness.runner.chips import claim_chip
@@ -93,7 +93,7 @@ class Worker:
         # The inputs that are known to be safe go first, so that a known death cannot hide a new failure.
         result = self._run_without(("skip", *FATAL), case, harness, entries, uses)
         has_fatal = any(entry.expect in FATAL for entry in entries)
-        if has_fatal and self.settings.tier == "full" and result.status not in NEWS:
+        if has_fatal and self.settings.tier == "full" and result.status not in FAILING:
             return self._run_without(("skip",), case, harness, entries, uses)
         return result
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from jax_conformance.harness.model.declarations import size_of_label
-from jax_conformance.harness.model.results import NEWS, Result, gist
+from jax_conformance.harness.model.results import FAILING, Result, gist
 from jax_conformance.harness.model.uses import Feature, features_in, function_of
 from jax_conformance.harness.tables.causes import refusals, wrong_values
 from jax_conformance.harness.tables.causes.symptoms import Severity, Symptom, symptoms_of
@@ -101,7 +101,7 @@ def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[R
         cause.features.update([feature] if feature else [])
 
     by_kind = defaultdict(list)
-    for result in sorted((each for each in results if each.status in NEWS), key=lambda each: each.id):
+    for result in sorted((each for each in results if each.status in FAILING), key=lambda each: each.id):
         symptoms = symptoms_of(result)
         # A recheck has said more of these than their programs can.
         is_unstable = result.recheck not in ("", "confirmed") or not symptoms
