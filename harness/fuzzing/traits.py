@@ -5,7 +5,7 @@ from collections.abc import Iterator, MutableMapping, Sequence
 import numpy as np
 
 from jax_conformance.harness.fuzzing.determinacy import Evaluation
-from jax_conformance.harness.fuzzing.program import dividing
+from jax_conformance.harness.fuzzing.program import Program, dividing
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.traits import CONSTANT, FAMILIES, FAMILY_OF, NEUTRAL, UNEVEN
 from jax_conformance.harness.semantics.equations import oracle_of
@@ -14,10 +14,12 @@ from jax_conformance.harness.semantics.interpreter import Arrays
 from jax_conformance.harness.semantics.unspecified import OVERFLOW, AsXla
 
 LARGE_AXIS = 16
+# The position of the operand from which on all are start indices.
+FIRST_START_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2}
 _BY_INDEX_VECTORS = ("gather", *FAMILIES["scattering"])
 
 
-def is_plumbing(equation: Equation) -> bool:
+def is_splat_or_constraint(equation: Equation) -> bool:
     """A splat counts as a constant, and a sharding constraint as part of being sharded."""
     is_splat = equation.name == "broadcast_in_dim" and equation.inputs[0].constant is not None
     return equation.name == "sharding_constraint" or (is_splat and not equation.inputs[0].shape)
@@ -26,7 +28,7 @@ def is_plumbing(equation: Equation) -> bool:
 def indices_of(equation: Equation) -> Sequence[Value]:
     if equation.name in _BY_INDEX_VECTORS:
         return equation.inputs[1:2]
-    first = {"dynamic_slice": 1, "dynamic_update_slice": 2}.get(equation.name)
+    first = FIRST_START_INDEX.get(equation.name)
     return equation.inputs[first:] if first else ()
 
 
@@ -40,11 +42,11 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
     for equation in graph.walk():
         made_by = [CONSTANT if x.constant is not None else origins.get(x, "") for x in equation.inputs]
         origins.update(
-            dict.fromkeys(equation.outputs, made_by[0] if is_plumbing(equation) else equation.name)
+            dict.fromkeys(equation.outputs, made_by[0] if is_splat_or_constraint(equation) else equation.name)
         )
         if equation.name == "sharding_constraint" and _is_uneven(equation):
             found.add(UNEVEN)
-        if is_plumbing(equation):
+        if is_splat_or_constraint(equation):
             continue
         qualities = {*_of_types([*equation.inputs, *equation.outputs]), *_of_params(equation)}
         if len(set(equation.inputs)) < len(equation.inputs):
@@ -60,7 +62,7 @@ def traits_in(graph: Graph, origins: MutableMapping[Value, str]) -> set[str]:
 def _is_uneven(constraint: Equation) -> bool:
     spec, mesh = tuple(constraint.params["sharding"].spec), constraint.params["sharding"].mesh
     kept = dividing(spec, constraint.inputs[0].shape, mesh.axis_sizes)
-    return sum(map(bool, kept)) < sum(map(bool, spec))
+    return [part for part in kept if part] != [part for part in spec if part]
 
 
 def evaluated(graph: Graph, args: Arrays, *, is_lenient: bool = False) -> tuple[Arrays, set[str]]:
@@ -71,6 +73,13 @@ def evaluated(graph: Graph, args: Arrays, *, is_lenient: bool = False) -> tuple[
     if any(count <= 1 for count in evaluation.trips.values()):
         traits.add("while:short")
     return outputs, traits
+
+
+def has_index_out_of_range(program: Program, graph: Graph) -> bool:
+    if not any(map(indices_of, graph.walk())):
+        return False
+    _, traits = evaluated(graph, program.args, is_lenient=program.is_borrowed)
+    return any(trait.endswith((":clamped", ":outside")) for trait in traits)
 
 
 def _of_values(equation: Equation, operands: Arrays) -> set[str]:
@@ -93,7 +102,11 @@ def _of_values(equation: Equation, operands: Arrays) -> set[str]:
         sizes = [operands[0].shape[axis] for axis in equation.params["dimension_numbers"][2]]
         if ((operands[1] < 0) | (operands[1] >= np.array(sizes))).any():
             qualities.add("outside")
-    return set() if is_plumbing(equation) else {f"{n}:{q}" for n in _names(equation.name) for q in qualities}
+    return (
+        set()
+        if is_splat_or_constraint(equation)
+        else {f"{n}:{q}" for n in _names(equation.name) for q in qualities}
+    )
 
 
 def _wraps(equation: Equation, operands: Arrays) -> bool:

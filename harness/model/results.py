@@ -17,8 +17,8 @@ from jax_conformance.harness.model.settings import Settings
 FORMAT = 1
 FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
-# What no limitation foretold.
-NEWS = ("fail", "crash", "timeout", "error")
+# The statuses that fail a run, since no limitation expects them.
+FAILING = ("fail", "crash", "timeout", "error")
 # A failure is worse than another of its kind if its error is this many times larger.
 WORSE_FACTOR = 4.0
 # A command that replays hundreds of cases would fill the screen.
@@ -45,16 +45,19 @@ class Header:
 
     @property
     def title(self) -> str:
-        kind = f" ({self.device_kind})" * (self.device_kind != self.device)
-        mode = ", compiled only" * bool(self.flags.get("compile_only"))
+        kind = f" ({self.device_kind})" if self.device_kind != self.device else ""
+        mode = ", compiled only" if self.flags.get("compile_only") else ""
         return f"{self.device}{kind}, JAX {self.versions.get('jax')}{mode}"
 
     @property
     def selection(self) -> str:
         asked = self.settings()
         parts = ["exhaustive" if asked.exhaustive else f"{asked.tier} tier", *(asked.only or asked.suite)]
-        parts += [f"sampled: the smoke tier and 1 in {asked.sample} of the rest"] * (asked.sample > 1)
-        return ", ".join([*parts, *[f"shard {self.shard}"] * (self.shard != "1/1"), f"seed {self.seed}"])
+        if asked.sample > 1:
+            parts.append(f"sampled: the smoke tier and 1 in {asked.sample} of the rest")
+        if self.shard != "1/1":
+            parts.append(f"shard {self.shard}")
+        return ", ".join([*parts, f"seed {self.seed}"])
 
     def settings(self) -> Settings:
         return Settings.from_mapping(
@@ -123,7 +126,7 @@ class Result:
         return self.status == "skipped" and bool(self.blocked_by) and not self.limitations
 
     def with_rerun(self, command: Callable[[str], str]) -> "Result":
-        return replace(self, rerun=command(self.id)) if self.status in (*NEWS, "stale") else self
+        return replace(self, rerun=command(self.id)) if self.status in (*FAILING, "stale") else self
 
     def uncleared(self) -> "Result":
         """The first release let a case pass if it failed only in a used process, and kept just the cause."""
@@ -133,13 +136,13 @@ class Result:
         return replace(self, observed="wrong", status="fail", cause=cause, recheck="unexplained")
 
     def describe(self, max_failures: int = 8) -> str:
-        news = [
+        problems = [
             failure_line(each["inputs"], each.get("check", ""), each["stage"], each["message"])
             for each in self.new_failures
         ] or [self.cause]
-        lines = [f"{self.status}: {self.id}", *(f"  {line}" for line in news[:max_failures])]
-        if len(news) > max_failures:
-            lines.append(f"  and {len(news) - max_failures} more, in {FILE_NAME}")
+        lines = [f"{self.status}: {self.id}", *(f"  {line}" for line in problems[:max_failures])]
+        if len(problems) > max_failures:
+            lines.append(f"  and {len(problems) - max_failures} more, in {FILE_NAME}")
         if self.stderr:
             lines += ["  stderr ends:", *(f"    {line}" for line in self.stderr.splitlines())]
         if self.rerun:
@@ -211,7 +214,7 @@ def load_run(folder: Path, *, allow_torn_end: bool = False) -> Run:
         except (TypeError, ValueError) as error:
             # Only the last line can lack its newline: that is where a killed run stopped writing.
             if number < len(lines) or not allow_torn_end:
-                hint = "; --resume finishes an interrupted run" * (number == len(lines))
+                hint = "; --resume finishes an interrupted run" if number == len(lines) else ""
                 raise UsageError(f"{path}, line {number}: {_problem(error)}{hint}") from error
     if run is None:
         raise UsageError(f"{path}, line 1: the header is missing")

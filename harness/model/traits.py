@@ -7,7 +7,9 @@ in int32, with arguments for operands and with params that change nothing.
 from collections.abc import Iterable
 from typing import Any
 
-SHARDED, DONATED, CONSTANT = "sharded", "donated", "constant"
+SHARDED = "sharded"
+DONATED = "donated"
+CONSTANT = "constant"
 # Some array is split into shards of unequal sizes.
 UNEVEN = "uneven"
 # The value at which a param changes nothing.
@@ -35,6 +37,16 @@ _OF_VALUES = ("non-finite", "zero", "lowest", "wraps", "clamped", "outside", "sh
 QUALITIES = {*_OF_TYPES, *_OF_VALUES, "same-operand", "returned", "cropping", "interior", *NEUTRAL}
 
 
+def mode_traits(*, is_sharded: bool, donates: bool) -> set[str]:
+    """Those of how a program is called, which its graph does not show."""
+    traits = set()
+    if is_sharded:
+        traits.add(SHARDED)
+    if donates:
+        traits.add(DONATED)
+    return traits
+
+
 def essential(traits: Iterable[str], incidental: Iterable[str]) -> Traits:
     """The fewest words that say as much. An incidental primitive gives way to its family."""
     traits, generic = set(traits), {FAMILY_OF[name] for name in incidental}
@@ -48,7 +60,7 @@ def primitives_in(trait: str) -> list[str]:
     return trait.partition(":")[0].split(">")
 
 
-def _skeleton(traits: Iterable[str]) -> set[tuple[str, ...]]:
+def _structure(traits: Iterable[str]) -> set[tuple[str, ...]]:
     """Which kinds of operation there are, and which feeds which."""
     parts = {tuple(FAMILY_OF.get(name, name) for name in primitives_in(trait)) for trait in traits}
     return parts | {(name,) for part in parts for name in part}
@@ -60,4 +72,4 @@ def explains(cause: Traits, shrunk: Traits) -> bool:
     Had it needed no further operation, shrinking would have cut that off. On a mesh, though, one may be
     there only to pass a sharding on.
     """
-    return cause <= shrunk and (SHARDED in cause or _skeleton(shrunk) == _skeleton(cause))
+    return cause <= shrunk and (SHARDED in cause or _structure(shrunk) == _structure(cause))

@@ -1,4 +1,4 @@
-"""The second view: one output of the compiled program, against what rounding can do to it."""
+"""One output of the compiled program, against what rounding can do to it."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,7 +15,10 @@ from jax_conformance.harness.semantics.rules.elements import same
 
 # An output is suspect at this many typical spreads overall, or in one element. A few runs estimate one
 # element's spread poorly, hence the wide margin there.
-OVERALL, ONE_ELEMENT, MOST_RAISED = 6, 50, 10
+OVERALL = 6
+ONE_ELEMENT = 50
+# An element's spread is raised towards that of the others by at most this factor.
+MOST_RAISED = 10
 # It is wrong at this many times the furthest that any worst run went.
 PAST_THE_WORST = 3
 # Nothing can be said of an output that rounding moves by this share of its size.
@@ -34,7 +37,7 @@ def _comparable(array: np.ndarray) -> np.ndarray:
 
 
 class Spread:
-    """Collects the runs of one output. `stepwise` is the first view's value, if that is a legal one."""
+    """Collects the runs of one output. `stepwise` is its value in the stepwise run, if that is legal."""
 
     def __init__(
         self, value: Value, observed: np.ndarray, exact: np.ndarray, stepwise: np.ndarray | None

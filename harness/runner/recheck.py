@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any
 
 from jax_conformance.harness.model.declarations import stable_hash
-from jax_conformance.harness.model.results import NEWS, Result, gist
+from jax_conformance.harness.model.results import FAILING, Result, gist
 from jax_conformance.harness.runner.sequences import Replay, Steps, shortened
 from jax_conformance.harness.tables.causes.roots import RootCause
 
-# After so many failures that pass alone, the run is red and more of them would tell nothing new.
+# After so many failures that pass alone, the run has failed and more of them would tell nothing new.
 MOST_UNSTABLE = 8
 # The last 1, 8, 64, ... cases are replayed, so that a search costs little more than its longest replay.
 GROWTH = 8
@@ -57,7 +57,7 @@ class Rechecker:
         self.unstable = 0
         self.sequences: list[list[str]] = []
         # Wrong answers and deaths that any replay met, each with the cases before it.
-        self.met_on_the_way: dict[str, Result] = {}
+        self.failed_in_replays: dict[str, Result] = {}
 
     def investigate(self) -> Steps[None]:
         """Takes failures until none is left. Several of these can run side by side."""
@@ -68,7 +68,7 @@ class Rechecker:
             if self.confirmed[group] >= wanted and group not in self.passed_alone:
                 continue
             (alone,) = yield from self._replay([suspect.id])
-            if alone.status in NEWS:
+            if alone.status in FAILING:
                 self.confirmed[group] += 1
                 self.on_result(_confirmed(suspect, alone))
             else:
@@ -81,11 +81,11 @@ class Rechecker:
         self.on_status(f"rechecking failure {taken} of {self.total}, in fresh process {self.replays}")
         results = yield Replay(ids, until_failure)
         for place, result in enumerate(results):
-            if result.status in NEWS and not _only_raised(result):
+            if result.status in FAILING and not _only_raised(result):
                 rerun = self.rerun_command(*ids[: place + 1])
                 cause = f"failed in a recheck: {result.cause}"
                 met = replace(result, cause=cause, recheck="unexplained", after=[*ids[:place]], rerun=rerun)
-                self.met_on_the_way.setdefault(result.id, met)
+                self.failed_in_replays.setdefault(result.id, met)
         return results
 
     def _recurs_after(self, suspect: Result, replayed: dict[str, Result], earlier: list[str]) -> Steps[bool]:
@@ -123,7 +123,8 @@ class Rechecker:
         else:
             self.sequences.append(sequence)
             causes = [replayed[key] for key in sequence]
-            self.unstable += self._blame(suspect, alone, causes).status in NEWS
+            if self._blame(suspect, alone, causes).status in FAILING:
+                self.unstable += 1
             if _only_raised(suspect):
                 yield from self._blame_followers(suspect, causes)
 
@@ -164,7 +165,7 @@ class Rechecker:
         results = yield from self._replay(ids, until_failure=True)
         self.queue |= {follower.id: follower for follower in followers[len(results) :]}
         for place, (follower, result) in enumerate(zip(followers, results, strict=False)):
-            if result.status not in NEWS:
+            if result.status not in FAILING:
                 self._blame(follower, result, causes)
                 continue
             # This failure owes nothing to `causes`, and is looked into with its own history.
@@ -221,7 +222,7 @@ def _is_excusable(victim: Result, causes: Sequence[Result]) -> bool:
 
 def _known_error(causes: Sequence[Result]) -> str | None:
     """The entry that expects the one earlier case to raise. Any other entry of its is not the cause."""
-    if len(causes) > 1 or causes[0].status in NEWS:
+    if len(causes) > 1 or causes[0].status in FAILING:
         return None
     return next((each["limitation"] for each in causes[0].failures if each["kind"] == "error"), None)
 

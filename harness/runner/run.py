@@ -14,8 +14,8 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.results import (
+    FAILING,
     FORMAT,
-    NEWS,
     Header,
     Result,
     Run,
@@ -64,7 +64,7 @@ class Runner:
         if header.notice:
             print(printable(f"note: {header.notice}"), flush=True)
         try:
-            stopped = self._execute(pending) or self._try_known_deaths()
+            stopped = self._execute(pending) or self._try_known_crashes()
             self._recheck(confirmations)
         except KeyboardInterrupt:
             stopped = "the run was interrupted; --resume finishes it"
@@ -125,7 +125,7 @@ class Runner:
         self.processes += by_worker.values()
         return stopped
 
-    def _try_known_deaths(self) -> str:
+    def _try_known_crashes(self) -> str:
         """Known crashes and hangs are left to the full tier, unless they are all that there is to run."""
         if not wholly_skipped(self.run) or self.settings.tier == "full":
             return ""
@@ -139,7 +139,7 @@ class Runner:
 
     def _recheck(self, confirmations: int) -> None:
         results = self.run.results
-        failed = [result for result in results.values() if result.status in NEWS and not result.recheck]
+        failed = [result for result in results.values() if result.status in FAILING and not result.recheck]
         if not failed or not confirmations:
             return
         causes = root_causes(results.values())
@@ -159,7 +159,7 @@ class Runner:
             at_once = 1 if self._splits_host else self.workers
             drive([rechecker.investigate() for _ in range(at_once)], self.settings, self._crash_report)
         results |= {
-            key: met for key, met in rechecker.met_on_the_way.items() if results[key].status not in NEWS
+            key: met for key, met in rechecker.failed_in_replays.items() if results[key].status not in FAILING
         }
 
 
@@ -170,16 +170,16 @@ def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
         k: v for k, v in os.environ.items() if k.startswith(_RECORDED_VARIABLES) and k != ENVIRONMENT_KEY
     }
     return Header(
-        FORMAT,
-        settings.device,
-        checked.device.kind,
-        checked.versions,
-        flags,
-        settings.seed,
-        settings.shard,
-        plan_digest(checked.cases),
-        planned,
-        dict(sorted(environment.items())),
-        {entry.name: entry.summary() for entry in checked.entries},
-        checked.device.notice,
+        format=FORMAT,
+        device=settings.device,
+        device_kind=checked.device.kind,
+        versions=checked.versions,
+        flags=flags,
+        seed=settings.seed,
+        shard=settings.shard,
+        plan=plan_digest(checked.cases),
+        planned=planned,
+        environment=dict(sorted(environment.items())),
+        limitations={entry.name: entry.summary() for entry in checked.entries},
+        notice=checked.device.notice,
     )

@@ -17,7 +17,7 @@ from jax_conformance.harness.fuzzing.causes import Shrunk, symptom
 from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.fuzzing.script import files_of
 from jax_conformance.harness.fuzzing.session import PASSES, Session
-from jax_conformance.harness.fuzzing.trial import Bench, Fault
+from jax_conformance.harness.fuzzing.trial import Executor, Fault
 from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.errors import HarnessError, UsageError, one_line
 from jax_conformance.harness.model.observations import BACKEND_STAGES
@@ -28,40 +28,48 @@ from jax_conformance.harness.runner.worker import Worker, opening_timeout
 from jax_conformance.harness.semantics.registry import built_in_rules
 
 # Of one shrinking. Each time that a hang recurs, it costs a time-out.
-MOST_ATTEMPTS, MOST_HANGS = 600, 40
+MOST_ATTEMPTS = 600
+MOST_HANGS = 40
 # In seconds: a smaller program that is this long in a stage is taken to hang too. The last is tried in full.
 HANG_GUESSES = {"compile": 10.0, "run": 1.0}
 # So is one that takes this many times as long as most programs, since the whole campaign waits meanwhile.
-HANG_FACTOR, LEAST_HANG_SECONDS = 25, 1.0
+HANG_FACTOR = 25
+LEAST_HANG_SECONDS = 1.0
 # A primitive is incidental to a fault that this many of its siblings have too.
 SIBLINGS = 2
 # For `check` and `repro`, whose user is waiting for another answer.
 BORROWED_ATTEMPTS = {"wrong": 80, "error": 40, "crash": 12}
 LONGEST_SCRIPT = 20_000
 _TRIVIAL = Program("def f(a):\n    return [lax.add(a, a)]", [[np.ones(2, np.float32)]])
-# Workers are forked with this module loaded, so one that replaces a dead one need not import the rules.
-built_in_rules()
+_PRELOAD = "jax_conformance.harness.runner.fuzz_preload"
 
 
 @cache
 def _session(worker: Worker) -> Session:
+    # Not within a step, where the device's float64 format would reach the rules' constants.
+    built_in_rules()
     # Tracing makes many short-lived objects, and the collector would search all of JAX for cycles each time.
     gc.freeze()
     gc.set_threshold(50_000)
-    return Session(Bench(worker.backend, worker.entries))
+    return Session(Executor(worker.backend, worker.entries))
 
 
 def _step(worker: Worker, limits: Mapping[str, float], method: Callable[..., Any], *args: Any) -> Any:
     """`limits` has the seconds that a stage on the device may take, if not the time-out."""
-    box, timeout = worker.box, worker.settings.timeout
+    crash_log, timeout = worker.crash_log, worker.settings.timeout
+    on_host = opening_timeout(timeout)
 
     def on_stage(stage: str) -> None:
-        box.mark(stage)
-        box.allow(min(limits.get(stage, timeout), timeout) if stage in BACKEND_STAGES else on_host)
+        crash_log.mark(stage)
+        crash_log.allow(min(limits.get(stage, timeout), timeout) if stage in BACKEND_STAGES else on_host)
 
-    _session(worker).bench.on_stage, on_host = on_stage, opening_timeout(timeout)
+    _session(worker).executor.on_stage = on_stage
     # Programs are judged in the arithmetic that the device's table states.
-    with box.recording(on_host), worker.accuracy.formats(x64=True), Widening(worker.accuracy).in_force():
+    with (
+        crash_log.recording(on_host),
+        worker.accuracy.formats(x64=True),
+        Widening(worker.accuracy).in_force(),
+    ):
         try:
             with warnings.catch_warnings(action="ignore"):
                 return method(_session(worker), *args)
@@ -83,7 +91,7 @@ class Remote:
         """Raises Died, or HarnessError for a fault of this package's own."""
         if self.is_closed:
             raise InterruptedError
-        self._process = process = self._process or IsolatedWorker(self.settings, preload=__name__)
+        self._process = process = self._process or IsolatedWorker(self.settings, preload=_PRELOAD)
         try:
             answer = process.call(_step, limits or {}, method, *args)
         except (Died, BrokenPipeError) as death:
@@ -139,12 +147,8 @@ class Shrinker:
     """`fault` is the smallest so far, whenever it is stopped."""
 
     def __init__(self, remote: Remote, fault: Fault, most_attempts: int = MOST_ATTEMPTS) -> None:
-        self.remote, self.fault, self.attempts_left, self.hangs_left = (
-            remote,
-            fault,
-            most_attempts,
-            MOST_HANGS,
-        )
+        self.remote, self.fault = remote, fault
+        self.attempts_left, self.hangs_left = most_attempts, MOST_HANGS
         self.tried = {fault.program.identity()}
 
     def shrunk(self, index: int) -> Shrunk:
@@ -169,8 +173,9 @@ class Shrinker:
             while self.attempts_left > 0 and (
                 found := self.remote.call(Session.smaller, self.fault.program, number, place)
             ):
+                place, candidate = found
                 # After a success, the candidates before these have mostly been tried.
-                place = max(found[0] - 1, 0) if self._accepts(found[1]) else found[0] + 1
+                place = max(place - 1, 0) if self._accepts(candidate) else place + 1
         self._accepts(self.remote.call(Session.reprinted, self.fault.program))
         return self.fault is not before
 
@@ -203,9 +208,8 @@ class Shrinker:
         call, program = self.remote.call, self.fault.program
         shrunk: Shrunk = call(Session.described, index, self.fault)
         may_try = not is_intermittent and not program.is_borrowed and self.attempts_left > 0
-        if incidental := [
-            name for name in shrunk.primitives if may_try and name in FAMILY_OF and self._is_incidental(name)
-        ]:
+        with_siblings = [name for name in shrunk.primitives if name in FAMILY_OF]
+        if may_try and (incidental := list(filter(self._is_incidental, with_siblings))):
             shrunk = call(Session.described, index, self.fault, incidental)
         # Neither is worth losing the finding for.
         with suppress(Died, HarnessError):
