@@ -12,9 +12,9 @@ from jax.extend import core
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import HarnessError, one_line
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value, graph_of
-from jax_conformance.harness.semantics.interpreter import Arrays, Interpreter
+from jax_conformance.harness.semantics.interpreter import Interpreter
 from jax_conformance.harness.semantics.registry import oracle_for
-from jax_conformance.harness.semantics.rule import Combiner, Oracle, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Combiner, Oracle, Unjudged, listed
 
 # Params that hold a jaxpr, and those that hold its constants where it is not closed.
 _CONSTANTS_OF = {
@@ -67,10 +67,6 @@ def widened(array: np.ndarray, value: Value) -> np.ndarray:
     """In more precision than the value has on the device."""
     is_double = value.dtype_name in ("float64", "complex128")
     return dtypes.extend(array) if is_double else dtypes.widen(array)
-
-
-def listed(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 def _results(equation: Equation, operands: Arrays) -> Arrays:

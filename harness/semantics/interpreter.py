@@ -1,6 +1,6 @@
 """Runs a graph: control flow here, on the host, and every other equation by a function of the caller's."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +8,8 @@ import numpy as np
 
 from jax_conformance.harness.semantics import shards
 from jax_conformance.harness.semantics.graph import Equation, Graph
-from jax_conformance.harness.semantics.rule import Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 
-Arrays = Sequence[np.ndarray]
 Step = Callable[[Equation, Arrays], Arrays]
 # It yields each equation that it needs computed, and is sent the results. So the shards of a
 # `shard_map` can run side by side, and meet at each collective.

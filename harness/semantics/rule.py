@@ -6,9 +6,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from jax_conformance.harness.model.comparators import Comparator, Exact
 from jax_conformance.harness.model.measures import Measure
 
+Arrays = Sequence[np.ndarray]
 Tolerance = Comparator | Sequence[Comparator]
 
 
@@ -74,6 +77,11 @@ class Oracle:
         return cls(
             given(rule.reference), tolerance, given(rule.contract), given(rule.align), given(rule.noise)
         )
+
+
+def listed(results: Any) -> list[Any]:
+    """One result or several, as a list."""
+    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 def _named_by(function: Callable[..., Any], params: Mapping[str, Any]) -> dict[str, Any]:

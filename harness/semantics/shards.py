@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.semantics.graph import Equation
-from jax_conformance.harness.semantics.rule import Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 
-Arrays = Sequence[np.ndarray]
 # Where a shard is along each axis of the mesh.
 Place = dict[str, int]
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from jax_conformance import grid
+from jax_conformance import grid, inputs
 
-Shape = tuple[int, ...]
+Shape = inputs.Shape
 
 smoke = partial(grid, dtype=["float32"], tier="smoke")
 standard = partial(grid, dtype=["float32"])

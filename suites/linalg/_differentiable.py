@@ -16,7 +16,7 @@ from jax import Array, lax
 from numpy.random import Generator
 
 from jax_conformance import dtypes
-from jax_conformance.harness.semantics.rules.linalg.arrays import adjoint, norm_1
+from jax_conformance.harness.semantics.rules.linalg.arrays import adjoint, hermitian_from, norm_1
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg import _scalings as scalings
 from jax_conformance.suites.linalg._contracts.functions import exponential
@@ -84,12 +84,8 @@ def _phase_free(v: Any) -> Any:
     return v * v[:1].conj()
 
 
-def _lower_hermitian(a: np.ndarray) -> np.ndarray:
-    return np.tril(a, -1) + adjoint(np.tril(a, -1)) + np.diag(a.diagonal().real)
-
-
 def cholesky(symmetrize_input: bool = True) -> Quantity:
-    read = hermitian_part if symmetrize_input else _lower_hermitian
+    read = hermitian_part if symmetrize_input else partial(hermitian_from, lower=True)
     fn = partial(lax.linalg.cholesky, symmetrize_input=symmetrize_input)
     return Quantity(
         fn,
@@ -101,7 +97,7 @@ def cholesky(symmetrize_input: bool = True) -> Quantity:
 
 
 def eigh(symmetrize_input: bool = True) -> Quantity:
-    read = hermitian_part if symmetrize_input else _lower_hermitian
+    read = hermitian_part if symmetrize_input else partial(hermitian_from, lower=True)
     # One eigenvalue is zero, and two have the same size.
     indefinite = matrices.with_eigenvalues(lambda count, dtype: 1 - np.arange(count) / 2)
     return Quantity(

@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import dtypes
+from jax_conformance import dtypes, inputs
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
 )
 
-Shape = tuple[int, ...]
+Shape = inputs.Shape
 Family = Callable[[Generator, Shape, str], np.ndarray]
 Families = Mapping[str, Family]
 # `spectrum(count, dtype)` gives singular values or eigenvalues, of which the largest is about 1.

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.linalg
 
 from jax_conformance import Harness, Measure, Residual, Spec, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.semantics.rules.linalg.arrays import adjoint
-from jax_conformance.harness.semantics.rules.linalg.members import Arrays
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import derived, draws, rounded, rule_check
 from jax_conformance.suites.linalg._contracts.functions import exponential

@@ -9,8 +9,6 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.rule import Unjudged
 
-Shape = tuple[int, ...]
-
 
 def extremes(dtype: Any) -> tuple[Any, Any]:
     """The lowest and the highest value of a real dtype."""
@@ -23,6 +21,11 @@ def extremes(dtype: Any) -> tuple[Any, Any]:
 def native(x: np.ndarray) -> np.ndarray:
     """Integers of under 8 bits as int8, since NumPy has few loops for them."""
     return x.astype(np.int8) if x.dtype.kind == "V" and dtypes.kind(x.dtype) in "iu" else x
+
+
+def double(x: np.ndarray) -> np.ndarray:
+    """BLAS and LAPACK have no long double."""
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64, copy=False)
 
 
 def same(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -79,13 +79,18 @@ class Fold:
         roundings = np.maximum(self._rounding_factors(args) - 1, 0)
         rounding = np.where(is_exact, 0.0, dtypes.eps(self.dtype) / 2 * np.sqrt(roundings) * size)
         # Only some orders overflow on the way to such a result.
-        highest = self._of("prod", lambda a: np.fmax(magnitude(a), 1), args)
+        highest = self._largest_partial_product(magnitude, args)
         return np.where(
             (highest > dtypes.huge(self.dtype)) & (size < dtypes.huge(self.dtype)), np.inf, rounding
         )
 
     def _of(self, op: str, each: Callable[[np.ndarray], Any], args: Sequence[np.ndarray]) -> Any:
+        """The fold by `op` of `each(operand)`."""
         return self.apply(op, *(np.asarray(each(a)) if i in self.operands else a for i, a in enumerate(args)))
+
+    def _largest_partial_product(self, size: Callable[[np.ndarray], Any], args: Sequence[np.ndarray]) -> Any:
+        """In the worst order, which takes every factor above 1 first."""
+        return self._of("prod", lambda a: np.maximum(size(a), 1), args)
 
     def _rounding_factors(self, args: Sequence[np.ndarray]) -> Any:
         return self._of("sum", lambda a: 1.0 * ((a != 1) & (a != -1)), args)
@@ -97,7 +102,7 @@ class Fold:
             return np.where(np.isfinite(a) & (a != 0), np.abs(a), 1.0)
 
         count = self._rounding_factors(args)
-        highest = self._of("prod", lambda a: np.maximum(moduli(a), 1), args)
+        highest = self._largest_partial_product(moduli, args)
         lowest = self._of("prod", lambda a: np.minimum(moduli(a), 1), args)
         scale = np.nan_to_num(np.abs(self.apply("prod", *args)), posinf=0) * count
         in_range = (np.maximum(highest, scale) < dtypes.huge(self.dtype)) & (lowest > dtypes.tiny(self.dtype))

@@ -8,9 +8,10 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Residual
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
-from jax_conformance.harness.semantics.rules.elements import Shape, left_open
+from jax_conformance.harness.semantics.rules.elements import left_open
 from jax_conformance.harness.semantics.rules.sums import magnitude
 
 TRANSFORMS: dict[str, Callable[..., np.ndarray]] = {

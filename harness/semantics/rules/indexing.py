@@ -9,11 +9,12 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.rule import Combiner, Rule, Rules, Unjudged
 from jax_conformance.harness.semantics.rules.combiners import bound_of_unknown
-from jax_conformance.harness.semantics.rules.elements import Shape, left_open, native, same
+from jax_conformance.harness.semantics.rules.elements import left_open, native, same
 from jax_conformance.harness.semantics.rules.folds import UFUNCS, fold_rule
 
 

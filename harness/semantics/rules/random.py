@@ -10,11 +10,9 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics import keys
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged
 from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.harness.semantics.rules.generators import BACKEND_DEFINED, GENERATORS, KEY_WORDS
-
-Arrays = Sequence[np.ndarray]
 
 
 def _known(impl: str | None) -> str:

@@ -8,11 +8,12 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Within
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.harness.semantics.rule import Rule, Rules
 from jax_conformance.harness.semantics.rules.combiners import reduction_rule
-from jax_conformance.harness.semantics.rules.elements import Shape, left_open, native
+from jax_conformance.harness.semantics.rules.elements import left_open, native
 from jax_conformance.harness.semantics.rules.folds import UFUNCS, fold_rule, reduce_axes
 from jax_conformance.harness.semantics.rules.sums import magnitude
 

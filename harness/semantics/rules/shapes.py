@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
-from jax_conformance.harness.semantics.rules.elements import Shape, left_open
+from jax_conformance.harness.semantics.rules.elements import left_open
 
 
 def broadcast_in_dim(x: np.ndarray, *, shape: Shape, broadcast_dimensions: Shape) -> np.ndarray:

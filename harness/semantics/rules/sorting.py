@@ -14,9 +14,8 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Exact
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics import keys
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
-
-Arrays = Sequence[np.ndarray]
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rules.elements import same
 
 
 def _columns(arrays: Arrays) -> list[np.ndarray]:
@@ -43,10 +42,6 @@ def _flushed(x: np.ndarray, dtype: str) -> np.ndarray:
     return x
 
 
-def _same(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.asarray((a == b) | ((a != a) & (b != b)))
-
-
 def _masked(x: np.ndarray, where: Any) -> np.ndarray:
     return np.ma.array(x, mask=where) if np.any(where) else x
 
@@ -54,7 +49,7 @@ def _masked(x: np.ndarray, where: Any) -> np.ndarray:
 def _tied(ordered: Arrays, axis: int) -> np.ndarray:
     """Where an element equals a neighbour in each of these arrays."""
     columns = [np.moveaxis(column, axis, 0) for column in _columns(ordered)]
-    repeats = np.logical_and.reduce([_same(column[1:], column[:-1]) for column in columns])
+    repeats = np.logical_and.reduce([same(column[1:], column[:-1]) for column in columns])
     tied = np.zeros(columns[0].shape, bool)
     tied[1:] = repeats
     tied[:-1] |= repeats
@@ -83,7 +78,7 @@ def _sort(
         ties = _tied(_in_order(flushed, other, dimension), dimension)
         for given, zeroed in zip(by, flushed, strict=True):
             # Keys that tie only as zeros may change places too.
-            open_keys |= ties & ~_same(given, zeroed).all(dimension, keepdims=True)
+            open_keys |= ties & ~same(given, zeroed).all(dimension, keepdims=True)
     return [_masked(x, open_keys if i < num_keys else open_keys | ties) for i, x in enumerate(results)]
 
 
@@ -96,8 +91,8 @@ def _permutes(
         return
     after = list(map(_flushed, [results] if isinstance(results, np.ndarray) else results, operand_dtypes))
     given, got = (_in_order(_columns(x), sort_order(x, dimension), dimension) for x in (before, after))
-    same = np.logical_and.reduce(list(map(_same, given, got)))
-    yield holds("permutation", same, "the results are no permutation of the operands")
+    is_kept = np.logical_and.reduce(list(map(same, given, got)))
+    yield holds("permutation", is_kept, "the results are no permutation of the operands")
 
 
 def top_order(x: np.ndarray, k: int, axis: int) -> np.ndarray:
@@ -137,7 +132,7 @@ def takes_from(
     named = np.sort(np.where(free, np.nan, places), axis)
     yield holds("places-differ", np.diff(named, axis=axis) != 0, "a place is named twice")
     held = np.take_along_axis(x, places.clip(0, x.shape[axis] - 1), axis)
-    yield holds("places-hold-values", _same(held, values) | free, "another value is there")
+    yield holds("places-hold-values", same(held, values) | free, "another value is there")
 
 
 def _top_k_takes_from(

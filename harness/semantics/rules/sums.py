@@ -16,6 +16,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Within
 from jax_conformance.harness.model.formats import limits
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.unspecified import unless_it_overflows
 
 BFLOAT16_BITS = 8
@@ -130,7 +131,7 @@ class Sum:
         if self.operand_bits and not self.converted_to:
             return replace(self, operand_bits=None).noise(total, *args)
         sizes = self._sizes(args)
-        result = magnitude(_with(total, args, {i: _in_doubles(args[i]) for i in sizes}))
+        result = magnitude(_with(total, args, {i: double(args[i]) for i in sizes}))
         are_whole = all(is_whole(args[i], self.largest_kept) for i in sizes)
         is_exact = are_whole and _with(total, args, sizes) <= self._largest_exact
         # Only doubles can be so large or small that their squares leave the range.
@@ -167,8 +168,3 @@ class Sum:
 
 def _with(total: Total, args: Sequence[np.ndarray], others: Mapping[int, np.ndarray]) -> Any:
     return total(*(others.get(i, arg) for i, arg in enumerate(args)))
-
-
-def _in_doubles(values: np.ndarray) -> np.ndarray:
-    """BLAS has no long double."""
-    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)

@@ -10,10 +10,11 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Exact
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics.rule import Combiner, Rule, Rules, Unjudged
 from jax_conformance.harness.semantics.rules.combiners import OPERATORS, recognise, reduction_rule
-from jax_conformance.harness.semantics.rules.elements import Shape, left_open, native, same
+from jax_conformance.harness.semantics.rules.elements import left_open, native, same
 from jax_conformance.harness.semantics.rules.folds import UFUNCS, Fold, fold_rule, identity, reduce_axes
 from jax_conformance.harness.semantics.rules.shapes import pad
 

@@ -12,9 +12,9 @@ from numpy.random import Generator
 
 from jax_conformance import Derivative, Harness, Requires, Ulp, dtypes, grid, oracle_for
 from jax_conformance.harness.semantics.rule import Oracle
+from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.suites.lax._judging import judged_by
 from jax_conformance.suites.lax.elementwise._regions import Region
-
-Shape = tuple[int, ...]
 
 # Odd, so that every vector width leaves a remainder, and enough for any band of a 16-bit type.
 SWEEP_SIZE = 16387
@@ -55,11 +55,6 @@ def oracle_of(name: str, dtype: str, **params: Any) -> Oracle:
     """Of a function of `jax.lax`."""
     primitive, usual = EQUATIONS.get(name, (name, {}))
     return oracle_for(primitive, dtype, **usual | params)
-
-
-def judged_by(oracle: Oracle) -> dict[str, Any]:
-    """Fields of a `Harness`."""
-    return {"reference": oracle.reference, "tolerance": oracle.tolerance}
 
 
 def with_constant(name: str, dtype: str, y: np.ndarray) -> Oracle:
@@ -147,10 +142,10 @@ def harness_of(
         regions["special"] = operation.regions["special"]
     # The total orders are exported only as primitives.
     api = f"{name}_p.bind" if name.endswith("_to") else name
-    return Harness(
+    return judged_by(
+        oracle or oracle_of(name, dtype),
         fn=fn or (lambda *args: attrgetter(api)(lax)(*args)),
         inputs={key: partial(_arguments, region, shape, dtype, broadcast) for key, region in regions.items()},
-        **judged_by(oracle or oracle_of(name, dtype)),
         returns=returns,
         requires=Requires(api=f"jax.lax.{api}"),
         derivative=operation.derivative or SMOOTH,

@@ -9,13 +9,13 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, Requires, Spec, dtypes, families, grid, harnesses, inputs, oracle_for
 from jax_conformance.harness.model.formats import limits
+from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.suites.lax._judging import judged_by
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     Operation,
-    Shape,
     broadcast_grids,
     harness_of,
-    judged_by,
     usual_grids,
     with_constant,
 )
@@ -184,10 +184,10 @@ def integer_pow(dtype: str, y: int, shape: Shape | None = None) -> Harness:
 )
 def widening_mul(dtype: str, out_dtype: str) -> Harness:
     oracle = oracle_for("mul", dtype, dtype, out_dtype=out_dtype)
-    return Harness(
+    return judged_by(
+        oracle,
         fn=partial(lax.mul, out_dtype=out_dtype),
         inputs=families(BASE_SHAPE, dtype, inputs.ALL, others=[BASE_SHAPE]),
-        **judged_by(oracle),
         returns=Spec(out_dtype),
     )
 
@@ -202,9 +202,9 @@ def widening_mul(dtype: str, out_dtype: str) -> Harness:
 )
 def polynomial(primitive: str, dtype: str, terms: int, unroll: int | None = None) -> Harness:
     oracle = oracle_for(primitive, *[dtype] * (terms + 1))
-    return Harness(
+    return judged_by(
+        oracle,
         fn=lambda x, *coefficients: getattr(lax, primitive)(x, coefficients, unroll=unroll),
         inputs=families((260,), dtype, [inputs.normal], others=[(260,)] * terms, draws=2),
-        **judged_by(oracle),
         requires=Requires(api="jax.lax.polynomial"),
     )

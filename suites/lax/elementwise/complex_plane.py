@@ -9,13 +9,8 @@ from numpy.random import Generator
 from jax_conformance import Harness, dtypes, grid, harnesses, oracle_for
 from jax_conformance.harness.model.formats import limits
 from jax_conformance.harness.semantics.rules.elementwise.complex_plane import join
-from jax_conformance.suites.lax.elementwise._operations import (
-    BASE_SHAPE,
-    Operation,
-    Shape,
-    harness_of,
-    usual_grids,
-)
+from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.suites.lax.elementwise._operations import BASE_SHAPE, Operation, harness_of, usual_grids
 from jax_conformance.suites.lax.elementwise._regions import (
     ANY_NORMAL,
     ORDINARY,

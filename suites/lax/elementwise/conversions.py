@@ -9,14 +9,9 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Harness, Spec, dtypes, grid, harnesses, oracle_for
-from jax_conformance.suites.lax.elementwise._operations import (
-    BASE_SHAPE,
-    LARGE_SHAPE,
-    Operation,
-    Shape,
-    harness_of,
-    judged_by,
-)
+from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.suites.lax._judging import judged_by
+from jax_conformance.suites.lax.elementwise._operations import BASE_SHAPE, LARGE_SHAPE, Operation, harness_of
 from jax_conformance.suites.lax.elementwise._regions import (
     ANY_NORMAL,
     ORDINARY,
@@ -138,7 +133,7 @@ def bitcast_convert_type(dtype: str, to: str) -> Harness:
 
     fn = partial(lax.bitcast_convert_type, new_dtype=to)
     oracle = oracle_for("bitcast_convert_type", dtype, new_dtype=to)
-    return Harness(fn, {"any": patterns}, **judged_by(oracle), returns=Spec(to))
+    return judged_by(oracle, fn, {"any": patterns}, returns=Spec(to))
 
 
 @harnesses(

@@ -8,9 +8,9 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes, grid, harnesses, oracle_for
+from jax_conformance.suites.lax._grids import Shape
 from jax_conformance.suites.lax.elementwise._operations import (
     Operation,
-    Shape,
     broadcast_grids,
     harness_of,
     usual_grids,

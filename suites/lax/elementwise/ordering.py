@@ -7,11 +7,11 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes, grid, harnesses, oracle_for
+from jax_conformance.suites.lax._grids import Shape
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     LARGE_SHAPE,
     Operation,
-    Shape,
     broadcast_grids,
     harness_of,
     usual_grids,

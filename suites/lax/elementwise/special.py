@@ -15,13 +15,8 @@ from jax_conformance.harness.semantics.rules.elementwise.special import (
     gamma_derivative,
     slope_in_a,
 )
-from jax_conformance.suites.lax.elementwise._operations import (
-    BASE_SHAPE,
-    Operation,
-    Shape,
-    harness_of,
-    oracle_of,
-)
+from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.suites.lax.elementwise._operations import BASE_SHAPE, Operation, harness_of, oracle_of
 from jax_conformance.suites.lax.elementwise._regions import (
     Draw,
     Region,

@@ -11,11 +11,11 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes, grid, harnesses
 from jax_conformance.harness.model.formats import limits
+from jax_conformance.suites.lax._grids import Shape
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     SWEEP_SIZE,
     Operation,
-    Shape,
     harness_of,
     oracle_of,
     usual_grids,

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Residual, Spec, at_most, dtypes, oracle_for
+from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.semantics.rules.linalg.arrays import frobenius, norm_1
-from jax_conformance.harness.semantics.rules.linalg.members import Arrays
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import Function
 from jax_conformance.suites.linalg._contracts.functions import exponential

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes, oracle_for
+from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.semantics.rules.linalg.arrays import adjoint
 from jax_conformance.harness.semantics.rules.linalg.gauge import Measures
-from jax_conformance.harness.semantics.rules.linalg.members import Arrays, judge_members, stacked
+from jax_conformance.harness.semantics.rules.linalg.members import judge_members, stacked
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._matrices import Families, Family, Shape
 

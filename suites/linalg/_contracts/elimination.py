@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes
+from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     is_finite,
@@ -14,7 +15,7 @@ from jax_conformance.harness.semantics.rules.linalg.arrays import (
 from jax_conformance.harness.semantics.rules.linalg.gauge import (
     upper_triangular,
 )
-from jax_conformance.harness.semantics.rules.linalg.members import Arrays, stacked
+from jax_conformance.harness.semantics.rules.linalg.members import stacked
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Function,

@@ -8,7 +8,8 @@ import scipy.linalg
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.measures import at_most, holds
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged, listed
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     diagonal_of,
@@ -19,15 +20,12 @@ from jax_conformance.harness.semantics.rules.linalg.arrays import (
 )
 from jax_conformance.harness.semantics.rules.linalg.gauge import ELIMINATION, REFLECTION, Gauge, Measures
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     align_choices,
     align_failures,
     computed,
-    double,
     finite,
     judged,
     largest_of,
-    listed,
     phases,
 )
 

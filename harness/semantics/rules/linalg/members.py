@@ -8,27 +8,19 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.measures import holds
+from jax_conformance.harness.semantics.rule import Arrays, listed
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import is_finite
 from jax_conformance.harness.semantics.rules.linalg.gauge import Gauge, Measures
 
-Arrays = Sequence[np.ndarray]
-Shape = tuple[int, ...]
 # Says something of each member, given stacks.
 Predicate = Callable[..., np.ndarray]
 
 
-def listed(results: Any) -> list[np.ndarray]:
-    return list(results) if isinstance(results, list | tuple) else [results]
-
-
 def stacked(batch: Shape, arrays: Arrays) -> list[np.ndarray]:
     return [a.reshape(math.prod(batch), *a.shape[len(batch) :]) for a in arrays]
-
-
-def double(a: np.ndarray) -> np.ndarray:
-    """LAPACK has no long double."""
-    return a.astype(complex if a.dtype.kind == "c" else float, copy=False)
 
 
 def finite(a: np.ndarray) -> np.ndarray:
@@ -105,14 +97,13 @@ def judged(
     *,
     fails: Predicate | None = None,
     unspecified: Predicate | None = None,
-    rank: int = 2,
 ) -> Measures:
     """`judge_members` for one equation.
 
     Unless the gauge is strict, a member may give anything if `unspecified(*operands)`, or if an operand
     is not finite or is near an end of the dtype's range.
     """
-    batch = operands[0].shape[:-rank]
+    batch = operands[0].shape[:-2]
     operands, results = stacked(batch, [double(each) for each in operands]), stacked(batch, listed(results))
     if gauge.strict:
         return judge_members(judge, operands, results, fails)

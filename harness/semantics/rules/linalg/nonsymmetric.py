@@ -9,7 +9,8 @@ import scipy.optimize
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.measures import at_most, holds
-from jax_conformance.harness.semantics.rule import Rule, Rules
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, listed
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     diagonal_of,
@@ -25,14 +26,11 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     upper_triangular,
 )
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     adopted,
     align_choices,
     computed,
-    double,
     finite,
     judged,
-    listed,
     phases,
 )
 

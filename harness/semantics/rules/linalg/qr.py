@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 
 from jax_conformance.harness.model.measures import at_most
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     diagonal_of,
@@ -23,11 +23,9 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     upper_triangular,
 )
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     align_choices,
     completed,
     computed,
-    double,
     judged,
     phases,
 )

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 
 from jax_conformance.harness.model.measures import holds
-from jax_conformance.harness.semantics.rule import Rule, Rules
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     diagonal_of,
@@ -21,13 +21,7 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     Gauge,
     Measures,
 )
-from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
-    align_choices,
-    computed,
-    double,
-    judged,
-)
+from jax_conformance.harness.semantics.rules.linalg.members import align_choices, computed, judged
 from jax_conformance.harness.semantics.rules.linalg.reflectors import reflected
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     magnitude,
@@ -15,13 +16,7 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     Gauge,
     Measures,
 )
-from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
-    align_failures,
-    computed,
-    double,
-    judged,
-)
+from jax_conformance.harness.semantics.rules.linalg.members import align_failures, computed, judged
 
 
 def _vectors(stored: np.ndarray, taus: np.ndarray) -> np.ndarray:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.semantics.rule import Rule, Rules
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, listed
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     diagonal_of,
     frobenius,
@@ -24,13 +24,10 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     Measures,
 )
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     align_failures,
     computed,
-    double,
     judged,
     largest_of,
-    listed,
 )
 
 # LAPACK's ratio for a solution has no factor n, and its tests stop at about this order.

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model.measures import holds
-from jax_conformance.harness.semantics.rule import Rule, Rules
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     frobenius,
@@ -22,11 +23,9 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     Measures,
 )
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     adopted,
     completed,
     computed,
-    double,
     finite,
     judged,
     phases,

@@ -7,9 +7,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Within
 from jax_conformance.harness.semantics.rule import Rule, Rules
-from jax_conformance.harness.semantics.rules.linalg.members import (
-    double,
-)
+from jax_conformance.harness.semantics.rules.elements import double
 
 
 def _reference(a: np.ndarray, c: np.ndarray, *, alpha: float, beta: float) -> np.ndarray:
