@@ -42,7 +42,9 @@ class _Stencil:
                 value = mpmath.mpmathify(self.definition(*args))
             except (ValueError, ZeroDivisionError):
                 value = mpmath.nan
-            self.values[moves] = value if self.is_complex else mpmath.nan if value.imag else value.real
+            if not self.is_complex:
+                value = mpmath.nan if value.imag else value.real
+            self.values[moves] = value
         return self.values[moves]
 
     def bend(self, i: int, count: int = 1) -> Any:
@@ -82,7 +84,7 @@ def _partials_at(
     bits = digits + GUARD_BITS + 16 + spread + order * max(digits + STEP_BITS, -shortest)
     while True:
         # mpmath keeps tables for each precision.
-        with mpmath.workprec(-(-bits // 64) * 64):
+        with mpmath.workprec(math.ceil(bits / 64) * 64):
             stencil = _Stencil(definition, point, steps, dtypes.kind(dtype) == "c")
             if not mpmath.isfinite(stencil.at()) or not all(map(stencil.is_smooth, varied)):
                 return [stencil.at()] + [mpmath.nan] * (len(partials) - 1)

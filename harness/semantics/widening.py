@@ -59,9 +59,8 @@ def _inheritance(primitive: str, dtype: str) -> Inheritance | None:
 def _inherited_share(widening: Widening, usual: Usual, inheritance: Inheritance, dtype: str) -> float:
     """The worst relative error of the parts, beyond their usual bounds. Narrow types work in float32."""
     working = "float64" if dtype in dtypes.NEEDS_X64 else "float32"
-    return max(_own_excess(widening, usual, part, working) for part in inheritance.parts) * dtypes.eps(
-        working
-    )
+    ulps = max(_own_excess(widening, usual, part, working) for part in inheritance.parts)
+    return ulps * dtypes.eps(working)
 
 
 def excess_in(widening: Widening, usual: Usual, primitive: str, dtype: str) -> float:
@@ -74,10 +73,9 @@ def excess_in(widening: Widening, usual: Usual, primitive: str, dtype: str) -> f
 def _remainder_unit(ulps: float, dtype: str, x: np.ndarray, y: np.ndarray) -> Any:
     """Of x - trunc(x / y) · y: a last place of x, and y where the quotient may round to a whole number."""
     quotient = np.abs(x / y)
-    is_near_whole = np.abs(quotient - np.maximum(np.rint(quotient), 1)) <= ulps * dtypes.spacing(
-        quotient, dtype
-    )
-    unit = np.where(quotient >= 1, dtypes.spacing(x, dtype), 0) + is_near_whole * np.abs(y) / ulps
+    to_whole = np.abs(quotient - np.maximum(np.rint(quotient), 1))
+    is_near_whole = to_whole <= ulps * dtypes.spacing(quotient, dtype)
+    unit = np.where(quotient >= 1, dtypes.spacing(x, dtype), 0) + np.where(is_near_whole, np.abs(y) / ulps, 0)
     # The formula gives NaN or an infinity where the true remainder is finite.
     overflows = np.fmax(quotient, np.abs(x)) * (1 + ulps * dtypes.eps(dtype)) > dtypes.huge(dtype)
     breaks = (np.isinf(y) | overflows) & np.isfinite(x) & (y != 0)
@@ -100,7 +98,8 @@ def widened(
     if widening.accuracy.figure(function):
         if primitive == "rem":
             ulps = widening.ulps(function, 0)
-            return _Inheriting(ulps, False, partial(_remainder_unit, ulps, dtype)) if ulps else None
+            scale = partial(_remainder_unit, ulps, dtype)
+            return _Inheriting(ulps, signed_zero=False, scale=scale) if ulps else None
         ulps = widening.ulps(function, in_ulps.ulps)
         return replace(in_ulps, ulps=ulps) if ulps > in_ulps.ulps else None
     inheritance = _inheritance(primitive, dtype)

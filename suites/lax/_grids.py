@@ -13,8 +13,10 @@ smoke = partial(grid, dtype=["float32"], tier="smoke")
 standard = partial(grid, dtype=["float32"])
 full = partial(grid, dtype=["float32"], tier="full")
 
-# Lengths on and past the sizes of vectors, tiles and blocks. The last is past any 16-bit count.
-LADDER = (1, 2, 7, 32, 129, 1025, 4096, 5003, 66001)
+# Lengths on and past the sizes of vectors, tiles and blocks.
+SHORT_LADDER = (1, 2, 7, 32, 129, 1025, 4096, 5003)
+# With a length past any 16-bit count.
+LADDER = (*SHORT_LADDER, 66001)
 FINE_LADDER = tuple(2**power + step for power in (3, 4, 6, 8, 9, 11, 13, 15) for step in (-1, 0, 1))
 HIGH_RANK = (3, 1, 2, 2, 8, 8, 8)
 # For the variants: both axes divide by the mesh, and the layouts split each alone and both together.

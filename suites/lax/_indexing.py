@@ -16,22 +16,68 @@ INDEX_TYPES = ("int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64")
 
 # Each is a function of the indexed axis's length, and of the number of windows.
 PATTERNS: dict[str, Callable[[int, int], Pattern]] = {
-    "elements": lambda n, count: Pattern((n,), (count,), (1,), (0,), (0,), ()),
-    "rows": lambda n, count: Pattern((n, 4), (count,), (1, 4), (0,), (0,), (1,)),
-    "wide_rows": lambda n, count: Pattern((n, 257), (count,), (1, 257), (0,), (0,), (1,)),
-    "columns": lambda n, count: Pattern((4, n), (count,), (4, 1), (1,), (1,), (0,)),
-    "partial_rows": lambda n, count: Pattern((n, 5), (count,), (1, 3), (0,), (0,), (1,)),
-    "pairs": lambda n, count: Pattern((n, 5), (count, 3), (1, 1), (0, 1), (0, 1), ()),
-    "points": lambda n, count: Pattern((n, 5, 3), (count, 2), (1, 1, 1), (2, 0, 1), (0, 1, 2), ()),
-    "windows": lambda n, count: Pattern((n, 7), (count,), (3, 2), (1, 0), (), (0, 2)),
-    "segments": lambda n, count: Pattern((n,), (count,), (min(n, 4),), (0,), (), (1,)),
-    "one_window": lambda n, count: Pattern((n, 7), (), (3, 2), (0, 1), (), (0, 1)),
-    "batched": lambda n, count: Pattern((4, n), (4, count), (1, 1), (1,), (1,), (), (0,), (0,)),
+    "elements": lambda n, count: Pattern(
+        operand=(n,), starts=(count,), window=(1,), indexed=(0,), collapsed=(0,), offset_axes=()
+    ),
+    "rows": lambda n, count: Pattern(
+        operand=(n, 4), starts=(count,), window=(1, 4), indexed=(0,), collapsed=(0,), offset_axes=(1,)
+    ),
+    "wide_rows": lambda n, count: Pattern(
+        operand=(n, 257), starts=(count,), window=(1, 257), indexed=(0,), collapsed=(0,), offset_axes=(1,)
+    ),
+    "columns": lambda n, count: Pattern(
+        operand=(4, n), starts=(count,), window=(4, 1), indexed=(1,), collapsed=(1,), offset_axes=(0,)
+    ),
+    "partial_rows": lambda n, count: Pattern(
+        operand=(n, 5), starts=(count,), window=(1, 3), indexed=(0,), collapsed=(0,), offset_axes=(1,)
+    ),
+    "pairs": lambda n, count: Pattern(
+        operand=(n, 5), starts=(count, 3), window=(1, 1), indexed=(0, 1), collapsed=(0, 1), offset_axes=()
+    ),
+    "points": lambda n, count: Pattern(
+        operand=(n, 5, 3),
+        starts=(count, 2),
+        window=(1, 1, 1),
+        indexed=(2, 0, 1),
+        collapsed=(0, 1, 2),
+        offset_axes=(),
+    ),
+    "windows": lambda n, count: Pattern(
+        operand=(n, 7), starts=(count,), window=(3, 2), indexed=(1, 0), collapsed=(), offset_axes=(0, 2)
+    ),
+    "segments": lambda n, count: Pattern(
+        operand=(n,), starts=(count,), window=(min(n, 4),), indexed=(0,), collapsed=(), offset_axes=(1,)
+    ),
+    "one_window": lambda n, count: Pattern(
+        operand=(n, 7), starts=(), window=(3, 2), indexed=(0, 1), collapsed=(), offset_axes=(0, 1)
+    ),
+    "batched": lambda n, count: Pattern(
+        operand=(4, n),
+        starts=(4, count),
+        window=(1, 1),
+        indexed=(1,),
+        collapsed=(1,),
+        offset_axes=(),
+        operand_batch=(0,),
+        index_batch=(0,),
+    ),
     "crossed_batches": lambda n, count: Pattern(
-        (2, n, 3, 4), (3, count, 2), (1, 2, 1, 4), (1,), (), (1, 4), (0, 2), (2, 0)
+        operand=(2, n, 3, 4),
+        starts=(3, count, 2),
+        window=(1, 2, 1, 4),
+        indexed=(1,),
+        collapsed=(),
+        offset_axes=(1, 4),
+        operand_batch=(0, 2),
+        index_batch=(2, 0),
     ),
     "high_rank": lambda n, count: Pattern(
-        (2, 3, n, 1, 4, 2, 3), (2, count), (2, 1, 2, 1, 3, 2, 1), (4, 2, 6, 1), (1, 6), (0, 2, 3, 5, 6)
+        operand=(2, 3, n, 1, 4, 2, 3),
+        starts=(2, count),
+        window=(2, 1, 2, 1, 3, 2, 1),
+        indexed=(4, 2, 6, 1),
+        collapsed=(1, 6),
+        offset_axes=(0, 2, 3, 5, 6),
     ),
 }
 

@@ -23,7 +23,7 @@ def course_over(
         0 if padding == "VALID" else max((length - 1) // stride * stride + span - length, 0)
         for length, stride, span in zip(lengths, course.strides, course.spans, strict=True)
     ]
-    lows = [(total + (padding == "SAME_LOWER")) // 2 for total in totals]
+    lows = [(total + 1) // 2 if padding == "SAME_LOWER" else total // 2 for total in totals]
     return replace(course, padding=tuple((low, total - low) for low, total in zip(lows, totals, strict=True)))
 
 

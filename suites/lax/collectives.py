@@ -22,7 +22,8 @@ ROWS, MOST_DEVICES = 64, 8
 REDUCTIONS = {"psum": "sum", "psum_scatter": "sum", "pmax": "max", "pmin": "min"}
 # The jaxpr's name, where it is not the function's.
 JAXPR_NAMES = {"psum_scatter": "reduce_scatter"}
-EXCHANGES = ("all_gather", "all_to_all", "ppermute", "axis_index")
+TAKE_GROUPS = ("all_gather", "all_to_all")
+SEND_DATA = (*TAKE_GROUPS, "ppermute")
 
 on_mesh_smoke, on_mesh = (partial(tier, variant=["sharded"]) for tier in (smoke, standard))
 
@@ -136,12 +137,12 @@ MOVES: dict[str, tuple[Callable[..., Any], Callable[[Callable[..., Any], np.ndar
 @harnesses(
     list(MOVES),
     on_mesh_smoke(),
-    on_mesh(primitive=EXCHANGES[:3], dtype=[*dtypes.BOOL, "int8", "bfloat16", "int64", "complex64"]),
-    on_mesh(primitive=EXCHANGES, over=["x", "xy"]),
+    on_mesh(primitive=SEND_DATA, dtype=[*dtypes.BOOL, "int8", "bfloat16", "int64", "complex64"]),
+    on_mesh(primitive=[*SEND_DATA, "axis_index"], over=["x", "xy"]),
     # `ppermute` wants its axes in the mesh's order.
     on_mesh(primitive=["all_gather", "all_to_all", "axis_index"], over=["yx"]),
-    on_mesh(primitive=EXCHANGES[:2], grouped=[True]),
-    on_mesh(primitive=EXCHANGES[:3], width=[1032]),
+    on_mesh(primitive=TAKE_GROUPS, grouped=[True]),
+    on_mesh(primitive=SEND_DATA, width=[1032]),
 )
 def exchange(
     primitive: str, dtype: str, variant: str, over: str = "y", grouped: bool = False, width: int = 8

@@ -22,8 +22,18 @@ from jax_conformance.suites.lax._grids import (
 
 WHOLE = Exact(signed_zero=False)
 TYPES = ("int32", "bfloat16", "float64", "complex64")
+
+
+def _square(x: Any) -> Any:
+    return x * x
+
+
+def _reversed_minus_itself(x: Any) -> Any:
+    return x[::-1] - x
+
+
 # They work on NumPy's arrays and on JAX's.
-BRANCHES = (lambda x: x + 1, lambda x: x * x, lambda x: x[::-1] - x, lambda x: -3 * x)
+BRANCHES = (lambda x: x + 1, _square, _reversed_minus_itself, lambda x: -3 * x)
 
 
 def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
@@ -45,9 +55,9 @@ def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
 )
 def cond(dtype: str) -> Harness:
     return Harness(
-        fn=lambda chosen, x: lax.cond(chosen, BRANCHES[1], BRANCHES[2], x),
+        fn=lambda chosen, x: lax.cond(chosen, _square, _reversed_minus_itself, x),
         inputs=_steered(dtype, {"true": np.True_, "false": np.False_}),
-        reference=lambda chosen, x: BRANCHES[1 if chosen else 2](x),
+        reference=lambda chosen, x: _square(x) if chosen else _reversed_minus_itself(x),
         tolerance=WHOLE,
     )
 
@@ -197,7 +207,7 @@ def scan(dtype: str, length: int = 8, reverse: bool = False, unroll: int = 1) ->
 
     def reference(carry: np.ndarray, xs: np.ndarray) -> Any:
         ys = np.empty_like(xs)
-        for i in range(length)[:: -1 if reverse else 1]:
+        for i in reversed(range(length)) if reverse else range(length):
             carry, ys[i] = step(carry, xs[i])
         return carry, ys
 
@@ -212,9 +222,9 @@ def scan(dtype: str, length: int = 8, reverse: bool = False, unroll: int = 1) ->
 @harnesses("map", smoke(batch_size=[4]), standard(batch_size=[None, 4, 11, 16]))
 def map_(dtype: str, batch_size: int | None) -> Harness:
     return Harness(
-        fn=lambda xs: lax.map(BRANCHES[2], xs, batch_size=batch_size),
+        fn=lambda xs: lax.map(_reversed_minus_itself, xs, batch_size=batch_size),
         inputs=families((11, 5), dtype, [inputs.with_ties], draws=2),
-        reference=lambda xs: np.stack([BRANCHES[2](x) for x in xs]),
+        reference=lambda xs: np.stack([_reversed_minus_itself(x) for x in xs]),
         tolerance=WHOLE,
     )
 

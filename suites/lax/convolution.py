@@ -26,14 +26,18 @@ from jax_conformance.suites.lax._judging import judged_by, with_precision
 from jax_conformance.suites.lax._sums import sum_families
 from jax_conformance.suites.lax._windows import course_over
 
-# A form is the order of axes in the input, the kernel and the result.
+# A form is the order of axes in the input, the kernel and the result. Features come first or last.
 FIRST, LAST = "NCHW_OIHW_NCHW", "NHWC_HWIO_NHWC"
-SCRAMBLED = ("CHWN_IHWO_HWNC", "WNCH_HOWI_CWHN")
-LINES = ("NCW_OIW_NCW", "NWC_WIO_NWC")
-VOLUMES = ("NCDHW_OIDHW_NCDHW", "NDHWC_DHWIO_NDHWC")
+SPLIT_SPATIAL = "WNCH_HOWI_CWHN"
+SCRAMBLED = ("CHWN_IHWO_HWNC", SPLIT_SPATIAL)
+LINE_FIRST, LINE_LAST = "NCW_OIW_NCW", "NWC_WIO_NWC"
+LINES = (LINE_FIRST, LINE_LAST)
+VOLUME_FIRST, VOLUME_LAST = "NCDHW_OIDHW_NCDHW", "NDHWC_DHWIO_NDHWC"
+VOLUMES = (VOLUME_FIRST, VOLUME_LAST)
 UNEVEN, CROPPING = ((2, 0), (1, 3)), ((-1, 2), (1, -2))
 # Cropping one side and padding the other can leave the shape as it was, or leave little but padding.
-SHIFTS = (((0, 0), (-5, 1)), ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (-1, -1)), ((4, 5), (6, 3)))
+ONE_AXIS_SHIFT = ((0, 0), (-5, 1))
+SHIFTS = (ONE_AXIS_SHIFT, ((-1, 1), (2, -2)), ((3, -4), (0, 0)), ((-2, -1), (-1, -1)), ((4, 5), (6, 3)))
 GROUPINGS: tuple[dict[str, int], ...] = (
     {},
     {"feature_groups": 2},
@@ -49,10 +53,10 @@ GROUPINGS: tuple[dict[str, int], ...] = (
     smoke(
         feature_groups=[2], rhs_dilation=[(2, 3)], strides=[(2, 3)], padding=[UNEVEN], lhs_dilation=[(3, 2)]
     ),
-    smoke(batch_groups=[2], form=SCRAMBLED[1:]),
-    smoke(shape=[(15, 6)], window=[(1, 1)], batch=[1], features=[(8, 8)], padding=SHIFTS[:1]),
-    smoke(form=LINES[:1], shape=[(5003,)], window=[(5,)]),
-    smoke(form=VOLUMES[1:], shape=[(5, 6, 7)], window=[(2, 3, 2)]),
+    smoke(batch_groups=[2], form=[SPLIT_SPATIAL]),
+    smoke(shape=[(15, 6)], window=[(1, 1)], batch=[1], features=[(8, 8)], padding=[ONE_AXIS_SHIFT]),
+    smoke(form=[LINE_FIRST], shape=[(5003,)], window=[(5,)]),
+    smoke(form=[VOLUME_LAST], shape=[(5, 6, 7)], window=[(2, 3, 2)]),
     smoke(dtype=["bfloat16", "complex64"]),
     standard(dtype=["int8", "int32", "uint32", *dtypes.INEXACT], form=[FIRST, LAST]),
     standard(dtype=dtypes.HALF, preferred=["float32"], features=[(4, 6), (32, 16)]),
@@ -117,7 +121,7 @@ GROUPINGS: tuple[dict[str, int], ...] = (
     standard(shape=[(65, 130)], window=[(3, 3), (7, 7)], batch=[1], features=[(1, 2)], padding=["SAME"]),
     standard(form=LINES, shape=[(130,), (5003,)], window=[(1,), (5,)], batch=[1], features=[(2, 3)]),
     standard(form=LINES, shape=[(300,)], window=[(129,)], batch=[1], features=[(2, 3)]),
-    standard(form=LINES[:1], shape=[(66001,)], window=[(3,)], batch=[1], features=[(1, 1)]),
+    standard(form=[LINE_FIRST], shape=[(66001,)], window=[(3,)], batch=[1], features=[(1, 1)]),
     standard(
         form=LINES,
         shape=[(17,)],

@@ -27,7 +27,8 @@ from jax_conformance.suites.lax._grids import (
 )
 from jax_conformance.suites.lax._judging import judged_by
 
-SCANS = ("cumsum", "cumprod", "cummax", "cummin")
+ARITHMETIC, EXTREMES = ("cumsum", "cumprod"), ("cummax", "cummin")
+SCANS = ARITHMETIC + EXTREMES
 BOTH_WAYS = (False, True)
 # Shorter than the usual ladder: a scan compiles to a program that grows with its length.
 LENGTHS = (0, 1, 2, 32, 129, 1025)
@@ -40,7 +41,7 @@ LONG_AXES = ({"shape": (3, 1031), "axis": 1}, {"shape": (1031, 3), "axis": 0})
     smoke(shape=[(37, 5)], axis=[0], reverse=[True]),
     smoke(primitive=["cumsum"], dtype=["int32", "bfloat16"], shape=[(3, 300)], reverse=[True]),
     standard(dtype=["int8", "int32", "uint32", "int64", *dtypes.FLOAT], shape=[(5, 13)]),
-    standard(primitive=SCANS[:2], dtype=dtypes.COMPLEX, shape=[(5, 13)]),
+    standard(primitive=ARITHMETIC, dtype=dtypes.COMPLEX, shape=[(5, 13)]),
     standard(shape=rows(LENGTHS)),
     standard(shape=[(1025, 3)], axis=[0, 1], reverse=[True]),
     *crossed(LONG_AXES, dtype=["int64", "bfloat16", "float64"], reverse=BOTH_WAYS),
@@ -57,11 +58,11 @@ LONG_AXES = ({"shape": (3, 1031), "axis": 1}, {"shape": (1031, 3), "axis": 0})
     ),
     standard(shape=[HIGH_RANK], axis=[4]),
     *every_variant(["y", "_y"], shape=[MATRIX]),
-    standard(shape=[MATRIX], reverse=[True], variant=["grad"], primitive=SCANS[:2]),
+    standard(shape=[MATRIX], reverse=[True], variant=["grad"], primitive=ARITHMETIC),
     standard(shape=[(4, 1028)], reverse=BOTH_WAYS, variant=["sharded"], layout=["xy"], primitive=["cumsum"]),
     *crossed_gradients(["_y"], primitive=["cumsum"], shape=[MATRIX]),
-    full(primitive=SCANS[1:], shape=[MATRIX], variant=BATCHED_GRADS),
-    full(primitive=SCANS[1:], shape=[MATRIX], variant=["sharded_grad"], layout=["y", "_y"]),
+    full(primitive=["cumprod", *EXTREMES], shape=[MATRIX], variant=BATCHED_GRADS),
+    full(primitive=["cumprod", *EXTREMES], shape=[MATRIX], variant=["sharded_grad"], layout=["y", "_y"]),
     full(primitive=["cumsum", "cummax"], shape=rows(FINE_LADDER)),
     full(primitive=["cumsum", "cummax"], shape=[(66001,)], axis=[0], reverse=[True]),
     full(dtype=dtypes.INTEGER, shape=[(5, 13)]),
@@ -121,14 +122,17 @@ def cumlogsumexp(dtype: str, shape: Shape, variant: str, axis: int = 1, reverse:
 def associative_scan(dtype: str, shape: Shape, reverse: bool = False) -> Harness:
     """Composes the maps h → a·h + b. That does not commute, so the order of the operands shows."""
 
+    def compose(first: Any, second: Any) -> Any:
+        (a1, b1), (a2, b2) = first, second
+        return a1 * a2, b1 * a2 + b2
+
     def fn(a: Any, b: Any) -> Any:
-        return lax.associative_scan(lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]), (a, b), reverse, axis=1)[
-            1
-        ]
+        _, states = lax.associative_scan(compose, (a, b), reverse, axis=1)
+        return states
 
     def reference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         states, state = np.empty_like(b), np.zeros_like(b[:, 0])
-        for step in range(shape[1])[:: -1 if reverse else 1]:
+        for step in reversed(range(shape[1])) if reverse else range(shape[1]):
             states[:, step] = state = a[:, step] * state + b[:, step]
         return states
 

@@ -30,8 +30,9 @@ OTHER_FORMS = (
 # (m, k, n)
 SIZES = (
     *((1, 1, 1), (2, 3, 1), (1, 64, 33), (16, 16, 16), (17, 31, 33), (128, 128, 128), (129, 257, 65)),
-    *((3, 5003, 5), (4099, 3, 5), (5, 3, 4099), (260, 1030, 130)),
+    *((3, 5003, 5), (4099, 3, 5), (5, 3, 4099)),
 )
+SLOW_SIZE = (260, 1030, 130)
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 ALGORITHMS = (
     *("F16_F16_F16", "F16_F16_F32", "BF16_BF16_BF16", "BF16_BF16_F32"),
@@ -58,7 +59,7 @@ def dimension_numbers(form: str) -> Any:
     standard(dtype=dtypes.ALL),
     standard(form=TRANSPOSES + VECTORS + OTHER_FORMS, dtype=["float32", "int32"]),
     standard(form=["kbm_knb", "km_nk", "k_k", "mjk_kjn"], dtype=["bfloat16", "complex64"]),
-    standard(size=[(0, 3, 4), (3, 0, 4), (3, 4, 0), *SIZES], precision=["highest", "default"]),
+    standard(size=[(0, 3, 4), (3, 0, 4), (3, 4, 0), *SIZES, SLOW_SIZE], precision=["highest", "default"]),
     standard(form=TRANSPOSES + VECTORS, size=[(67, 1031, 35)], precision=["highest", "default"]),
     standard(form=["k_k", "mk_k"], size=[(3, 66001, 1)]),
     standard(form=["bmk_bkn"], batch=[1, 257, 4099], size=[(2, 3, 4)]),
@@ -88,11 +89,16 @@ def dimension_numbers(form: str) -> Any:
     standard(variant=["eager_grad"]),
     *crossed_gradients(["xy"], alone=[0, 1], size=[(8, 12, 16)]),
     *crossed_gradients(
-        [], [0, 1], ["y", "_y", "__y", "x_y"], form=["bmk_bkn"], batch=[4], size=[(8, 12, 16)]
+        [],
+        alone=[0, 1],
+        more_layouts=["y", "_y", "__y", "x_y"],
+        form=["bmk_bkn"],
+        batch=[4],
+        size=[(8, 12, 16)],
     ),
     standard(form=["mk_kn", "kbm_knb"], variant=["vmap"], vmap_only=[0, 1]),
     standard(form=["mjk_kjn", "k_k", "jbplmak_qkanljb"], dtype=["float32", "complex64"], variant=["grad"]),
-    full(dtype=["int8", *dtypes.INEXACT], size=SIZES[:-1], precision=["default"]),
+    full(dtype=["int8", *dtypes.INEXACT], size=SIZES, precision=["default"]),
 )
 def dot_general(
     dtype: str,

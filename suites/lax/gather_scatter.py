@@ -83,7 +83,10 @@ scatter_options = partial(_options, lax.ScatterDimensionNumbers)
 
 
 def default_fill(dtype: str) -> Any:
-    return np.nan if dtypes.is_inexact(dtype) else extremes(dtype)[dtypes.kind(dtype) != "i"]
+    if dtypes.is_inexact(dtype):
+        return np.nan
+    lowest, highest = extremes(dtype)
+    return lowest if dtypes.kind(dtype) == "i" else highest
 
 
 @harnesses(

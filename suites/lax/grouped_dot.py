@@ -47,9 +47,13 @@ def ragged_dot(
     params = with_precision("highest", preferred)
     chosen = [f for f in sum_families(product_model((dtype, dtype), **params), k, variant) if f.fits(dtype)]
     numbers = (
-        lax.RaggedDotDimensionNumbers((([1], [1]), ([], [])), [0], [0])
+        lax.RaggedDotDimensionNumbers(
+            (([1], [1]), ([], [])), lhs_ragged_dimensions=[0], rhs_group_dimensions=[0]
+        )
         if ragged == "m"
-        else lax.RaggedDotDimensionNumbers((([1], [0]), ([], [])), [1], [])
+        else lax.RaggedDotDimensionNumbers(
+            (([1], [0]), ([], [])), lhs_ragged_dimensions=[1], rhs_group_dimensions=[]
+        )
     )
 
     def fn(lhs: Any, rhs: Any, sizes: Any) -> Any:

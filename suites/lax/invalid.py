@@ -9,8 +9,10 @@ from jax import lax
 from jax_conformance import Harness, Raises, families, harnesses, inputs
 from jax_conformance.suites.lax._grids import standard
 
-ROW_GATHER = lax.GatherDimensionNumbers((1,), (0,), (0,))
-ROW_SCATTER = lax.ScatterDimensionNumbers((1,), (0,), (0,))
+ROW_GATHER = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(0,), start_index_map=(0,))
+ROW_SCATTER = lax.ScatterDimensionNumbers(
+    update_window_dims=(1,), inserted_window_dims=(0,), scatter_dims_to_operand_dims=(0,)
+)
 INDICES = np.zeros((2, 1), np.int32)
 
 

@@ -155,7 +155,7 @@ def reduce_window(
     aspect="variadic",
 )
 def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
-    course = Window.of((3, 2), (2, 1), UNEVEN)
+    course = Window.of(window_dimensions=(3, 2), window_strides=(2, 1), padding=UNEVEN)
     starts = identity("sum", dtype), identity("min", dtype)
 
     def fn(*args: Any) -> Any:
@@ -259,7 +259,8 @@ def select_and_scatter_add(
 @harnesses("select_and_scatter", smoke(), standard(dtype=["int32"]), standard(shape=[(67, 131)]))
 def select_and_scatter(dtype: str, shape: Shape = (9, 10)) -> Harness:
     """The general form, here with min to select and max to combine."""
-    course, lowest = course_over(shape, (3, 2), (2, 1), "VALID"), identity("max", dtype)
+    course = course_over(shape, window=(3, 2), strides=(2, 1), padding="VALID")
+    lowest = identity("max", dtype)
     positions = course.listed(np.zeros(shape, bool), False).shape[:-1]
 
     def fn(x: Any, source: Any) -> Any:

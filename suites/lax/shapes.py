@@ -1,5 +1,6 @@
 """Operations that only move values. Each must deliver every bit, special values included."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -230,7 +231,7 @@ def slice_(dtype: str, shape: Shape, variant: str, strides: Shape | None = None)
 
 def from_the_start(starts: np.ndarray, shape: Shape) -> list[int]:
     """A negative start counts from the end. JAX sees to that before the primitive."""
-    return [i + n * (i < 0) for i, n in zip(starts.tolist(), shape, strict=True)]
+    return [i + n if i < 0 else i for i, n in zip(starts.tolist(), shape, strict=True)]
 
 
 @harnesses(
@@ -243,7 +244,7 @@ def from_the_start(starts: np.ndarray, shape: Shape) -> list[int]:
     *crossed_gradients(["_y"], alone=[1, 0], shape=[MATRIX]),
 )
 def dynamic_slice(primitive: str, dtype: str, shape: Shape, variant: str, index: str = "int32") -> Harness:
-    sizes, updating = tuple(-(-n // 3) for n in shape), primitive == "dynamic_update_slice"
+    sizes, updating = tuple(math.ceil(n / 3) for n in shape), primitive == "dynamic_update_slice"
     lengths, info = np.array(shape), np.iinfo(index)
     ranges = {"inside": (0, lengths - sizes), "past_the_end": (lengths - sizes, lengths + 2)}
     if info.min:

@@ -16,8 +16,8 @@ from jax_conformance.suites.lax._grids import (
     GRADS,
     HIGH_RANK,
     KERNEL_DTYPES,
-    LADDER,
     MATRIX,
+    SHORT_LADDER,
     Shape,
     columns,
     crossed,
@@ -48,7 +48,7 @@ def _positions(shape: Shape, axis: int) -> np.ndarray:
     smoke(shape=[(37, 5)], axis=[0], keys=[2], payload=[True]),
     smoke(dtype=["int32", "bfloat16", "complex64"], shape=[(3, 129)], payload=[True]),
     standard(dtype=dtypes.ALL, shape=[(5, 37)], payload=[False, True]),
-    standard(shape=[(3, 0), (0, 3), *rows(LADDER[:-1]), (66001,), (4099, 5)], payload=[False, True]),
+    standard(shape=[(3, 0), (0, 3), *rows(SHORT_LADDER), (66001,), (4099, 5)], payload=[False, True]),
     standard(shape=columns([2, 129, 5003]), axis=[0], payload=[True]),
     # A long, lone row is where a radix sort takes over.
     standard(
@@ -110,7 +110,7 @@ def unstable_sort(dtype: str, shape: Shape, variant: str) -> Harness:
     smoke(dtype=["int32", "bfloat16"], shape=[(37, 5)], k=[7], axis=[0]),
     standard(dtype=dtypes.REAL, shape=[(5, 37)], k=[7]),
     standard(shape=[(5, 37)], k=[0, 1, 36, 37]),
-    standard(shape=[(0, 3), *rows(LADDER[:-1]), (66001,), (4099, 5)], k=[1]),
+    standard(shape=[(0, 3), *rows(SHORT_LADDER), (66001,), (4099, 5)], k=[1]),
     # Backends have kernels of their own for a small k in a long row.
     standard(shape=[(3, 1024), (3, 5003), (66001,)], k=[2, 16, 17, 1000]),
     standard(dtype=["int32", "uint32", "bfloat16", "float16", "float64"], shape=[(3, 5003)], k=[8]),

@@ -85,7 +85,7 @@ def all_equal(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 TIED = (inputs.with_ties, inputs.boolean, all_equal)
-POOL = course_over(SHAPE, (2, 3), (1, 2), "SAME")
+POOL = course_over(SHAPE, window=(2, 3), strides=(1, 2), padding="SAME")
 
 
 def _extreme(primitive: str, op: str) -> tuple[Callable[..., Any], dict[str, Any]]:

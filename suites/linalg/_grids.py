@@ -19,10 +19,12 @@ UNUSUAL = (*dtypes.HALF, "int32")
 BOTH = (False, True)
 # With many small members the mean error is sharp, and batched kernels take over.
 MANY = (260,)
-OBLONG = ((13, 6), (6, 13))
+TALL, WIDE = (13, 6), (6, 13)
+OBLONG = (TALL, WIDE)
 # Blocked code is written apart for each dtype and each option, so all of them meet an order past the blocks.
 BLOCKED = 131
-BLOCKED_OBLONG = ((150, 67), (67, 150))
+BLOCKED_TALL = (150, 67)
+BLOCKED_OBLONG = (BLOCKED_TALL, (67, 150))
 # Blocks of 128, 256 or 512 cut 1,100 into an odd number of parts, which a tree of them must carry along.
 THIN = ((1, 5), (5, 1), (0, 3), (3, 0), (300, 7), (7, 300), (1100, 5), (5, 1100), *BLOCKED_OBLONG)
 

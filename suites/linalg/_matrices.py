@@ -219,6 +219,13 @@ def dominant(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     return a + np.eye(shape[-1]) * (np.ceil(np.abs(a).sum(-1, keepdims=True)) + 1)
 
 
+def _dominant_block(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    """The leading rows and columns of a square `dominant` matrix."""
+    *batch, m, n = shape
+    order = max(m, n)
+    return dominant(rng, (*batch, order, order), dtype)[..., :m, :n]
+
+
 def mapped(transform: Callable[[np.ndarray], np.ndarray], base: Family) -> Family:
     return lambda rng, shape, dtype: transform(base(rng, shape, dtype))
 
@@ -313,9 +320,7 @@ INVERTIBLE: Families = {
     "permutation": permutation,
     "jordan": jordan,
     "nearly_identity": nearly_identity,
-    "dominant": lambda rng, shape, dtype: dominant(rng, (*shape[:-2], *[max(shape[-2:])] * 2), dtype)[
-        ..., : shape[-2], : shape[-1]
-    ],
+    "dominant": _dominant_block,
     **with_scales(well_conditioned, identity),
 }
 # Anything on which elimination is unlikely to meet an exact zero.

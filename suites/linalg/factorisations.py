@@ -11,6 +11,7 @@ from jax_conformance.suites.linalg import contracts
 from jax_conformance.suites.linalg._grids import (
     BLOCKED,
     BLOCKED_OBLONG,
+    BLOCKED_TALL,
     BOTH,
     COMPLEX64,
     DOUBLE,
@@ -19,8 +20,10 @@ from jax_conformance.suites.linalg._grids import (
     MANY,
     OBLONG,
     SINGLE,
+    TALL,
     THIN,
     UNUSUAL,
+    WIDE,
     thorough,
 )
 from jax_conformance.suites.linalg._matrices import Shape
@@ -98,12 +101,12 @@ def lu_pivots_to_permutation(swaps: int, size: int, batch: Shape = ()) -> Harnes
     *thorough("shape", switches=(32, 33, 128, 129, 257)),
     grid(dtype=COMPLEX64, shape=OBLONG, full_matrices=BOTH, pivoting=BOTH, tier="smoke"),
     grid(dtype=FLOAT32, shape=OBLONG, full_matrices=BOTH, pivoting=BOTH),
-    grid(dtype=DOUBLE, shape=OBLONG[:1], full_matrices=[False], pivoting=BOTH),
+    grid(dtype=DOUBLE, shape=[TALL], full_matrices=[False], pivoting=BOTH),
     grid(dtype=FLOAT32, shape=THIN, full_matrices=[False]),
     grid(dtype=FLOAT32, shape=[(0, 3), (3, 0), (1, 1), (150, 67)], pivoting=BOTH),
     grid(dtype=COMPLEX64, shape=BLOCKED_OBLONG, full_matrices=BOTH, pivoting=BOTH),
     grid(dtype=FLOAT32, shape=[(4, 3)], batch=[MANY], full_matrices=BOTH, pivoting=BOTH),
-    grid(dtype=FLOAT32, shape=OBLONG[:1], pivoting=[True], variant=["vmap", "eager"]),
+    grid(dtype=FLOAT32, shape=[TALL], pivoting=[True], variant=["vmap", "eager"]),
     grid(dtype=DOUBLE, shape=OBLONG, full_matrices=BOTH, pivoting=BOTH, tier="full"),
     grid(dtype=FLOAT32, shape=[(4100, 33)], full_matrices=[False], pivoting=BOTH, tier="full"),
 )
@@ -130,10 +133,10 @@ def householder_product(
 @harnesses(
     "ormqr",
     *thorough("shape", switches=(33, 129)),
-    grid(dtype=COMPLEX64, shape=OBLONG[:1], left=BOTH, transpose=BOTH, tier="smoke"),
+    grid(dtype=COMPLEX64, shape=[TALL], left=BOTH, transpose=BOTH, tier="smoke"),
     grid(dtype=SINGLE, shape=OBLONG, left=BOTH, transpose=BOTH),
     grid(dtype=FLOAT32, shape=[(150, 67)], width=[1, 70], left=BOTH),
-    grid(dtype=SINGLE, shape=BLOCKED_OBLONG[:1], left=BOTH, transpose=BOTH),
+    grid(dtype=SINGLE, shape=[BLOCKED_TALL], left=BOTH, transpose=BOTH),
     grid(dtype=DOUBLE, shape=OBLONG, left=BOTH, transpose=BOTH, tier="full"),
 )
 def ormqr(
@@ -147,8 +150,8 @@ def ormqr(
 @harnesses(
     "symmetric_product",
     *thorough("shape", switches=(33, 257)),
-    grid(dtype=FLOAT32, shape=OBLONG[:1], alpha=[-1.5], beta=[0.75], symmetrize_output=BOTH, tier="smoke"),
-    grid(dtype=LAPACK, shape=OBLONG[1:], alpha=[-1.5], beta=[0.1], symmetrize_output=BOTH),
+    grid(dtype=FLOAT32, shape=[TALL], alpha=[-1.5], beta=[0.75], symmetrize_output=BOTH, tier="smoke"),
+    grid(dtype=LAPACK, shape=[WIDE], alpha=[-1.5], beta=[0.1], symmetrize_output=BOTH),
     grid(dtype=FLOAT32, shape=[(5, 0), (5, 1), (5, 300)], beta=[1.0], batch=[(), (3,)]),
     grid(dtype=FLOAT32, shape=[(BLOCKED, 300)], alpha=[-1.5], beta=[0.75], symmetrize_output=BOTH),
 )

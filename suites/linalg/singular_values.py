@@ -19,6 +19,7 @@ from jax_conformance.suites.linalg._grids import (
     MANY,
     OBLONG,
     SINGLE,
+    TALL,
     THIN,
     UNUSUAL,
     at_full_precision,
@@ -29,23 +30,25 @@ from jax_conformance.suites.linalg._grids import (
 )
 from jax_conformance.suites.linalg._matrices import Shape
 
-SVD_ALGORITHMS = ("default", "qr", "jacobi", "polar", "divide_and_conquer")
+NAMED_ALGORITHMS = ("qr", "jacobi", "polar", "divide_and_conquer")
+SVD_ALGORITHMS = ("default", *NAMED_ALGORITHMS)
 # Large enough that the default cutoff lies clear above the rounding errors.
-RANKED = ((40, 23), (23, 40))
+RANKED_TALL = (40, 23)
+RANKED = (RANKED_TALL, (23, 40))
 
 
 @harnesses(
     "svd",
     *thorough("shape", switches=(25, 26, 32, 33, 257), large=(1024, 1025)),
     grid(dtype=COMPLEX64, shape=OBLONG, full_matrices=BOTH, tier="smoke"),
-    grid(dtype=FLOAT32, shape=OBLONG[:1], compute_uv=[False], algorithm=[None, "qr"], tier="smoke"),
+    grid(dtype=FLOAT32, shape=[TALL], compute_uv=[False], algorithm=[None, "qr"], tier="smoke"),
     grid(dtype=SINGLE, shape=OBLONG, full_matrices=BOTH, compute_uv=BOTH),
-    grid(dtype=DOUBLE, shape=OBLONG[:1], full_matrices=[False], compute_uv=BOTH),
+    grid(dtype=DOUBLE, shape=[TALL], full_matrices=[False], compute_uv=BOTH),
     grid(dtype=FLOAT32, shape=THIN, full_matrices=[False]),
     grid(dtype=FLOAT32, shape=[(0, 3), (3, 0), (67, 40)], compute_uv=BOTH),
     grid(dtype=COMPLEX64, shape=BLOCKED_OBLONG, full_matrices=BOTH),
     grid(dtype=FLOAT32, shape=[(4, 3), (3, 4)], batch=[(40,)], full_matrices=BOTH),
-    grid(dtype=SINGLE, shape=[(13, 6), (40, 67)], algorithm=SVD_ALGORITHMS[1:]),
+    grid(dtype=SINGLE, shape=[(13, 6), (40, 67)], algorithm=NAMED_ALGORITHMS),
     grid(
         dtype=["float64"], shape=[(13, 6)], full_matrices=[False], compute_uv=BOTH, algorithm=SVD_ALGORITHMS
     ),
@@ -128,11 +131,11 @@ def polar(dtype: str, shape: Shape, side: str, method: str) -> Harness:
 @harnesses(
     ["matrix_rank", "pinv"],
     *basic("shape", sizes=(0, 1, 2, 4)),
-    grid(dtype=FLOAT32, shape=OBLONG[:1], rtol=[0.1], tier="smoke"),
+    grid(dtype=FLOAT32, shape=[TALL], rtol=[0.1], tier="smoke"),
     grid(dtype=SINGLE, shape=RANKED, rtol=[None, 0.1]),
     grid(dtype=FLOAT32, shape=[(3, 3)], batch=[(2, 3)], rtol=[0.1]),
     grid(dtype=COMPLEX64, shape=[(24, 24)], hermitian=[True], rtol=[None, 0.1]),
-    grid(dtype=["int32"], shape=RANKED[:1]),
+    grid(dtype=["int32"], shape=[RANKED_TALL]),
 )
 def truncated(
     primitive: str,
@@ -153,7 +156,7 @@ def truncated(
 @harnesses(
     "lstsq",
     *basic("shape"),
-    grid(dtype=["float64"], shape=OBLONG[:1], tier="smoke"),
+    grid(dtype=["float64"], shape=[TALL], tier="smoke"),
     grid(dtype=SINGLE, shape=RANKED, rcond=[None, 0.1]),
     grid(dtype=SINGLE, shape=[(0, 3), (3, 0)]),
     grid(dtype=FLOAT32, shape=[(300, 7)], variant=["jit", "eager"]),

@@ -11,7 +11,14 @@ from jax_conformance import Harness, Requires, grid, harnesses
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg import contracts
 from jax_conformance.suites.linalg._contracts.common import draws, rounded
-from jax_conformance.suites.linalg._grids import BOTH, COMPLEX64, FLOAT32, OBLONG, without_infinities
+from jax_conformance.suites.linalg._grids import (
+    BOTH,
+    COMPLEX64,
+    FLOAT32,
+    TALL,
+    WIDE,
+    without_infinities,
+)
 from jax_conformance.suites.linalg._matrices import Shape
 
 
@@ -26,7 +33,7 @@ def cho_factor(dtype: str, n: int, lower: bool) -> Harness:
     return contracts.cholesky(fn, dtype, (n, n), symmetrize_input=False)
 
 
-@harnesses("lu_factor", grid(dtype=FLOAT32, shape=OBLONG[:1]))
+@harnesses("lu_factor", grid(dtype=FLOAT32, shape=[TALL]))
 def lu_factor(dtype: str, shape: Shape) -> Harness:
     def fn(a: Array) -> Any:
         packed, swaps = jax.scipy.linalg.lu_factor(a)
@@ -58,9 +65,9 @@ def solve_triangular(
 
 @harnesses(
     "qr_multiply",
-    grid(dtype=COMPLEX64, shape=OBLONG[:1], mode=["left", "right"], conjugate=[True]),
-    grid(dtype=COMPLEX64, shape=OBLONG[:1], mode=["left", "right"], tier="full"),
-    grid(dtype=FLOAT32, shape=OBLONG[1:], mode=["left", "right"], pivoting=BOTH, tier="full"),
+    grid(dtype=COMPLEX64, shape=[TALL], mode=["left", "right"], conjugate=[True]),
+    grid(dtype=COMPLEX64, shape=[TALL], mode=["left", "right"], tier="full"),
+    grid(dtype=FLOAT32, shape=[WIDE], mode=["left", "right"], pivoting=BOTH, tier="full"),
 )
 def qr_multiply(
     dtype: str, shape: Shape, mode: str, conjugate: bool = False, pivoting: bool = False
@@ -76,7 +83,7 @@ def qr_multiply(
     return replace(harness, requires=Requires(api="jax.scipy.linalg.qr_multiply"))
 
 
-@harnesses("svdvals", grid(dtype=COMPLEX64, shape=OBLONG[:1]))
+@harnesses("svdvals", grid(dtype=COMPLEX64, shape=[TALL]))
 def svdvals(dtype: str, shape: Shape) -> Harness:
     return without_infinities(contracts.svd(lambda a: jnp.linalg.svdvals(a), dtype, shape, compute_uv=False))
 

@@ -171,7 +171,7 @@ def activation(
 
     if row.primitive and "grad" not in variant:
         return harness_of(
-            row.primitive, replace(unary.FUNCTIONS[row.primitive], sizes=(size, size)), dtype, fn=fn
+            row.primitive, replace(unary.FUNCTIONS[row.primitive], size=size, size_64=size), dtype, fn=fn
         )
     drawn = fixed_inputs(_regions(PARAMETER if parameter else None, variant), dtype, size, size)
     if row.is_exact and "grad" not in variant:

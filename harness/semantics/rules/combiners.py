@@ -109,7 +109,7 @@ def reduction_rule(windows: Windows) -> Rule:
         """One for each result, or none if the operator is not a known one."""
         names = recognise(jaxpr, _of_results(operand_dtypes)) or ()
         return [
-            Fold(OPERATORS[name], partial(one, i, **params), operand_dtypes[i], (i,))
+            Fold(OPERATORS[name], partial(one, i, **params), operand_dtypes[i], operands=(i,))
             for i, name in enumerate(names)
         ]
 

@@ -61,7 +61,8 @@ def _meets_filler(result: np.ndarray, lhs: np.ndarray, rhs: np.ndarray, **params
         shape = list(rhs.shape)
         for axis, step in zip(params["dimension_numbers"].rhs_spec[2:], params["rhs_dilation"], strict=True):
             shape[axis] = (shape[axis] - 1) * step + 1
-        is_open |= _total(1.0 * ~np.isfinite(lhs), np.ones(shape), **{**params, "rhs_dilation": None}) > 0
+        non_finite = np.where(np.isfinite(lhs), 0.0, 1.0)
+        is_open |= _total(non_finite, np.ones(shape), **{**params, "rhs_dilation": None}) > 0
     return is_open
 
 

@@ -33,8 +33,11 @@ UFUNCS: dict[str, np.ufunc] = {
 
 def identity(op: str, dtype: Any) -> np.ndarray:
     if op in ("max", "min"):
-        return np.asarray(extremes(dtype)[op == "min"], dtype)
-    return np.asarray(-1 if op == "and" else op == "prod").astype(dtype)
+        lowest, highest = extremes(dtype)
+        return np.asarray(lowest if op == "max" else highest, dtype)
+    if op == "and":
+        return np.asarray(-1).astype(dtype)
+    return np.asarray(1 if op == "prod" else 0).astype(dtype)
 
 
 def reduce_axes(op: str, x: np.ndarray, *, axes: Sequence[int], **_: Any) -> np.ndarray:
@@ -93,7 +96,7 @@ class Fold:
         return self._of("prod", lambda a: np.maximum(size(a), 1), args)
 
     def _rounding_factors(self, args: Sequence[np.ndarray]) -> Any:
-        return self._of("sum", lambda a: 1.0 * ((a != 1) & (a != -1)), args)
+        return self._of("sum", lambda a: np.where((a != 1) & (a != -1), 1.0, 0.0), args)
 
     def _product_scale(self, *args: np.ndarray) -> Any:
         """|product| times the number of factors other than ±1, each of which rounds it once."""

@@ -178,7 +178,7 @@ def random_bits(
     if impl != "threefry2x32" or partitionable:
         return np.asarray(condense(_blocks(impl, key_data, shape), width))
     size, whole = math.prod(shape), (*key_data.shape[:-1], *shape)
-    words = hash_counts(key_data, np.arange(-(-size * width // 32)))
+    words = hash_counts(key_data, np.arange(math.ceil(size * width / 32)))
     if width == 64:
         return join(words[..., :size], words[..., size:]).reshape(whole)
     return np.ascontiguousarray(words, "<u4").view(f"<u{width // 8}")[..., :size].reshape(whole)

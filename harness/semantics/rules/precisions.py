@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,20 +13,28 @@ from jax_conformance.harness.semantics.rules.sums import BFLOAT16_BITS, Sum, pre
 
 # The bits of a float32 operand that a precision promises: bfloat16, TF32, or all of them.
 OPERAND_BITS = {"DEFAULT": BFLOAT16_BITS, "HIGH": 11, "HIGHEST": 24}
-# The type whose range an algorithm's operands get, the bits of them that it keeps, and its accumulator.
+
+
+class Algorithm(NamedTuple):
+    # The type whose range the operands get, and the bits of them that are kept.
+    converted_to: str
+    operand_bits: int
+    accumulator: str
+
+
 # Three passes keep two pieces of each operand, but drop the product of the two lesser ones.
 ALGORITHMS = {
-    "F16_F16_F16": ("float16", 11, "float16"),
-    "F16_F16_F32": ("float16", 11, "float32"),
-    "BF16_BF16_BF16": ("bfloat16", 8, "bfloat16"),
-    "BF16_BF16_F32": ("bfloat16", 8, "float32"),
-    "BF16_BF16_F32_X3": ("bfloat16", 14, "float32"),
-    "BF16_BF16_F32_X6": ("bfloat16", 22, "float32"),
-    "BF16_BF16_F32_X9": ("bfloat16", 24, "float32"),
-    "TF32_TF32_F32": ("float32", 11, "float32"),
-    "TF32_TF32_F32_X3": ("float32", 20, "float32"),
-    "F32_F32_F32": ("float32", 24, "float32"),
-    "F64_F64_F64": ("float64", 53, "float64"),
+    "F16_F16_F16": Algorithm("float16", operand_bits=11, accumulator="float16"),
+    "F16_F16_F32": Algorithm("float16", operand_bits=11, accumulator="float32"),
+    "BF16_BF16_BF16": Algorithm("bfloat16", operand_bits=8, accumulator="bfloat16"),
+    "BF16_BF16_F32": Algorithm("bfloat16", operand_bits=8, accumulator="float32"),
+    "BF16_BF16_F32_X3": Algorithm("bfloat16", operand_bits=14, accumulator="float32"),
+    "BF16_BF16_F32_X6": Algorithm("bfloat16", operand_bits=22, accumulator="float32"),
+    "BF16_BF16_F32_X9": Algorithm("bfloat16", operand_bits=24, accumulator="float32"),
+    "TF32_TF32_F32": Algorithm("float32", operand_bits=11, accumulator="float32"),
+    "TF32_TF32_F32_X3": Algorithm("float32", operand_bits=20, accumulator="float32"),
+    "F32_F32_F32": Algorithm("float32", operand_bits=24, accumulator="float32"),
+    "F64_F64_F64": Algorithm("float64", operand_bits=53, accumulator="float64"),
 }
 # An accumulator that may be imprecise is held to the least that any device has.
 IMPRECISE = "bfloat16"
@@ -37,7 +45,7 @@ def result_type(types: Sequence[str], preferred: Any) -> str:
 
     def rank(dtype: str) -> tuple[Any, ...]:
         if dtypes.is_inexact(dtype):
-            return 1 + (dtypes.kind(dtype) == "c"), dtypes.finfo(dtype).maxexp, precision_of(dtype)
+            return 2 if dtypes.kind(dtype) == "c" else 1, dtypes.finfo(dtype).maxexp, precision_of(dtype)
         low, high = map(int, extremes(dtype))
         return 0, high - low, low < 0
 
@@ -48,19 +56,21 @@ def _bits(dtype: str) -> int:
     return precision_of(dtype) if dtypes.is_inexact(dtype) else int(extremes(dtype)[1]).bit_length()
 
 
-def _algorithm(precision: Any, types: Sequence[str], result: str) -> tuple[str, int, str]:
+def _algorithm(precision: Any, types: Sequence[str], result: str) -> Algorithm:
     if not hasattr(precision, "name"):
         # A `DotAlgorithm`. It does not say which products of pieces it takes, so one piece must do.
         pieces = [
             np.dtype(each).name for each in (precision.lhs_precision_type, precision.rhs_precision_type)
         ]
         accumulator = IMPRECISE if precision.allow_imprecise_accumulation else precision.accumulation_type
-        return min(pieces, key=dtypes.huge), min(map(_bits, pieces)), np.dtype(accumulator).name
+        return Algorithm(min(pieces, key=dtypes.huge), min(map(_bits, pieces)), np.dtype(accumulator).name)
     if precision.name in ALGORITHMS:
         return ALGORITHMS[precision.name]
     if precision.name.startswith("ANY_F8") and all(each.startswith("float8") for each in types):
         accumulator = "float32" if "_F32" in precision.name else result
-        return "float32", 24, IMPRECISE if precision.name.endswith("FAST_ACCUM") else accumulator
+        if precision.name.endswith("FAST_ACCUM"):
+            accumulator = IMPRECISE
+        return Algorithm("float32", operand_bits=24, accumulator=accumulator)
     raise Unjudged(f"the accuracy of the algorithm {precision.name} is not known")
 
 

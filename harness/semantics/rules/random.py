@@ -104,9 +104,9 @@ RULES: Rules = {
     "random_split": Rule(_split),
     "random_fold_in": Rule(_fold_in),
     "random_bits": Rule(_bits),
-    "rng_bit_generator": Rule(None, None, contract=_advances),
-    "rng_uniform": {"iuf": Rule(None, None, contract=_in_range)},
+    "rng_bit_generator": Rule(reference=None, bound=None, contract=_advances),
+    "rng_uniform": {"iuf": Rule(reference=None, bound=None, contract=_in_range)},
     # These reject and draw again, so one rounding may change a value altogether.
-    "random_gamma": Rule(None, None, contract=_gamma_support),
-    "random_poisson": Rule(None, None, contract=_poisson_support),
+    "random_gamma": Rule(reference=None, bound=None, contract=_gamma_support),
+    "random_poisson": Rule(reference=None, bound=None, contract=_poisson_support),
 }

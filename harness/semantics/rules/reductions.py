@@ -49,7 +49,7 @@ def _steps_and_error(x: np.ndarray, dtype: str, axis: int, reverse: bool) -> tup
     """A step, max + log1p(exp(-|difference|)), is off by 2 eps and a rounding; none is magnified."""
     size = magnitude(cumlogsumexp(x, axis=axis, reverse=reverse))
     error = dtypes.eps(dtype) * (2 + size + excess("exp", dtype) + excess("log1p", dtype))
-    return accumulate(np.add, 1.0 * np.isfinite(x), axis, reverse), error
+    return accumulate(np.add, np.where(np.isfinite(x), 1.0, 0.0), axis, reverse), error
 
 
 def _cumlogsumexp_bound(*, operand_dtypes: Sequence[str], axis: int, reverse: bool) -> Comparator:

@@ -189,5 +189,5 @@ def _approximates(
 RULES: Rules = {
     "sort": Rule(_sort, lambda is_stable: Exact(signed_zero=is_stable), contract=_permutes),
     "top_k": Rule(_top_k, contract=_top_k_takes_from),
-    "approx_top_k": Rule(_approx_top_k, None, contract=_approximates, align=_same_picks),
+    "approx_top_k": Rule(_approx_top_k, bound=None, contract=_approximates, align=_same_picks),
 }

@@ -158,7 +158,7 @@ def _general_selection(
     if not (selects and combines):
         raise Unjudged("it selects or combines by an operator of its own")
     apply = partial(_select_and_scatter, Window.of(**params), selects[0])
-    return selects[0], Fold(OPERATORS[combines[0]], apply, operand_dtypes[1], (1, 2))
+    return selects[0], Fold(OPERATORS[combines[0]], apply, operand_dtypes[1], operands=(1, 2))
 
 
 def select_and_scatter(x: np.ndarray, source: np.ndarray, start: np.ndarray, **params: Any) -> np.ndarray:

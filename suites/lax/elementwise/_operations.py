@@ -47,8 +47,9 @@ class Operation:
     typical: Region
     regions: Mapping[str, Region] = field(default_factory=dict)
     derivative: Derivative | None = SMOOTH
-    # Elements in an input of a sweep, for 64-bit types and for the others. A slow oracle needs fewer.
-    sizes: tuple[int, int] = (4099, SWEEP_SIZE)
+    # Elements in an input of a sweep, and the same for 64-bit types. A slow oracle needs fewer.
+    size: int = SWEEP_SIZE
+    size_64: int = 4099
 
 
 def oracle_of(name: str, dtype: str, **params: Any) -> Oracle:
@@ -137,7 +138,7 @@ def harness_of(
     regions = {"typical": operation.typical}
     if shape is None:
         regions |= operation.regions
-        shape = (operation.sizes[dtype not in dtypes.NEEDS_X64],)
+        shape = (operation.size_64 if dtype in dtypes.NEEDS_X64 else operation.size,)
     elif "special" in operation.regions and not broadcast and np.prod(shape) >= np.prod(BASE_SHAPE):
         regions["special"] = operation.regions["special"]
     # The total orders are exported only as primitives.

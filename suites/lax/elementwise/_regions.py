@@ -120,7 +120,8 @@ class Band:
             "nan": pattern(np.inf) + 1,
             "end": pattern(-0.0),
         }
-        low, high = (starts[edge] + self.negative * pattern(-0.0) for edge in self.edges)
+        sign_bit = pattern(-0.0) if self.negative else 0
+        low, high = (starts[edge] + sign_bit for edge in self.edges)
         return range(low, high)
 
     def __call__(self, rng: Generator, size: int, dtype: str) -> np.ndarray:
@@ -138,8 +139,8 @@ class Band:
 _EDGES = [*itertools.pairwise(["subnormal", "tiny", "small", "moderate", "large", "huge", "infinity"])]
 # With the zeros and the infinities, these are all the bit patterns of a floating-point type.
 BANDS = {
-    sign + edges[0]: Band(edges, bool(sign))
-    for sign in ("", "negative_")
+    prefix + edges[0]: Band(edges, negative)
+    for prefix, negative in (("", False), ("negative_", True))
     for edges in [*_EDGES, ("nan", "end")]
 }
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan)

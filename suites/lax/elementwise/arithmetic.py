@@ -112,7 +112,7 @@ FUNCTIONS = {
     "pow": Operation(each(binades(-1, 1), ORDINARY), POWERS),
     **dict.fromkeys(("atan2", "atan2pi"), Operation(TWO, PAIRS)),
     "nextafter": Operation(TWO, PAIRS, derivative=None),
-    "fma": Operation(THREE, TRIPLES, derivative=None, sizes=(1027, 1027)),
+    "fma": Operation(THREE, TRIPLES, derivative=None, size=1027, size_64=1027),
     "fmuladd": Operation(THREE, TRIPLES),
 }
 

@@ -25,7 +25,7 @@ from jax_conformance.suites.lax.elementwise._regions import (
     uniform,
 )
 
-SIZES = (1027, 2051)
+SIZE, SIZE_64 = 2051, 1027
 
 
 def _around(moduli: Draw) -> Draw:
@@ -96,13 +96,15 @@ ANY_PARTS = {"any": parts(ANY_NORMAL), "special": parts(among(*SPECIAL, 1))}
 
 
 def unary(draws: dict[str, Draw]) -> Operation:
-    return Operation(each(TYPICAL), {name: each(draw) for name, draw in draws.items()}, sizes=SIZES)
+    return Operation(
+        each(TYPICAL), {name: each(draw) for name, draw in draws.items()}, size=SIZE, size_64=SIZE_64
+    )
 
 
 def binary(*names: str) -> Operation:
     draws = WHOLE_PLANE | ANY_PARTS
     regions = {name: each(draws[name], draws[name]) for name in names}
-    return Operation(each(TYPICAL, TYPICAL), regions, sizes=SIZES)
+    return Operation(each(TYPICAL, TYPICAL), regions, size=SIZE, size_64=SIZE_64)
 
 
 FUNCTIONS = {
@@ -118,7 +120,7 @@ FUNCTIONS = {
     "div": binary("tiny", "small", "moderate", "vast", "huge", "on_axes", "nan"),
     "pow": binary("moderate", "near_unit_circle", "near_zero", "nan"),
     # Its value is open unless x is far right of y.
-    "atan2": Operation(each(TYPICAL, parts(uniform(2, 4), uniform(-1, 1))), sizes=SIZES),
+    "atan2": Operation(each(TYPICAL, parts(uniform(2, 4), uniform(-1, 1))), size=SIZE, size_64=SIZE_64),
 }
 SMOKE = [
     "real",

@@ -37,6 +37,7 @@ FLOAT8 = (
     "float8_e5m2",
     "float8_e5m2fnuz",
 )
+SIZE = 2051
 VARIANTS = ["eager", "vmap", "sharded", "export"]
 
 
@@ -76,9 +77,9 @@ def _operation(draws: dict[str, Draw], **rest: Any) -> Operation:
     return Operation(regions.pop("typical"), regions, **rest)
 
 
-def _sizes(dtype: str) -> tuple[int, int]:
+def _size(dtype: str) -> int:
     """Enough for every value of a type of up to 16 bits."""
-    return 2051, 2**16 + 3 if np.dtype(dtype).itemsize == 2 else 2051
+    return 2**16 + 3 if np.dtype(dtype).itemsize == 2 else SIZE
 
 
 COMMON = ("bool", "int8", "int32", "uint32", "int64", *dtypes.FLOAT)
@@ -103,7 +104,7 @@ COMMON = ("bool", "int8", "int32", "uint32", "int64", *dtypes.FLOAT)
     grid(dtype=[*dtypes.REAL, *FLOAT8], to=[*dtypes.REAL, *FLOAT8], tier="full"),
 )
 def convert_element_type(dtype: str, to: str, shape: Shape | None = None) -> Harness:
-    operation = _operation(_sources(dtype, to), sizes=_sizes(dtype))
+    operation = _operation(_sources(dtype, to), size=_size(dtype), size_64=SIZE)
     fn = partial(lax.convert_element_type, new_dtype=to)
     oracle = oracle_for("convert_element_type", dtype, new_dtype=to)
     return harness_of("convert_element_type", operation, dtype, shape, fn=fn, oracle=oracle, returns=Spec(to))

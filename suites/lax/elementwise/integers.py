@@ -23,7 +23,7 @@ from jax_conformance.suites.lax.elementwise._regions import (
     integer_edges,
 )
 
-SIZES = (2051, 2051)
+SIZE = 2051
 
 
 def _within_width(rng: Generator, size: int, dtype: str) -> np.ndarray:
@@ -44,20 +44,21 @@ def _divisible(rng: Generator, size: int, dtype: str) -> tuple[np.ndarray, ...]:
 
 def row(arity: int, **more: Any) -> Operation:
     regions = {"any": each(*[any_bits] * arity), "special": each(*[integer_edges] * arity), **more}
-    return Operation(each(*[any_length] * arity), regions, sizes=SIZES)
+    return Operation(each(*[any_length] * arity), regions, size=SIZE, size_64=SIZE)
 
 
-ONE_OPERAND = row(1)
+ONE_OPERAND = row(arity=1)
 SHIFT = Operation(
     each(any_bits, _within_width),
     {"special": each(integer_edges, _within_width), "past_width": each(any_bits, _past_width)},
-    sizes=SIZES,
+    size=SIZE,
+    size_64=SIZE,
 )
 FUNCTIONS = {
     **dict.fromkeys(("neg", "sign", "square", "one_minus_square"), ONE_OPERAND),
     **dict.fromkeys(("bitwise_not", "population_count", "clz"), ONE_OPERAND),
-    **dict.fromkeys(("add", "sub", "mul", "mulhi", "bitwise_and", "bitwise_or", "bitwise_xor"), row(2)),
-    **dict.fromkeys(("div", "rem"), row(2, divisible=_divisible)),
+    **dict.fromkeys(("add", "sub", "mul", "mulhi", "bitwise_and", "bitwise_or", "bitwise_xor"), row(arity=2)),
+    **dict.fromkeys(("div", "rem"), row(arity=2, divisible=_divisible)),
     **dict.fromkeys(("shift_left", "shift_right_logical", "shift_right_arithmetic"), SHIFT),
 }
 

@@ -37,6 +37,7 @@ RANDOM_GAMMA_GRAD = gamma_derivative(
     lambda a, x: -exact_slope_in_a(a, x) * mpmath.gamma(a) * mpmath.exp(x) * x ** (1 - a),
 )
 
+SIZE = 515
 PARAMETERS = {
     "tiny": binades(-60, -10),
     "small": binades(-10, 0),
@@ -121,21 +122,22 @@ POLYGAMMA: dict[str, Region] = {
 def row(
     typical: Region,
     regions: dict[str, Region],
-    differentiable: tuple[int, ...] | None = None,
-    sizes: tuple[int, int] = (515, 515),
+    *,
+    wrt: tuple[int, ...] | None = None,
+    size_64: int = SIZE,
 ) -> Operation:
-    return Operation(typical, regions, Derivative(wrt=differentiable) if differentiable else None, sizes)
+    return Operation(typical, regions, Derivative(wrt=wrt) if wrt else None, size=SIZE, size_64=size_64)
 
 
 FEW = uniform(1.5, 3)
 BELOW_MEAN = each(FEW, uniform(0.25, 1.25))
 FUNCTIONS = {
-    **dict.fromkeys(("igamma", "igammac"), row(each(FEW, FEW), GAMMA, (0, 1))),
+    **dict.fromkeys(("igamma", "igammac"), row(each(FEW, FEW), GAMMA, wrt=(0, 1))),
     # Their oracle is mpmath in float64.
-    **dict.fromkeys(("igamma_grad_a", "random_gamma_grad"), row(BELOW_MEAN, GAMMA_BULK, sizes=(35, 515))),
-    "betainc": row(each(FEW, FEW, uniform(0.1, 0.9)), BETA, (2,)),
+    **dict.fromkeys(("igamma_grad_a", "random_gamma_grad"), row(BELOW_MEAN, GAMMA_BULK, size_64=35)),
+    "betainc": row(each(FEW, FEW, uniform(0.1, 0.9)), BETA, wrt=(2,)),
     "zeta": row(each(FEW, FEW), ZETA),
-    "polygamma": row(each(LOW_ORDER, FEW), POLYGAMMA, (1,)),
+    "polygamma": row(each(LOW_ORDER, FEW), POLYGAMMA, wrt=(1,)),
 }
 on_base = partial(grid, dtype=["float32"], shape=[BASE_SHAPE])
 

@@ -14,7 +14,6 @@ from jax_conformance.harness.model.formats import limits
 from jax_conformance.suites.lax._grids import Shape
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
-    SWEEP_SIZE,
     Operation,
     harness_of,
     oracle_of,
@@ -69,7 +68,7 @@ def row(typical: Draw, *landmarks: str, **rest: Any) -> Operation:
 
 
 # mpmath is the oracle in float64.
-slow_row = partial(row, sizes=(131, SWEEP_SIZE))
+slow_row = partial(row, size_64=131)
 
 # Each row: typical arguments, and landmarks.
 FUNCTIONS = {

@@ -63,11 +63,14 @@ def eig(fn: Function, dtype: str, n: int, *, vectors: bool) -> Harness:
         return of_balanced(args[:1], [w, *map(rescaled, found, (d, 1 / d))])
 
     kind = dtypes.complex_of(dtype)
+    returns = [Spec(kind, (n,))]
+    if vectors:
+        returns += [Spec(kind, (n, n))] * 2
     return Harness(
         fn=lambda a, ratios: fn(a * ratios),
         inputs=_inputs(_dense, dtype, n),
         check=check,
-        returns=[Spec(kind, (n,))] + [Spec(kind, (n, n))] * (2 * vectors),
+        returns=returns,
     )
 
 

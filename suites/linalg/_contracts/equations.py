@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.linalg
+from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
@@ -124,7 +125,11 @@ def _system(
 
 def _other_sides(plain: Draw, dtype: str) -> dict[str, Draw]:
     def times(factor: float) -> Draw:
-        return lambda rng: (*(args := plain(rng))[:-1], args[-1] * factor)
+        def draw(rng: Generator) -> Sequence[np.ndarray]:
+            *others, b = plain(rng)
+            return *others, b * factor
+
+        return draw
 
     sizes = {"zero_rhs": 0.0, "small_rhs": dtypes.tiny(dtype) ** 0.6, "large_rhs": dtypes.huge(dtype) ** 0.6}
     return {name: times(size) for name, size in sizes.items()}
@@ -217,7 +222,7 @@ def triangular_solve(
 ) -> Harness:
     """`fn(a, b)` gives X with op(A) X = B or X op(A) = B, and reads only its part of A."""
     n = shape[-1]
-    above = ~np.tri(n, k=-unit_diagonal, dtype=bool)
+    above = ~np.tri(n, k=-1 if unit_diagonal else 0, dtype=bool)
     unread = above if lower else above.T
     families = {
         name: family if lower else matrices.mapped(np.matrix_transpose, family)

@@ -15,6 +15,7 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     Gauge,
     Measures,
 )
+from jax_conformance.harness.semantics.rules.linalg.nonsymmetric import eigenvector_sides
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import (
     Draw,
@@ -40,7 +41,7 @@ def eig(fn: Function, dtype: str, shape: Shape, *, left: bool = True, right: boo
     batch, n = shape[:-2], shape[-1]
     check = rule_check("eig", dtype, compute_left_eigenvectors=left, compute_right_eigenvectors=right)
     kind = dtypes.complex_of(working(dtype))
-    returns = [Spec(kind, (*batch, n))] + [Spec(kind, shape)] * (left + right)
+    returns = [Spec(kind, (*batch, n))] + [Spec(kind, shape) for _ in eigenvector_sides(left, right)]
     return by_rule(fn, dtype, draws(_affordable(matrices.NONSYMMETRIC, n), dtype, shape), returns, check)
 
 
@@ -48,7 +49,7 @@ def schur(fn: Function, dtype: str, shape: Shape, *, compute_schur_vectors: bool
     """`fn(a)` gives T and a unitary Q with A = QTQᴴ, or T alone. In a real T, blocks hold complex pairs."""
     families = {**matrices.NONSYMMETRIC, "unbalanced": matrices.unbalanced(matrices.normal, 1)}
     inputs = draws(_affordable(families, shape[-1]), dtype, shape)
-    returns = [result(dtype, *shape)] * (1 + compute_schur_vectors)
+    returns = [result(dtype, *shape)] * (2 if compute_schur_vectors else 1)
     return by_rule(fn, dtype, inputs, returns, rule_check("schur", dtype))
 
 

@@ -25,7 +25,8 @@ def qr(
     batch, (m, n) = shape[:-2], shape[-2:]
     k = m if full_matrices else min(m, n)
     returns = [result(dtype, *batch, m, k), result(dtype, *batch, k, n)]
-    returns += [Spec("int32", (*batch, n))] * pivoting
+    if pivoting:
+        returns.append(Spec("int32", (*batch, n)))
     return by_rule(fn, dtype, draws(matrices.GENERAL, dtype, shape), returns, rule_check("qr", dtype))
 
 

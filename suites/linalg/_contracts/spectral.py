@@ -53,7 +53,7 @@ def eigh(
     check = rule_check(
         "eigh", dtype, lower=lower, sort_eigenvalues=sort_eigenvalues, subset_by_index=subset_by_index
     )
-    returns = [result(dtype, *batch, n, stop - start)] * compute_vectors
+    returns = [result(dtype, *batch, n, stop - start)] if compute_vectors else []
     returns += [real_result(dtype, *batch, stop - start)]
     return by_rule(
         fn,
@@ -91,8 +91,9 @@ def eigh_tridiagonal(
         # Inverse iteration finds each vector alone, so angles are off by eps / gap, and not by noise.
         return (each for each in measures if each.check not in ("orthogonality-noise", "residual-noise"))
 
-    returns = real_result(dtype, *batch, last + 1 - first), result(dtype, *batch, n, last + 1 - first)
-    return contract(fn, dtype, batch, inputs, returns[: 1 if eigvals_only else 2], judge)
+    count = last + 1 - first
+    w, v = real_result(dtype, *batch, count), result(dtype, *batch, n, count)
+    return contract(fn, dtype, batch, inputs, (w,) if eigvals_only else (w, v), judge)
 
 
 def svd(

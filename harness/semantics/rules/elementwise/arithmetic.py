@@ -124,15 +124,15 @@ RULES: Rules = {
         {
             "div": approximate(np.divide, DIVISION_ULPS),
             "rem": Rule(np.fmod),
-            "pow": approximate(_pow, 5, open_at=_exponent_is_rounded),
-            "atan2": approximate(np.arctan2, 4),
-            "atan2pi": approximate(lambda y, x: np.arctan2(y, x) / pi(x), 5),
+            "pow": approximate(_pow, ulps=5, open_at=_exponent_is_rounded),
+            "atan2": approximate(np.arctan2, ulps=4),
+            "atan2pi": approximate(lambda y, x: np.arctan2(y, x) / pi(x), ulps=5),
             "nextafter": Rule(_nextafter),
             "fma": Rule(_fma),
             # Fused or not: half a place of the product, and half a place of the sum.
             "fmuladd": approximate(
                 lambda a, b, c: a * b + c,
-                1.01,
+                ulps=1.01,
                 half_ulps=1.01,
                 scale=lambda a, b, c: a * b,
                 open_at=_product_overflows,

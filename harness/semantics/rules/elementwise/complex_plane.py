@@ -67,7 +67,8 @@ def _integer_pow(z: np.ndarray, *, y: int, operand_dtypes: Sequence[str]) -> Any
 
 
 def _integer_pow_bound(y: int, operand_dtypes: Sequence[str]) -> Ulp:
-    return ulp_bound(operand_dtypes[0], PRODUCT_ULPS * max(abs(y) - 1, 0) + COMPOSED_ULPS * (y < 0))
+    ulps = PRODUCT_ULPS * max(abs(y) - 1, 0) + (COMPOSED_ULPS if y < 0 else 0)
+    return ulp_bound(operand_dtypes[0], ulps)
 
 
 def _log1p(z: np.ndarray) -> np.ndarray:
@@ -119,7 +120,7 @@ RULES: Rules = {
             "real": Rule(lambda z: z.real),
             "imag": Rule(lambda z: z.imag),
             "neg": Rule(np.negative),
-            "abs": _on_finite(np.abs, 4),
+            "abs": _on_finite(np.abs, ulps=4),
             "sign": _on_finite(lambda z: np.where(z == 0, 0, (z / 2) / np.abs(z / 2))),
             "square": _on_finite(np.square, PRODUCT_ULPS, open_at=_square_overflows),
             "one_minus_square": _on_finite(lambda z: (1 - z) * (1 + z), open_at=_square_overflows),

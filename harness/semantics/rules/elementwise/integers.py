@@ -77,7 +77,8 @@ def _mulhi(bits: int, x: np.ndarray, y: np.ndarray) -> Any:
     a, b, low = _unsigned(bits, x), _unsigned(bits, y), 2**32 - 1
     first = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
     second = (a & low) * (b >> 32) + (first & low)
-    return (a >> 32) * (b >> 32) + (first >> 32) + (second >> 32) - b * (x < 0) - a * (y < 0)
+    high = (a >> 32) * (b >> 32) + (first >> 32) + (second >> 32)
+    return high - np.where(x < 0, b, 0) - np.where(y < 0, a, 0)
 
 
 def _clz(bits: int, x: np.ndarray) -> Any:

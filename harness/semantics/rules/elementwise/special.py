@@ -70,7 +70,7 @@ def _unary(fast: Function, exact: Function, ulps: float, terms: Function | None 
 
     def with_error_of_scipy(x: np.ndarray) -> Any:
         size = terms(x) if terms else 0.0
-        return size if x.size <= MOST_SHARPENED else 2 * (size + conditioned(fast, (0,))(x))
+        return size if x.size <= MOST_SHARPENED else 2 * (size + conditioned(fast, wrt=(0,))(x))
 
     function = sharpened(fast, exact, MOST_SHARPENED)
     usual, in_double = (approximate(function, ulps, scale=s, **rest) for s in (terms, with_error_of_scipy))
@@ -182,8 +182,8 @@ def gamma_derivative(fast: Function, exact: Function) -> Rule:
     def is_open(dtype: str, a: np.ndarray, x: np.ndarray) -> Any:
         return ~((a > 0) & (x > 0) & np.isfinite(a + x) & np.isfinite(fast(*doubles((a, x)))))
 
-    scale = conditioned(fast, (0, 1))
-    return approximate(sharpened(fast, exact), 64, scale=scale, signed_zero=False, open_at=is_open)
+    scale = conditioned(fast, wrt=(0, 1))
+    return approximate(sharpened(fast, exact), ulps=64, scale=scale, signed_zero=False, open_at=is_open)
 
 
 def _by_scipy(function: Function, ulps: float, continuous: tuple[int, ...] = (0, 1)) -> Rule:
@@ -198,20 +198,24 @@ def _by_scipy(function: Function, ulps: float, continuous: tuple[int, ...] = (0,
 
 
 RULES: Rules = {
-    "erf": _unary(special.erf, mpmath.erf, 4),
+    "erf": _unary(special.erf, mpmath.erf, ulps=4),
     # Past 40 the value is zero in every type, and mpmath is slow.
-    "erfc": _unary(special.erfc, lambda x: mpmath.erfc(min(x, 40)), 7),
-    "erf_inv": _unary(_odd(_erf_inv), _exact_erf_inv, 7),
-    "lgamma": _unary(_lgamma, lambda x: mpmath.loggamma(x).real, 7, _lgamma_terms, signed_zero=False),
+    "erfc": _unary(special.erfc, lambda x: mpmath.erfc(min(x, 40)), ulps=7),
+    "erf_inv": _unary(_odd(_erf_inv), _exact_erf_inv, ulps=7),
+    "lgamma": _unary(
+        _lgamma, lambda x: mpmath.loggamma(x).real, ulps=7, terms=_lgamma_terms, signed_zero=False
+    ),
     # At a pole the limits from the two sides differ, and libraries disagree.
-    "digamma": _unary(_digamma, mpmath.digamma, 7, _digamma_terms, open_at=lambda dtype, x: _is_pole(x)),
-    "bessel_i0e": _unary(special.i0e, _exact_bessel(0), 8),
-    "bessel_i1e": _unary(_odd(special.i1e), _exact_bessel(1), 8),
+    "digamma": _unary(
+        _digamma, mpmath.digamma, ulps=7, terms=_digamma_terms, open_at=lambda dtype, x: _is_pole(x)
+    ),
+    "bessel_i0e": _unary(special.i0e, _exact_bessel(0), ulps=8),
+    "bessel_i1e": _unary(_odd(special.i1e), _exact_bessel(1), ulps=8),
     # The tolerance doubles from a sum of powers, to a series times a gamma function, to several of those.
-    "zeta": _by_scipy(_zeta, 16),
-    "polygamma": _by_scipy(_polygamma, 16, continuous=(1,)),
-    "igamma": _by_scipy(special.gammainc, 32),
-    "igammac": _by_scipy(special.gammaincc, 32),
-    "regularized_incomplete_beta": _by_scipy(_betainc, 64, continuous=(0, 1, 2)),
+    "zeta": _by_scipy(_zeta, ulps=16),
+    "polygamma": _by_scipy(_polygamma, ulps=16, continuous=(1,)),
+    "igamma": _by_scipy(special.gammainc, ulps=32),
+    "igammac": _by_scipy(special.gammaincc, ulps=32),
+    "regularized_incomplete_beta": _by_scipy(_betainc, ulps=64, continuous=(0, 1, 2)),
     "igamma_grad_a": gamma_derivative(slope_in_a, exact_slope_in_a),
 }

@@ -157,8 +157,10 @@ def _lu_contract(
 
 
 RULES: Rules = {
-    "cholesky": Rule(_cholesky, None, contract=_cholesky_contract, align=_align_cholesky),
-    "cholesky_update": Rule(_cholesky_update, None, contract=_cholesky_update_contract, align=_align_rows),
-    "lu": Rule(_lu, None, contract=_lu_contract, align=align_choices),
+    "cholesky": Rule(_cholesky, bound=None, contract=_cholesky_contract, align=_align_cholesky),
+    "cholesky_update": Rule(
+        _cholesky_update, bound=None, contract=_cholesky_update_contract, align=_align_rows
+    ),
+    "lu": Rule(_lu, bound=None, contract=_lu_contract, align=align_choices),
     "lu_pivots_to_permutation": Rule(permutation_of),
 }

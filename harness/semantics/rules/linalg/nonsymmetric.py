@@ -35,6 +35,11 @@ from jax_conformance.harness.semantics.rules.linalg.members import (
 )
 
 
+def eigenvector_sides(left: bool, right: bool) -> list[str]:
+    """Those that are asked for, in the order of the results."""
+    return [side for side, is_wanted in (("left", left), ("right", right)) if is_wanted]
+
+
 def _eig(a: np.ndarray, *, compute_left_eigenvectors: bool, compute_right_eigenvectors: bool) -> Arrays:
     left, right = compute_left_eigenvectors, compute_right_eigenvectors
 
@@ -44,7 +49,8 @@ def _eig(a: np.ndarray, *, compute_left_eigenvectors: bool, compute_right_eigenv
         w, *vectors = listed(scipy.linalg.eig(a / size, left=left, right=right))
         return w * size[0], *vectors
 
-    return computed(one, [a], (a.shape[-1:], complex), *[(a.shape[-2:], complex)] * (left + right))
+    matrices = [(a.shape[-2:], complex) for _ in eigenvector_sides(left, right)]
+    return computed(one, [a], (a.shape[-1:], complex), *matrices)
 
 
 def _power_sums(gauge: Gauge, a: np.ndarray, first: np.ndarray, second: np.ndarray) -> Measures:
@@ -89,7 +95,7 @@ def _eig_contract(
     """w in any order, then the left and right eigenvectors asked for, of length 1."""
     n = operands[0].shape[-1]
     gauge = Gauge(GENERAL_ITERATION, operand_dtypes[0], n, strict)
-    sides = ["left"] * compute_left_eigenvectors + ["right"] * compute_right_eigenvectors
+    sides = eigenvector_sides(compute_left_eigenvectors, compute_right_eigenvectors)
 
     def judge(a: np.ndarray, w: np.ndarray, *vectors: np.ndarray) -> Measures:
         a, w = a / magnitude(a), w / magnitude(a)[..., 0]
@@ -123,7 +129,7 @@ def _align_eig(exact: Arrays, observed: Arrays, *, operand_dtypes: Sequence[str]
         v = np.take_along_axis(ours, order[..., None, :], -1)
         aligned.append(v * phases(v, theirs))
     # Ill-conditioned eigenvalues fit only their own vectors.
-    return adopted(aligned, observed, batch, operand_dtypes[0] if exact[1:] else None)
+    return adopted(aligned, observed, batch, operand_dtypes[0] if len(exact) > 1 else None)
 
 
 def _schur(a: np.ndarray, *, compute_schur_vectors: bool) -> Arrays:
@@ -144,7 +150,7 @@ def _schur_contract(
             # A device that reads subnormals as zero may pass them on.
             t = np.where(np.abs(t) < dtypes.tiny(gauge.dtype), 0, t)
         a, t = a / magnitude(a), t / magnitude(a)
-        yield upper_triangular("structure", t, subdiagonals=int(is_real))
+        yield upper_triangular("structure", t, subdiagonals=1 if is_real else 0)
         if is_real:
             below = diagonal_of(t, -1)
             yield holds("blocks", (below[:, 1:] == 0) | (below[:, :-1] == 0), "two blocks overlap")
@@ -171,6 +177,6 @@ def _align_schur(exact: Arrays, observed: Arrays, *, operand_dtypes: Sequence[st
 
 
 RULES: Rules = {
-    "eig": Rule(_eig, None, contract=_eig_contract, align=_align_eig),
-    "schur": Rule(_schur, None, contract=_schur_contract, align=_align_schur),
+    "eig": Rule(_eig, bound=None, contract=_eig_contract, align=_align_eig),
+    "schur": Rule(_schur, bound=None, contract=_schur_contract, align=_align_schur),
 }

@@ -118,7 +118,7 @@ def _align_qr(exact: Arrays, observed: Arrays, *, operand_dtypes: Sequence[str])
 
 
 RULES: Rules = {
-    "qr": Rule(_qr, None, contract=_qr_contract, align=_align_qr),
-    "geqrf": Rule(_geqrf, None, contract=_geqrf_contract, align=align_choices),
-    "geqp3": Rule(_geqp3, None, contract=_geqp3_contract, align=align_choices),
+    "qr": Rule(_qr, bound=None, contract=_qr_contract, align=_align_qr),
+    "geqrf": Rule(_geqrf, bound=None, contract=_geqrf_contract, align=align_choices),
+    "geqp3": Rule(_geqp3, bound=None, contract=_geqp3_contract, align=align_choices),
 }

@@ -95,6 +95,6 @@ def _align_tridiagonal(
 
 
 RULES: Rules = {
-    "hessenberg": Rule(_hessenberg, None, contract=_hessenberg_contract, align=align_choices),
-    "tridiagonal": Rule(_tridiagonal, None, contract=_tridiagonal_contract, align=_align_tridiagonal),
+    "hessenberg": Rule(_hessenberg, bound=None, contract=_hessenberg_contract, align=align_choices),
+    "tridiagonal": Rule(_tridiagonal, bound=None, contract=_tridiagonal_contract, align=_align_tridiagonal),
 }

@@ -87,7 +87,7 @@ def _ormqr_contract(
 
 RULES: Rules = {
     "householder_product": Rule(
-        _householder_product, None, contract=_householder_product_contract, align=align_failures
+        _householder_product, bound=None, contract=_householder_product_contract, align=align_failures
     ),
-    "ormqr": Rule(_ormqr, None, contract=_ormqr_contract, align=align_failures),
+    "ormqr": Rule(_ormqr, bound=None, contract=_ormqr_contract, align=align_failures),
 }

@@ -83,7 +83,7 @@ def _as_left_system(
 ) -> tuple[np.ndarray, bool]:
     """The T with TX = B, or with TXᵀ = Bᵀ on the right side, and whether it is lower triangular."""
     n = a.shape[-1]
-    read = np.tri(n, k=-unit_diagonal, dtype=bool)
+    read = np.tri(n, k=-1 if unit_diagonal else 0, dtype=bool)
     a = np.where(read if lower else read.T, a.conj() if conjugate_a else a, np.eye(n))
     return (a.mT, not lower) if transpose_a == left_side else (a, lower)
 
@@ -189,9 +189,9 @@ def _tridiagonal_solve_contract(
 
 RULES: Rules = {
     "triangular_solve": Rule(
-        _triangular_solve, None, contract=_triangular_solve_contract, align=align_failures
+        _triangular_solve, bound=None, contract=_triangular_solve_contract, align=align_failures
     ),
     "tridiagonal_solve": Rule(
-        _tridiagonal_solve, None, contract=_tridiagonal_solve_contract, align=align_failures
+        _tridiagonal_solve, bound=None, contract=_tridiagonal_solve_contract, align=align_failures
     ),
 }

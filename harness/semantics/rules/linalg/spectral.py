@@ -147,6 +147,6 @@ def _align_svd(exact: Arrays, observed: Arrays, *, operand_dtypes: Sequence[str]
 
 
 RULES: Rules = {
-    "eigh": Rule(_eigh, None, contract=_eigh_contract, align=_align_eigh),
-    "svd": Rule(_svd, None, contract=_svd_contract, align=_align_svd),
+    "eigh": Rule(_eigh, bound=None, contract=_eigh_contract, align=_align_eigh),
+    "svd": Rule(_svd, bound=None, contract=_svd_contract, align=_align_svd),
 }
