@@ -19,7 +19,7 @@ from jax_conformance.suites.lax import dot_general, fft, gather_scatter
 from jax_conformance.suites.lax._families import special
 from jax_conformance.suites.lax._indexing import PATTERNS, far_outside, index_draws, outside
 from jax_conformance.suites.lax._judging import with_precision
-from jax_conformance.suites.lax._windows import course_over, window_params
+from jax_conformance.suites.lax._windows import window_geometry, window_params
 from jax_conformance.suites.lax.shapes import PADS, from_the_start
 
 
@@ -51,7 +51,7 @@ def test_pad_is_spreading_then_adding_then_cutting(low, high, interior):
     [("VALID", ((0, 0), (0, 0))), ("SAME", ((1, 1), (0, 1))), ("SAME_LOWER", ((1, 1), (1, 0)))],
 )
 def test_named_padding(padding, pads):
-    assert course_over((9, 10), (3, 2), (2, 3), padding).padding == pads
+    assert window_geometry((9, 10), (3, 2), (2, 3), padding).padding == pads
 
 
 def cell_seen(window, lengths, position, offset):
@@ -91,14 +91,14 @@ def test_convolution_against_loops(rng, window, feature_groups, batch_groups):
 def test_convolution_against_scipy(rng, mode, padding):
     image, kernel = whole(rng, 5, 6, 7), whole(rng, 2, 3, 2)
     result = convolve(
-        course_over(image.shape, kernel.shape, None, padding), image[None, None], kernel[None, None]
+        window_geometry(image.shape, kernel.shape, None, padding), image[None, None], kernel[None, None]
     )
     np.testing.assert_array_equal(result[0, 0], scipy.signal.correlate(image, kernel, mode, "direct"))
 
 
 def test_pooling_against_scipy(rng):
     x = whole(rng, 9, 10)
-    pooled = right("reduce_window_max", x, **window_params(course_over(x.shape, (3, 5), None, "SAME")))
+    pooled = right("reduce_window_max", x, **window_params(window_geometry(x.shape, (3, 5), None, "SAME")))
     np.testing.assert_array_equal(
         pooled, scipy.ndimage.maximum_filter(x, (3, 5), mode="constant", cval=-np.inf)
     )

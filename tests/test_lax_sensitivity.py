@@ -20,7 +20,7 @@ from jax_conformance.suites.lax import (
     sorting,
 )
 from jax_conformance.suites.lax._indexing import PATTERNS
-from jax_conformance.suites.lax._windows import course_over
+from jax_conformance.suites.lax._windows import window_geometry
 
 
 def failures(declaration, backend, dtype="float32", **axes):
@@ -200,7 +200,7 @@ def test_any_one_duplicate_may_win_a_scatter_but_not_their_sum():
 
 
 def test_any_tied_tangent_may_be_gathered_but_not_their_sum():
-    window = course_over((9, 10), (3, 2), None, "VALID")
+    window = window_geometry((9, 10), (3, 2), None, "VALID")
 
     def tied(tangents, x):
         seen = window.listed(x, 0)

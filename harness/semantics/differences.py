@@ -15,7 +15,7 @@ from jax_conformance.harness.semantics.rules.elementwise.special import to_long_
 
 Definition = Callable[..., Any]
 
-# How far a step is below an argument's last place, which may be all that parts the argument from a pole.
+# How far a step is below an argument's ULP, which may be all that separates the argument from a pole.
 STEP_BITS = 20
 # For rounding within the definition.
 GUARD_BITS = 32
@@ -47,7 +47,7 @@ class _Stencil:
             self.values[moves] = value
         return self.values[moves]
 
-    def bend(self, i: int, count: int = 1) -> Any:
+    def second_difference(self, i: int, count: int = 1) -> Any:
         return self.at((i, count)) - 2 * self.at() + self.at((i, -count))
 
     def difference(self, partial: Partial) -> Any:
@@ -55,20 +55,20 @@ class _Stencil:
             return (self.at((partial[0], 1)) - self.at((partial[0], -1))) / 2 if partial else self.at()
         i, j = partial
         if i == j:
-            return self.bend(i)
+            return self.second_difference(i)
         diagonal = self.at((i, 1), (j, 1)) - 2 * self.at() + self.at((i, -1), (j, -1))
-        return (diagonal - self.bend(i) - self.bend(j)) / 2
+        return (diagonal - self.second_difference(i) - self.second_difference(j)) / 2
 
     def noise(self) -> Any:
         return mpmath.ldexp(max(map(abs, self.values.values())), GUARD_BITS - mpmath.mp.prec)
 
     def is_smooth(self, i: int) -> bool:
-        """Over twice the step, a smooth function bends four times as much, and a kink twice."""
-        bend = abs(self.bend(i))
-        if not mpmath.isfinite(bend):
+        """Over twice the step, the second difference is four times as large, and at a kink only twice."""
+        curvature = abs(self.second_difference(i))
+        if not mpmath.isfinite(curvature):
             return False
-        is_plain = bend <= self.noise() + mpmath.ldexp(abs(self.difference((i,))), -8)
-        return bool(is_plain or abs(self.bend(i, 2)) > 3 * bend)
+        is_plain = curvature <= self.noise() + mpmath.ldexp(abs(self.difference((i,))), -8)
+        return bool(is_plain or abs(self.second_difference(i, 2)) > 3 * curvature)
 
 
 def _partials_at(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 # An exponent that may be this far off can take any value out of range.
-LOST = 20
+MOST_EXPONENT_ERROR = 20
 
 
 def _in_proportion(share: float, value: np.ndarray, *operands: np.ndarray) -> Any:
@@ -36,7 +36,7 @@ def _lanczos_terms(x: np.ndarray) -> Any:
 def _through_exp(share: float, factor: Any, terms: Any) -> Any:
     """Of `factor`, which is the exponential of a sum of terms of that total size."""
     exponent = share * (1 + terms)
-    return np.where(exponent < LOST, np.abs(factor) * np.expm1(exponent), np.inf)
+    return np.where(exponent < MOST_EXPONENT_ERROR, np.abs(factor) * np.expm1(exponent), np.inf)
 
 
 def _lgamma(share: float, value: np.ndarray, x: np.ndarray) -> Any:

@@ -13,7 +13,7 @@ from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 Step = Callable[[Equation, Arrays], Arrays]
 # It yields each equation that it needs computed, and is sent the results. So the shards of a
 # `shard_map` can run side by side, and meet at each collective.
-Course = Generator[tuple[Equation, Arrays], Any, Arrays]
+Execution = Generator[tuple[Equation, Arrays], Any, Arrays]
 
 MOST_TRIPS = 100_000
 
@@ -30,15 +30,15 @@ class Interpreter:
     trips: dict[Equation, int] = field(default_factory=dict)
 
     def run(self, graph: Graph, args: Arrays) -> Arrays:
-        course, results = self._graph(graph, args), None
+        execution, results = self._graph(graph, args), None
         while True:
             try:
-                equation, operands = course.send(results)
+                equation, operands = execution.send(results)
             except StopIteration as end:
                 return list(end.value)
             results = self.step(equation, operands)
 
-    def _graph(self, graph: Graph, args: Arrays) -> Course:
+    def _graph(self, graph: Graph, args: Arrays) -> Execution:
         self.on_graph(graph, args)
         held = dict(zip(graph.inputs, args, strict=True))
         for equation in graph.equations:
@@ -50,7 +50,7 @@ class Interpreter:
                 del held[value]
         return [held[each] if each.constant is None else each.constant for each in graph.outputs]
 
-    def _equation(self, equation: Equation, operands: Arrays) -> Course:
+    def _equation(self, equation: Equation, operands: Arrays) -> Execution:
         match equation.name:
             case "cond":
                 return (yield from self._graph(_branch(equation, operands[0]), operands[1:]))
@@ -59,30 +59,34 @@ class Interpreter:
             case "scan":
                 return (yield from self._scan(equation, operands))
             case "shard_map":
-                courses = [self._graph(equation.bodies[0], each) for each in shards.split(equation, operands)]
-                return shards.join(equation, shards.side_by_side(equation, courses, self.step))
+                executions = [
+                    self._graph(equation.bodies[0], each) for each in shards.split(equation, operands)
+                ]
+                return shards.join(equation, shards.side_by_side(equation, executions, self.step))
         return list((yield equation, operands))
 
-    def _while(self, equation: Equation, operands: Arrays) -> Course:
+    def _while(self, equation: Equation, operands: Arrays) -> Execution:
         condition, body = equation.bodies
         first, second = equation.params["cond_nconsts"], equation.params["body_nconsts"]
         for_condition, for_body = operands[:first], operands[first : first + second]
         carry, trips = operands[first + second :], 0
         while trips != self.trip_limits.get(equation):
             # Under vmap each member has its own condition, and keeps its values once that fails.
-            (going,) = yield from self._graph(condition, [*for_condition, *carry])
-            if not going.any():
+            (is_running,) = yield from self._graph(condition, [*for_condition, *carry])
+            if not is_running.any():
                 break
             if (trips := trips + 1) > MOST_TRIPS:
                 raise Unjudged(f"the loop at {equation.source} makes more than {MOST_TRIPS:,} trips")
-            moved = yield from self._graph(body, [*for_body, *carry])
+            stepped = yield from self._graph(body, [*for_body, *carry])
             carry = (
-                moved if going.all() else [_where(going, *pair) for pair in zip(moved, carry, strict=True)]
+                stepped
+                if is_running.all()
+                else [_where(is_running, *pair) for pair in zip(stepped, carry, strict=True)]
             )
         self.trips[equation] = max(trips, self.trips.get(equation, 0))
         return carry
 
-    def _scan(self, equation: Equation, operands: Arrays) -> Course:
+    def _scan(self, equation: Equation, operands: Arrays) -> Execution:
         fixed, carried = scan_counts(equation)
         consts, carry, xs = operands[:fixed], operands[fixed : fixed + carried], operands[fixed + carried :]
         order = range(equation.params["length"])
@@ -108,5 +112,7 @@ def _branch(equation: Equation, index: np.ndarray) -> Graph:
     return equation.bodies[int(np.clip(index, 0, len(equation.bodies) - 1))]
 
 
-def _where(going: np.ndarray, moved: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return np.where(going.reshape(going.shape + (1,) * (moved.ndim - going.ndim)), moved, kept)
+def _where(is_running: np.ndarray, stepped: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    return np.where(
+        is_running.reshape(is_running.shape + (1,) * (stepped.ndim - is_running.ndim)), stepped, kept
+    )

@@ -93,7 +93,7 @@ class PointwiseJudge:
         return size
 
     def _conditioning(self, partial: Partial, chosen: np.ndarray) -> np.ndarray:
-        """Σ |x ∂/∂x| of the partial, by moving each argument a last place or two towards zero."""
+        """Σ |x ∂/∂x| of the partial, by moving each argument a ULP or two towards zero."""
         args, right = [arg[chosen] for arg in self.wide], self._right(partial)[chosen]
         step, total = 2 * dtypes.eps(self.dtype), np.zeros(right.shape, np.longdouble)
         for position in self.pointwise.wrt if self.pointwise.rounded is None else self.pointwise.rounded:

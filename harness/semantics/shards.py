@@ -45,9 +45,10 @@ def _block(shard_map: Equation, place: Place, spec: Any, shape: Sequence[int]) -
     if spec.unreduced:
         raise Unjudged(f"a value enters or leaves the shard_map at {shard_map.source} as partial sums")
     ranks = (_rank(shard_map, place, _names(axes)) for axes in spec.update(reduced=frozenset()))
-    return *(
+    slices = [
         slice(n * i // count, n * (i + 1) // count) for (i, count), n in zip(ranks, shape, strict=False)
-    ), ...
+    ]
+    return *slices, ...
 
 
 def split(shard_map: Equation, operands: Arrays) -> list[Arrays]:
@@ -66,24 +67,24 @@ def join(shard_map: Equation, results: Sequence[Arrays]) -> Arrays:
 
 
 def side_by_side(
-    shard_map: Equation, courses: Sequence[Generator[Any, Any, Arrays]], step: Callable[..., Arrays]
+    shard_map: Equation, executions: Sequence[Generator[Any, Any, Arrays]], step: Callable[..., Arrays]
 ) -> list[Arrays]:
     """Runs each shard up to its next collective, does that for all of them, and so on to the end."""
 
     def advance(
-        course: Generator[Any, Any, Arrays], results: Arrays | None
+        execution: Generator[Any, Any, Arrays], results: Arrays | None
     ) -> tuple[Equation | None, Arrays]:
         try:
-            equation, operands = course.send(results)
+            equation, operands = execution.send(results)
             while equation.name not in COLLECTIVES:
-                equation, operands = course.send(step(equation, operands))
+                equation, operands = execution.send(step(equation, operands))
         except StopIteration as end:
             return None, end.value
         return equation, operands
 
-    answers: Sequence[Arrays | None] = [None] * len(courses)
+    answers: Sequence[Arrays | None] = [None] * len(executions)
     while True:
-        waiting_at, arrays = zip(*map(advance, courses, answers), strict=True)
+        waiting_at, arrays = zip(*map(advance, executions, answers), strict=True)
         if len(set(waiting_at)) > 1:
             raise Unjudged(f"the shards of the shard_map at {shard_map.source} reach different collectives")
         if waiting_at[0] is None:
@@ -99,9 +100,8 @@ def _collective(
         raise Unjudged(f"{equation.name} at {equation.source} is over other axes than its own shard_map's")
     groups: dict[tuple[int, ...], list[int]] = {}
     for shard in sorted(range(len(places)), key=lambda shard: _rank(shard_map, places[shard], names)):
-        groups.setdefault(tuple(i for name, i in places[shard].items() if name not in names), []).append(
-            shard
-        )
+        along_other_axes = tuple(i for name, i in places[shard].items() if name not in names)
+        groups.setdefault(along_other_axes, []).append(shard)
     answers: dict[int, Arrays] = {}
     for group in groups.values():
         stacked = list(map(np.stack, zip(*(operands[shard] for shard in group), strict=True)))

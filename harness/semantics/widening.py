@@ -71,7 +71,7 @@ def excess_in(widening: Widening, usual: Usual, primitive: str, dtype: str) -> f
 
 
 def _remainder_unit(ulps: float, dtype: str, x: np.ndarray, y: np.ndarray) -> Any:
-    """Of x - trunc(x / y) · y: a last place of x, and y where the quotient may round to a whole number."""
+    """Of x - trunc(x / y) · y: a ULP of x, and y where the quotient may round to a whole number."""
     quotient = np.abs(x / y)
     to_whole = np.abs(quotient - np.maximum(np.rint(quotient), 1))
     is_near_whole = to_whole <= ulps * dtypes.spacing(quotient, dtype)

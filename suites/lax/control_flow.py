@@ -36,8 +36,8 @@ def _reversed_minus_itself(x: Any) -> Any:
 BRANCHES = (lambda x: x + 1, _square, _reversed_minus_itself, lambda x: -3 * x)
 
 
-def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
-    """One input for each value of the scalar that steers the flow."""
+def _control_inputs(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
+    """One input for each value of the scalar that controls the flow."""
 
     def operands(control: Any, rng: Generator) -> tuple[Any, ...]:
         return control, inputs.with_ties(rng, MATRIX, dtype)
@@ -56,7 +56,7 @@ def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
 def cond(dtype: str) -> Harness:
     return Harness(
         fn=lambda chosen, x: lax.cond(chosen, _square, _reversed_minus_itself, x),
-        inputs=_steered(dtype, {"true": np.True_, "false": np.False_}),
+        inputs=_control_inputs(dtype, {"true": np.True_, "false": np.False_}),
         reference=lambda chosen, x: _square(x) if chosen else _reversed_minus_itself(x),
         tolerance=WHOLE,
     )
@@ -78,7 +78,7 @@ def guarded_cond(dtype: str) -> Harness:
     def fn(level: Any, x: Any) -> Any:
         return lax.cond(level > 0, lambda: jnp.sqrt(level * x), lambda: level * jnp.sqrt(-level * x))
 
-    # Members that share an argument are draws of one input, so only `either` parts them.
+    # Members that share an argument are draws of one input, so only `either` separates them.
     signs = {"positive": 1, "negative": -1, "either": 0, "either#2": 0, "either#3": 0}
     return Harness(
         fn=fn,
@@ -102,7 +102,7 @@ def switch(dtype: str, index: str = "int32") -> Harness:
     choices |= {"below": max(info.min, -1), "above": len(BRANCHES), "lowest": info.min, "highest": info.max}
     return Harness(
         fn=lambda i, x: lax.switch(i, BRANCHES, x),
-        inputs=_steered(dtype, {name: np.asarray(i, index) for name, i in choices.items()}),
+        inputs=_control_inputs(dtype, {name: np.asarray(i, index) for name, i in choices.items()}),
         reference=lambda i, x: BRANCHES[min(max(int(i), 0), len(BRANCHES) - 1)](x),
         tolerance=WHOLE,
     )
@@ -116,7 +116,7 @@ def switch(dtype: str, index: str = "int32") -> Harness:
     standard(variant=["vmap"], vmap_only=[0, 1]),
 )
 def counted_loop(primitive: str, dtype: str) -> Harness:
-    """The two halves of the state change places at each step, which a buffer reused too soon spoils."""
+    """The two halves of the state change places at each step, which a buffer reused too soon corrupts."""
 
     def step(i: Any, pair: Any) -> Any:
         return pair[1][::-1], pair[0] + (i % 3).astype(pair[0].dtype)
@@ -136,7 +136,9 @@ def counted_loop(primitive: str, dtype: str) -> Harness:
         return pair
 
     counts = {"negative": -2, "never": 0, "once": 1, "few": 7, "many": 1031}
-    return Harness(fn, _steered(dtype, {name: np.int32(n) for name, n in counts.items()}), reference, WHOLE)
+    return Harness(
+        fn, _control_inputs(dtype, {name: np.int32(n) for name, n in counts.items()}), reference, WHOLE
+    )
 
 
 @harnesses(

@@ -24,7 +24,7 @@ from jax_conformance.suites.lax._grids import (
 )
 from jax_conformance.suites.lax._judging import judged_by, with_precision
 from jax_conformance.suites.lax._sums import sum_families
-from jax_conformance.suites.lax._windows import course_over
+from jax_conformance.suites.lax._windows import window_geometry
 
 # A form is the order of axes in the input, the kernel and the result. Features come first or last.
 FIRST, LAST = "NCHW_OIHW_NCHW", "NHWC_HWIO_NHWC"
@@ -213,7 +213,7 @@ def conv_general_dilated(
     precision: str = "highest",
     preferred: str | None = None,
 ) -> Harness:
-    course = course_over(shape, window, strides, padding, lhs_dilation, rhs_dilation)
+    geometry = window_geometry(shape, window, strides, padding, lhs_dilation, rhs_dilation)
     lhs_form, rhs_form, out_form = form.split("_")
     spatial = "DHW"[-len(shape) :]
     image_axes, kernel_axes = f"NC{spatial}", f"OI{spatial}"
@@ -232,7 +232,7 @@ def conv_general_dilated(
         )
 
     options: dict[str, Any] = {
-        "window_strides": course.strides,
+        "window_strides": geometry.strides,
         "lhs_dilation": lhs_dilation,
         "rhs_dilation": rhs_dilation,
         "feature_group_count": feature_groups,
@@ -244,12 +244,17 @@ def conv_general_dilated(
     )
     return judged_by(
         oracle_for(
-            "conv_general_dilated", dtype, dtype, padding=course.padding, dimension_numbers=numbers, **options
+            "conv_general_dilated",
+            dtype,
+            dtype,
+            padding=geometry.padding,
+            dimension_numbers=numbers,
+            **options,
         ),
         partial(
             lax.conv_general_dilated,
             # JAX takes no name for the padding of a dilated input.
-            padding=course.padding if lhs_dilation else padding,
+            padding=geometry.padding if lhs_dilation else padding,
             dimension_numbers=(lhs_form, rhs_form, out_form),
             **options,
         ),

@@ -1,4 +1,4 @@
-"""Short chains that a compiler fuses or rewrites. A case is filed under the primitive at its heart.
+"""Short chains that a compiler fuses or rewrites. A case is filed under its main primitive.
 
 A chain is written once, against the array functions that NumPy and JAX share. Its inputs are small whole
 numbers, for which every legal rewrite gives the same answer at any matmul precision.
@@ -72,7 +72,7 @@ def _with_rows(xp: Any, a: Any, rows: Any) -> Any:
     return np.concatenate([a[:1], rows]) if xp is np else lax.dynamic_update_slice(a, rows, (1, 0))
 
 
-def _spoilt(name: str, value: float) -> inputs.Family:
+def _with_one(name: str, value: float) -> inputs.Family:
     def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         return planted(inputs.with_ties(rng, shape, dtype), int(rng.integers(2**31)), value)
 
@@ -80,7 +80,9 @@ def _spoilt(name: str, value: float) -> inputs.Family:
 
 
 def _chain(chain: Callable[..., Any], shapes: list[Shape], dtype: str, variant: str = "jit") -> Harness:
-    non_finite = [] if variant in GRADS else [_spoilt("nan_once", np.nan), _spoilt("infinity_once", np.inf)]
+    non_finite = (
+        [] if variant in GRADS else [_with_one("nan_once", np.nan), _with_one("infinity_once", np.inf)]
+    )
     return Harness(
         fn=partial(chain, jnp),
         inputs=families(shapes[0], dtype, [inputs.with_ties, inputs.boolean, *non_finite], others=shapes[1:]),
@@ -154,7 +156,7 @@ def widened_sum(dtype: str) -> Harness:
 
 @harnesses("reduce_sum", standard(shape=[(9, 13), (67, 131), (3, 1025)]), aspect="softmax")
 def softmax(dtype: str, shape: Shape) -> Harness:
-    """The chain that compilers are keenest to recognise."""
+    """The chain that compilers most often recognise."""
 
     def chain(xp: Any, x: Any) -> Any:
         weights = xp.exp(x - x.max(1, keepdims=True))

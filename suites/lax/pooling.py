@@ -31,7 +31,7 @@ from jax_conformance.suites.lax._grids import (
 )
 from jax_conformance.suites.lax._judging import judged_by, reference_of
 from jax_conformance.suites.lax._sums import sum_families
-from jax_conformance.suites.lax._windows import course_over, undilated_params, window_params
+from jax_conformance.suites.lax._windows import undilated_params, window_geometry, window_params
 
 UNEVEN, CROPPING = ((2, 0), (1, 1)), ((-1, 2), (1, -2))
 EXTREMES = ("max", "min")
@@ -131,18 +131,18 @@ def reduce_window(
     base_dilation: Shape | None = None,
     dilation: Shape | None = None,
 ) -> Harness:
-    course = course_over(shape, window, strides, padding, base_dilation, dilation)
+    geometry = window_geometry(shape, window, strides, padding, base_dilation, dilation)
 
     def fn(x: Any) -> Any:
         operator = getattr(lax, OPERATORS[op])
         return lax.reduce_window(
-            x, identity(op, dtype), operator, window, course.strides, padding, base_dilation, dilation
+            x, identity(op, dtype), operator, window, geometry.strides, padding, base_dilation, dilation
         )
 
     if op in ("sum", *EXTREMES):
-        oracle = oracle_for(f"reduce_window_{op}", dtype, **window_params(course))
+        oracle = oracle_for(f"reduce_window_{op}", dtype, **window_params(geometry))
     else:
-        oracle = from_identities("reduce_window", [op], dtype, **window_params(course))
+        oracle = from_identities("reduce_window", [op], dtype, **window_params(geometry))
     harness = fold_harness(op, fn, oracle, shape, dtype, math.prod(window), variant)
     # In a gradient, windows that overlap may be added in any order.
     return replace(harness, deterministic=variant not in GRADS)
@@ -155,7 +155,7 @@ def reduce_window(
     aspect="variadic",
 )
 def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
-    course = Window.of(window_dimensions=(3, 2), window_strides=(2, 1), padding=UNEVEN)
+    geometry = Window.of(window_dimensions=(3, 2), window_strides=(2, 1), padding=UNEVEN)
     starts = identity("sum", dtype), identity("min", dtype)
 
     def fn(*args: Any) -> Any:
@@ -163,13 +163,13 @@ def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
             args,
             starts,
             lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
-            course.shape,
-            course.strides,
+            geometry.shape,
+            geometry.strides,
             UNEVEN,
         )
 
     return judged_by(
-        from_identities("reduce_window", ["sum", "min"], dtype, **window_params(course)),
+        from_identities("reduce_window", ["sum", "min"], dtype, **window_params(geometry)),
         fn,
         families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
     )
@@ -215,8 +215,8 @@ def select_and_gather_add(
     dilation: Shape | None = None,
 ) -> Harness:
     """Gives the tangent at each window's extreme element; at any one of them, if several tie."""
-    course = course_over(shape, window, strides, padding, base_dilation, dilation)
-    params = _selecting(op) | window_params(course)
+    geometry = window_geometry(shape, window, strides, padding, base_dilation, dilation)
+    params = _selecting(op) | window_params(geometry)
 
     def operands(family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
         return (distinct if variant in GRADS else arbitrary)(rng, shape, dtype), family(rng, shape, dtype)
@@ -239,9 +239,9 @@ def select_and_scatter_add(
     strides: Shape | None = None,
     padding: str | Pairs = "VALID",
 ) -> Harness:
-    course = course_over(shape, window, strides, padding)
-    positions = course.listed(np.zeros(shape, bool), False).shape[:-1]
-    params = _selecting(op) | undilated_params(course)
+    geometry = window_geometry(shape, window, strides, padding)
+    positions = geometry.listed(np.zeros(shape, bool), False).shape[:-1]
+    params = _selecting(op) | undilated_params(geometry)
     first, *others = sum_families(Sum(dtype), math.prod(window), variant)
 
     def operands(source: inputs.Family, family: inputs.Family, rng: Generator) -> tuple[np.ndarray, ...]:
@@ -259,9 +259,9 @@ def select_and_scatter_add(
 @harnesses("select_and_scatter", smoke(), standard(dtype=["int32"]), standard(shape=[(67, 131)]))
 def select_and_scatter(dtype: str, shape: Shape = (9, 10)) -> Harness:
     """The general form, here with min to select and max to combine."""
-    course = course_over(shape, window=(3, 2), strides=(2, 1), padding="VALID")
+    geometry = window_geometry(shape, window=(3, 2), strides=(2, 1), padding="VALID")
     lowest = identity("max", dtype)
-    positions = course.listed(np.zeros(shape, bool), False).shape[:-1]
+    positions = geometry.listed(np.zeros(shape, bool), False).shape[:-1]
 
     def fn(x: Any, source: Any) -> Any:
         select, combine = (jax.make_jaxpr(each)(lowest, lowest).jaxpr for each in (lax.le, lax.max))
@@ -271,7 +271,7 @@ def select_and_scatter(dtype: str, shape: Shape = (9, 10)) -> Harness:
             select_consts=(),
             scatter_jaxpr=combine,
             scatter_consts=(),
-            **undilated_params(course),
+            **undilated_params(geometry),
         )
 
     operators = {
@@ -279,7 +279,7 @@ def select_and_scatter(dtype: str, shape: Shape = (9, 10)) -> Harness:
         "scatter_jaxpr": combiner_of("max"),
     }
     reference = reference_of(
-        oracle_for("select_and_scatter", *[dtype] * 3, **operators, **undilated_params(course))
+        oracle_for("select_and_scatter", *[dtype] * 3, **operators, **undilated_params(geometry))
     )
     return Harness(
         fn,

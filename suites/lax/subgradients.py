@@ -19,7 +19,7 @@ from jax_conformance.suites.lax._families import distinct
 from jax_conformance.suites.lax._grids import Shape, full, standard
 from jax_conformance.suites.lax._indexing import PATTERNS, IndexDraw, index_draws
 from jax_conformance.suites.lax._judging import reference_of
-from jax_conformance.suites.lax._windows import course_over, window_params
+from jax_conformance.suites.lax._windows import window_geometry, window_params
 from jax_conformance.suites.lax.gather_scatter import scatter_options
 
 SHAPE = (4, 6)
@@ -85,7 +85,7 @@ def all_equal(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 TIED = (inputs.with_ties, inputs.boolean, all_equal)
-POOL = course_over(SHAPE, window=(2, 3), strides=(1, 2), padding="SAME")
+POOL = window_geometry(SHAPE, window=(2, 3), strides=(1, 2), padding="SAME")
 
 
 def _extreme(primitive: str, op: str) -> tuple[Callable[..., Any], dict[str, Any]]:

@@ -206,7 +206,7 @@ def hidden_jordan(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 def wilkinson(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
-    """Tridiagonal, with pairs of eigenvalues that agree to many places."""
+    """Tridiagonal, with pairs of eigenvalues that agree to many digits."""
     n = shape[-1]
     a = np.diag(np.abs(np.arange(n) - (n - 1) / 2)) + np.eye(n, k=1) + np.eye(n, k=-1)
     return a * rng.uniform(1, 2, (*shape[:-2], 1, 1))
@@ -263,7 +263,7 @@ def one_member(bad: Family, base: Family) -> Family:
     return draw
 
 
-def _spoiled(base: Family, value: float, place: tuple[int, int], symmetric: bool) -> Family:
+def _with_entry(base: Family, value: float, place: tuple[int, int], symmetric: bool) -> Family:
     def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         a = base(rng, shape, dtype)
         a[place] = a[place[::-1] if symmetric else place] = value
@@ -275,13 +275,13 @@ def _spoiled(base: Family, value: float, place: tuple[int, int], symmetric: bool
 def with_nan(base: Family, *, symmetric: bool = False) -> dict[str, Family]:
     """One NaN in one member: first or last on the diagonal, or in a corner."""
     places = {"with_nan": (0, 0), "with_nan#2": (-1, -1), "with_nan#3": (-1, 0)}
-    return {name: _spoiled(base, np.nan, place, symmetric) for name, place in places.items()}
+    return {name: _with_entry(base, np.nan, place, symmetric) for name, place in places.items()}
 
 
 def non_finite(base: Family, *, symmetric: bool = False) -> dict[str, Family]:
     return with_nan(base, symmetric=symmetric) | {
-        "with_inf": _spoiled(base, np.inf, (0, 0), symmetric),
-        "with_inf#2": _spoiled(base, -np.inf, (-1, 0), symmetric),
+        "with_inf": _with_entry(base, np.inf, (0, 0), symmetric),
+        "with_inf#2": _with_entry(base, -np.inf, (-1, 0), symmetric),
     }
 
 

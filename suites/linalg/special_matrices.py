@@ -57,7 +57,7 @@ def _through_logarithms(n: int) -> float:
     return 8 * n * np.log(n)
 
 
-# For each function of an order n: its error in last places of each entry.
+# For each function of an order n: its error in ULP of each entry.
 _ULPS: dict[str, Callable[[int], float]] = {
     # The angle 2π jk / n is rounded.
     "dft": lambda n: 8 * np.pi * n,

@@ -49,15 +49,15 @@ def _total(lhs: np.ndarray, rhs: np.ndarray, *, dimension_numbers: Any, **params
     return convolve(Window.of(rhs.shape[2:], *options), lhs, rhs, *groups).transpose(np.argsort(out_spec))
 
 
-def _meets_filler(result: np.ndarray, lhs: np.ndarray, rhs: np.ndarray, **params: Any) -> Any:
+def _open_by_padding(result: np.ndarray, lhs: np.ndarray, rhs: np.ndarray, **params: Any) -> Any:
     """Padding and the holes of a dilation may be multiplied or skipped, which shows in what is not finite."""
     is_open: Any = False
     if not dtypes.is_inexact(result.dtype):
         return is_open
-    is_filled = np.max(params["padding"], initial=0) > 0 or _spreads(params["lhs_dilation"])
+    is_filled = np.max(params["padding"], initial=0) > 0 or _any_above_one(params["lhs_dilation"])
     if is_filled and not np.isfinite(rhs).all():
         is_open = ~np.isfinite(result)
-    if _spreads(params["rhs_dilation"]) and not np.isfinite(lhs).all():
+    if _any_above_one(params["rhs_dilation"]) and not np.isfinite(lhs).all():
         shape = list(rhs.shape)
         for axis, step in zip(params["dimension_numbers"].rhs_spec[2:], params["rhs_dilation"], strict=True):
             shape[axis] = (shape[axis] - 1) * step + 1
@@ -66,7 +66,7 @@ def _meets_filler(result: np.ndarray, lhs: np.ndarray, rhs: np.ndarray, **params
     return is_open
 
 
-def _spreads(steps: Sequence[int] | None) -> bool:
+def _any_above_one(steps: Sequence[int] | None) -> bool:
     return any(step > 1 for step in steps or ())
 
 
@@ -74,7 +74,9 @@ def _bound(
     *, operand_dtypes: Sequence[str], precision: Any, preferred_element_type: Any, **params: Any
 ) -> Comparator:
     model = product_model(operand_dtypes, precision, preferred_element_type)
-    is_dense = not any(_spreads(params[name]) for name in ("window_strides", "lhs_dilation", "rhs_dilation"))
+    is_dense = not any(
+        _any_above_one(params[name]) for name in ("window_strides", "lhs_dilation", "rhs_dilation")
+    )
     may_transform = is_dense and operand_dtypes[0] not in dtypes.HALF
 
     def allowance(lhs: np.ndarray, rhs: np.ndarray) -> Any:
@@ -89,4 +91,4 @@ def _bound(
     )
 
 
-RULES: Rules = {"conv_general_dilated": replace(product_rule(_total, _meets_filler), bound=_bound)}
+RULES: Rules = {"conv_general_dilated": replace(product_rule(_total, _open_by_padding), bound=_bound)}

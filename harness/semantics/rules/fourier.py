@@ -36,7 +36,7 @@ def _transform(x: np.ndarray, fft_type: Any, lengths: Shape) -> np.ndarray:
     return TRANSFORMS[fft_type.name](x, s=lengths, axes=_axes(lengths))
 
 
-def _is_tame(x: np.ndarray, dtype: str, lengths: Shape) -> np.ndarray:
+def _stays_in_range(x: np.ndarray, dtype: str, lengths: Shape) -> np.ndarray:
     """For each transform: it is finite, and no stage can overflow or be flushed by enough to matter."""
     peak, count = np.abs(x).max(axis=_axes(lengths), keepdims=True, initial=0.0), math.prod(lengths)
     is_large_enough = (peak == 0) | (peak > count * dtypes.tiny(dtype) / dtypes.eps(dtype))
@@ -45,7 +45,9 @@ def _is_tame(x: np.ndarray, dtype: str, lengths: Shape) -> np.ndarray:
 
 def fft(x: np.ndarray, *, operand_dtypes: Sequence[str], fft_type: Any, fft_lengths: Shape) -> np.ndarray:
     precise = dtypes.extend(x) if dtypes.real_of(operand_dtypes[0]) == "float64" else x
-    return left_open(_transform(precise, fft_type, fft_lengths), ~_is_tame(x, operand_dtypes[0], fft_lengths))
+    return left_open(
+        _transform(precise, fft_type, fft_lengths), ~_stays_in_range(x, operand_dtypes[0], fft_lengths)
+    )
 
 
 def keeps_nan(
@@ -58,7 +60,7 @@ def keeps_nan(
     axes, (x,) = _axes(fft_lengths), args
     has_nan = np.isnan(result).any(axis=axes)
     is_lost = np.isnan(x.real if result.dtype.kind == "f" else x).any(axis=axes) & ~has_nan
-    is_made = _is_tame(x, operand_dtypes[0], fft_lengths).squeeze(axes) & has_nan
+    is_made = _stays_in_range(x, operand_dtypes[0], fft_lengths).squeeze(axes) & has_nan
     yield holds("nan", ~(is_lost | is_made), "NaN lost or made")
 
 

@@ -48,8 +48,8 @@ def philox(key: Words, counter: Words) -> Words:
     for _ in range(_PHILOX_ROUNDS):
         products = [word * np.uint64(m) for word, m in zip(x[::2], _MULTIPLIERS[len(x)], strict=True)]
         mixed = []
-        for product, passenger, word in zip(reversed(products), x[1::2], key, strict=True):
-            mixed += [(product >> 32).astype(np.uint32) ^ passenger ^ word, product.astype(np.uint32)]
+        for product, odd_word, word in zip(reversed(products), x[1::2], key, strict=True):
+            mixed += [(product >> 32).astype(np.uint32) ^ odd_word ^ word, product.astype(np.uint32)]
         x = mixed
         key = [word + np.uint32(step) for word, step in zip(key, _KEY_INCREMENTS, strict=False)]
     return x

@@ -110,7 +110,7 @@ class Writes:
     places: np.ndarray
     values: np.ndarray
     # Whether the indices break a promise to be in bounds or sorted, after which any result is legal.
-    is_void: bool
+    breaks_promise: bool
 
     @classmethod
     def of(
@@ -128,10 +128,10 @@ class Writes:
         lengths = {axis: updates.shape[i] for axis, i in zip(at.kept, at.offset_axes, strict=True)}
         at = replace(at, window=tuple(lengths.get(axis, 1) for axis in range(x.ndim)))
         flat, inside = at.addresses(indices)
-        is_void = mode.name not in ("CLIP", "FILL_OR_DROP") and not inside.all()
+        breaks_promise = mode.name not in ("CLIP", "FILL_OR_DROP") and not inside.all()
         written = (inside | (mode.name == "CLIP")) & (x.size > 0)
-        is_void |= indices_are_sorted and not at.are_sorted(indices)
-        return cls(flat[written], updates[written], is_void)
+        breaks_promise |= indices_are_sorted and not at.are_sorted(indices)
+        return cls(flat[written], updates[written], breaks_promise)
 
     def marked(self, which: Any, shape: Shape) -> np.ndarray:
         """True at the places of the writes that `which` selects."""
@@ -148,7 +148,7 @@ class Writes:
 
     def undefined(self, shape: Shape, unique_indices: bool = False, **_: Any) -> Any:
         """Where a broken promise leaves the result open."""
-        return self.is_void or (unique_indices and self.marked(self.turns() > 0, shape))
+        return self.breaks_promise or (unique_indices and self.marked(self.turns() > 0, shape))
 
 
 def _combined(op: str, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, **params: Any) -> np.ndarray:

@@ -25,7 +25,7 @@ _SELECTED = {"ge": "max", "le": "min"}
 
 @dataclass(frozen=True)
 class Window:
-    """A window's course over the trailing axes of an array."""
+    """How a window slides over the trailing axes of an array."""
 
     shape: Shape
     strides: Shape
@@ -57,8 +57,8 @@ class Window:
         leading = x.ndim - len(self.shape)
         config = [(*ends, gap - 1) for ends, gap in zip(self.padding, self.base_dilation, strict=True)]
         x = pad(x, fill, padding_config=[(0, 0, 0)] * leading + config)
-        courses = zip(x.shape[leading:], self.spans, self.strides, strict=True)
-        positions = [max((length - span) // stride + 1, 0) for length, span, stride in courses]
+        per_axis = zip(x.shape[leading:], self.spans, self.strides, strict=True)
+        positions = [max((length - span) // stride + 1, 0) for length, span, stride in per_axis]
         shape = (*x.shape[:leading], *positions, *self.shape)
         if not math.prod(shape):
             return np.empty(shape, x.dtype)

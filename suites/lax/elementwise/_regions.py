@@ -57,7 +57,7 @@ def off_whole(low: float, high: float) -> Draw:
 
 
 def near(points: ArrayLike | Callable[[str], ArrayLike]) -> Draw:
-    """Each point, and values on both sides at every distance from one last place to an eighth of it."""
+    """Each point, and values on both sides at every distance from one ULP to an eighth of it."""
 
     def draw(rng: Generator, size: int, dtype: str) -> np.ndarray:
         centres = rng.choice(np.asarray(points(dtype) if callable(points) else points, np.float64), size)
@@ -68,7 +68,7 @@ def near(points: ArrayLike | Callable[[str], ArrayLike]) -> Draw:
 
 
 def neighbours(rng: Generator, size: int, dtype: str) -> tuple[np.ndarray, ...]:
-    """Two floats of any magnitude that are equal, opposite, or a few last places from that."""
+    """Two floats of any magnitude that are equal, opposite, or a few ULP from that."""
     x = dtypes.widen(dtypes.cast(ANY_NORMAL(rng, size, dtype), dtype))
     return x, (x + dtypes.spacing(x, dtype) * rng.integers(-2, 3, size)) * rng.choice([-1, 1, 1], size)
 

@@ -69,7 +69,7 @@ def _cancelling(rng: Generator, size: int, dtype: str) -> Operands:
 
 
 def _just_off_a_tie(rng: Generator, size: int, dtype: str) -> Operands:
-    """ab is within a hair of half a last place of c, which rounding twice turns into a tie."""
+    """ab is very nearly half a ULP of c, which rounding twice turns into a tie."""
     eps = dtypes.eps(dtype)
     step = eps * rng.integers(1, 4, size)
     return (
@@ -99,7 +99,7 @@ TRIPLES: dict[str, Region] = {
     "just_off_a_tie": _just_off_a_tie,
     "special": every(*[(*SPECIAL, 1, -1)] * 3),
 }
-TWO, THREE = each(ORDINARY, ORDINARY), each(ORDINARY, ORDINARY, ORDINARY)
+TWO_ORDINARY, THREE_ORDINARY = each(ORDINARY, ORDINARY), each(ORDINARY, ORDINARY, ORDINARY)
 
 OF_ONE_OPERAND = Operation(
     each(ORDINARY),
@@ -107,13 +107,13 @@ OF_ONE_OPERAND = Operation(
 )
 
 FUNCTIONS = {
-    **dict.fromkeys(("add", "sub", "mul", "div"), Operation(TWO, PAIRS)),
+    **dict.fromkeys(("add", "sub", "mul", "div"), Operation(TWO_ORDINARY, PAIRS)),
     "rem": Operation(_fractional_quotient, {**PAIRS, "whole_quotient": _whole_quotient}),
     "pow": Operation(each(binades(-1, 1), ORDINARY), POWERS),
-    **dict.fromkeys(("atan2", "atan2pi"), Operation(TWO, PAIRS)),
-    "nextafter": Operation(TWO, PAIRS, derivative=None),
-    "fma": Operation(THREE, TRIPLES, derivative=None, size=1027, size_64=1027),
-    "fmuladd": Operation(THREE, TRIPLES),
+    **dict.fromkeys(("atan2", "atan2pi"), Operation(TWO_ORDINARY, PAIRS)),
+    "nextafter": Operation(TWO_ORDINARY, PAIRS, derivative=None),
+    "fma": Operation(THREE_ORDINARY, TRIPLES, derivative=None, size=1027, size_64=1027),
+    "fmuladd": Operation(THREE_ORDINARY, TRIPLES),
 }
 
 

@@ -37,11 +37,11 @@ def _equal(draw: Callable[..., np.ndarray]) -> Region:
 
 
 # Formulas change branches at round numbers, and a `where` can spoil the derivative at the very point.
-SEAMS: dict[str, Points] = {
+SWITCH_POINTS: dict[str, Points] = {
     "round_numbers": ([*np.arange(-256, 257) / 8, -0.0],),
     "powers_of_two": each(signed(_powers_of_two)),
 }
-SEAMS_OF_TWO: dict[str, Points] = {
+SWITCH_POINTS_OF_TWO: dict[str, Points] = {
     "equal": _equal(ORDINARY),
     "first_zero": each(among(0.0, -0.0), ORDINARY),
     "second_zero": each(ORDINARY, among(0.0, -0.0)),
@@ -50,7 +50,7 @@ REAL = {
     **unary.FUNCTIONS,
     **arithmetic.FUNCTIONS,
     **dict.fromkeys(("max", "min"), arithmetic.FUNCTIONS["add"]),
-    "clamp": Operation(arithmetic.THREE, {"any": each(*[ANY_NORMAL] * 3)}),
+    "clamp": Operation(arithmetic.THREE_ORDINARY, {"any": each(*[ANY_NORMAL] * 3)}),
 }
 SLOPES = UNARY | SEVERAL
 
@@ -116,8 +116,12 @@ on_grad = partial(grid, variant=["grad"])
 )
 def real_function(primitive: str, dtype: str) -> Harness:
     is_binary = primitive in SEVERAL and primitive not in ("clamp", "fma", "fmuladd")
-    seams = SEAMS if primitive in UNARY else SEAMS_OF_TWO if is_binary else {}
-    return _swept(primitive, dtype, regions_of(REAL[primitive]) | seams, SLOPES[primitive])
+    regions = regions_of(REAL[primitive])
+    if primitive in UNARY:
+        regions |= SWITCH_POINTS
+    elif is_binary:
+        regions |= SWITCH_POINTS_OF_TWO
+    return _swept(primitive, dtype, regions, SLOPES[primitive])
 
 
 @harnesses(
@@ -125,7 +129,7 @@ def real_function(primitive: str, dtype: str) -> Harness:
 )
 def at_highest_accuracy(primitive: str, dtype: str) -> Harness:
     """These have a second rule, which does not subtract saturated values."""
-    regions = regions_of(REAL[primitive]) | SEAMS
+    regions = regions_of(REAL[primitive]) | SWITCH_POINTS
     return _swept(primitive, dtype, regions, UNARY[primitive], accuracy=lax.AccuracyMode.HIGHEST)
 
 
@@ -172,7 +176,7 @@ def integer_pow(primitive: str, dtype: str, y: int) -> Harness:
     if dtypes.kind(dtype) == "c":
         regions = regions_of(complex_plane.FUNCTIONS["square"])
     else:
-        regions = regions_of(arithmetic.OF_ONE_OPERAND) | SEAMS
+        regions = regions_of(arithmetic.OF_ONE_OPERAND) | SWITCH_POINTS
     exact = closed_forms(oracle_for(primitive, dtype, y=y).reference or np.copy, partial(power, y=y))
     return _harness(primitive, partial(lax.integer_pow, y=y), regions, dtype, dtype, Pointwise(exact))
 

@@ -25,7 +25,7 @@ Draw = Callable[[Generator], Sequence[np.ndarray]]
 _WHOLE = ("whole", "dominant", "identity", "permutation")
 _NARROW = (*_WHOLE, "normal", "condition_2", "definite", "diagonal", "zero")
 # A family costs seconds past this many elements. These few see what changes with size.
-_COSTLY = 300 * 300
+_SLOW_SIZE = 300 * 300
 _ESSENTIAL = (
     *("normal", "condition_2", "condition_sqrt", "geometric", "repeated", "identity", "near_overflow"),
     *("indefinite#3", "singular#3", "with_nan#2", "unread_nan"),
@@ -64,7 +64,7 @@ def draws(families: Families, dtype: str, shape: Shape, *others: Shape) -> dict[
         names = _WHOLE
     elif dtype in dtypes.HALF:
         names = _NARROW
-    elif shape[-2] * shape[-1] > _COSTLY:
+    elif shape[-2] * shape[-1] > _SLOW_SIZE:
         names = _ESSENTIAL
     return {
         name: partial(draw, family)
@@ -94,11 +94,13 @@ def rounded(inputs: Mapping[str, Draw], dtype: str) -> dict[str, Callable[[Gener
 def with_junk(families: Families, unread: np.ndarray) -> dict[str, Family]:
     """Overwrites the elements that must not be read: with finite junk, and in `unread_nan` with NaN."""
 
-    def spoil(family: Family, junk: float, rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    def overwrite(family: Family, junk: float, rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         return np.where(unread, junk * rng.uniform(1, 2, shape), family(rng, shape, dtype))
 
-    spoiled: dict[str, Family] = {name: partial(spoil, family, 3.0) for name, family in families.items()}
-    return spoiled | {"unread_nan": partial(spoil, next(iter(families.values())), np.nan)}
+    overwritten: dict[str, Family] = {
+        name: partial(overwrite, family, 3.0) for name, family in families.items()
+    }
+    return overwritten | {"unread_nan": partial(overwrite, next(iter(families.values())), np.nan)}
 
 
 def hermitian_storage(

@@ -31,7 +31,7 @@ from jax_conformance.suites.linalg._contracts.common import (
 from jax_conformance.suites.linalg._matrices import Families, Shape
 
 
-def _affordable(families: Families, n: int) -> Families:
+def _without_slow(families: Families, n: int) -> Families:
     """On a NaN, QR iteration rightly runs to its limit of 30n sweeps, which takes minutes at order 100."""
     return {name: family for name, family in families.items() if n <= 9 or not name.startswith("with_")}
 
@@ -42,13 +42,13 @@ def eig(fn: Function, dtype: str, shape: Shape, *, left: bool = True, right: boo
     check = rule_check("eig", dtype, compute_left_eigenvectors=left, compute_right_eigenvectors=right)
     kind = dtypes.complex_of(working(dtype))
     returns = [Spec(kind, (*batch, n))] + [Spec(kind, shape) for _ in eigenvector_sides(left, right)]
-    return by_rule(fn, dtype, draws(_affordable(matrices.NONSYMMETRIC, n), dtype, shape), returns, check)
+    return by_rule(fn, dtype, draws(_without_slow(matrices.NONSYMMETRIC, n), dtype, shape), returns, check)
 
 
 def schur(fn: Function, dtype: str, shape: Shape, *, compute_schur_vectors: bool = True) -> Harness:
     """`fn(a)` gives T and a unitary Q with A = QTQᴴ, or T alone. In a real T, blocks hold complex pairs."""
     families = {**matrices.NONSYMMETRIC, "unbalanced": matrices.unbalanced(matrices.normal, 1)}
-    inputs = draws(_affordable(families, shape[-1]), dtype, shape)
+    inputs = draws(_without_slow(families, shape[-1]), dtype, shape)
     returns = [result(dtype, *shape)] * (2 if compute_schur_vectors else 1)
     return by_rule(fn, dtype, inputs, returns, rule_check("schur", dtype))
 
@@ -89,7 +89,7 @@ def sqrtm(fn: Function, dtype: str, shape: Shape) -> Harness:
         yield at_most("principal", relative(leftmost, frobenius(x)), gauge.eps**0.5)
 
     returns = Spec(dtypes.complex_of(working(dtype)), shape)
-    inputs = draws(_affordable(families, gauge.n), dtype, shape)
+    inputs = draws(_without_slow(families, gauge.n), dtype, shape)
     return contract(fn, dtype, shape[:-2], inputs, returns, judge, fails=lambda a, x: _is_shift(a))
 
 

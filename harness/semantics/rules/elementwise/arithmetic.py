@@ -129,7 +129,7 @@ RULES: Rules = {
             "atan2pi": approximate(lambda y, x: np.arctan2(y, x) / pi(x), ulps=5),
             "nextafter": Rule(_nextafter),
             "fma": Rule(_fma),
-            # Fused or not: half a place of the product, and half a place of the sum.
+            # Fused or not: half a ULP of the product, and half a ULP of the sum.
             "fmuladd": approximate(
                 lambda a, b, c: a * b + c,
                 ulps=1.01,

@@ -11,7 +11,7 @@ from jax_conformance.harness.semantics.rule import Rule, Rules
 
 Function = Callable[..., Any]
 
-# Two places from the correctly rounded value.
+# In types of 16 bits or fewer: two ULP from the correctly rounded value.
 HALF_ULPS = 2.5
 
 
@@ -54,7 +54,7 @@ def ulp_bound(
     scale: Function | None = None,
     signed_zero: bool = True,
 ) -> Ulp:
-    """`scale(*operands)` is the size whose last place is the unit, where that is larger than the result.
+    """`scale(*operands)` is the size whose ULP is the unit, where that is larger than the result.
 
     `half_ulps` replaces HALF_ULPS for a documented sequence of operations, each rounded to 16 bits or fewer.
     """

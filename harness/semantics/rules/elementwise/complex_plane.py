@@ -1,4 +1,4 @@
-"""Functions of complex arguments. The error is normwise: in last places of the result's larger part."""
+"""Functions of complex arguments. The error is normwise: in ULP of the result's larger part."""
 
 from collections.abc import Sequence
 from functools import partial, reduce

@@ -109,7 +109,7 @@ def _convert_bound(new_dtype: Any, operand_dtypes: Sequence[str]) -> Exact:
 
 
 def _skipped_rounding(x: np.ndarray, *, new_dtype: Any, operand_dtypes: Sequence[str]) -> Any:
-    """A compiler may keep the excess precision, so a float that is rounded may be a place away."""
+    """A compiler may keep the excess precision, so a float that is rounded may be a ULP away."""
     old, new = operand_dtypes[0], np.dtype(new_dtype).name
     if not (dtypes.is_inexact(old) and dtypes.is_inexact(new)) or _holds_every_value(new, old):
         return 0.0
