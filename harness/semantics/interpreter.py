@@ -78,11 +78,9 @@ class Interpreter:
             if (trips := trips + 1) > MOST_TRIPS:
                 raise Unjudged(f"the loop at {equation.source} makes more than {MOST_TRIPS:,} trips")
             stepped = yield from self._graph(body, [*for_body, *carry])
-            carry = (
-                stepped
-                if is_running.all()
-                else [_where(is_running, *pair) for pair in zip(stepped, carry, strict=True)]
-            )
+            if not is_running.all():
+                stepped = [_where(is_running, *pair) for pair in zip(stepped, carry, strict=True)]
+            carry = stepped
         self.trips[equation] = max(trips, self.trips.get(equation, 0))
         return carry
 
@@ -113,6 +111,5 @@ def _branch(equation: Equation, index: np.ndarray) -> Graph:
 
 
 def _where(is_running: np.ndarray, stepped: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return np.where(
-        is_running.reshape(is_running.shape + (1,) * (stepped.ndim - is_running.ndim)), stepped, kept
-    )
+    trailing = (1,) * (stepped.ndim - is_running.ndim)
+    return np.where(is_running.reshape(is_running.shape + trailing), stepped, kept)
