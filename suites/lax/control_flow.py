@@ -22,12 +22,22 @@ from jax_conformance.suites.lax._grids import (
 
 WHOLE = Exact(signed_zero=False)
 TYPES = ("int32", "bfloat16", "float64", "complex64")
+
+
+def _square(x: Any) -> Any:
+    return x * x
+
+
+def _reversed_minus_itself(x: Any) -> Any:
+    return x[::-1] - x
+
+
 # They work on NumPy's arrays and on JAX's.
-BRANCHES = (lambda x: x + 1, lambda x: x * x, lambda x: x[::-1] - x, lambda x: -3 * x)
+BRANCHES = (lambda x: x + 1, _square, _reversed_minus_itself, lambda x: -3 * x)
 
 
-def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
-    """One input for each value of the scalar that steers the flow."""
+def _control_inputs(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
+    """One input for each value of the scalar that controls the flow."""
 
     def operands(control: Any, rng: Generator) -> tuple[Any, ...]:
         return control, inputs.with_ties(rng, MATRIX, dtype)
@@ -45,9 +55,9 @@ def _steered(dtype: str, controls: dict[str, Any]) -> dict[str, Any]:
 )
 def cond(dtype: str) -> Harness:
     return Harness(
-        fn=lambda chosen, x: lax.cond(chosen, BRANCHES[1], BRANCHES[2], x),
-        inputs=_steered(dtype, {"true": np.True_, "false": np.False_}),
-        reference=lambda chosen, x: BRANCHES[1 if chosen else 2](x),
+        fn=lambda chosen, x: lax.cond(chosen, _square, _reversed_minus_itself, x),
+        inputs=_control_inputs(dtype, {"true": np.True_, "false": np.False_}),
+        reference=lambda chosen, x: _square(x) if chosen else _reversed_minus_itself(x),
         tolerance=WHOLE,
     )
 
@@ -68,7 +78,7 @@ def guarded_cond(dtype: str) -> Harness:
     def fn(level: Any, x: Any) -> Any:
         return lax.cond(level > 0, lambda: jnp.sqrt(level * x), lambda: level * jnp.sqrt(-level * x))
 
-    # Members that share an argument are draws of one input, so only `either` parts them.
+    # Members that share an argument are draws of one input, so only `either` separates them.
     signs = {"positive": 1, "negative": -1, "either": 0, "either#2": 0, "either#3": 0}
     return Harness(
         fn=fn,
@@ -92,7 +102,7 @@ def switch(dtype: str, index: str = "int32") -> Harness:
     choices |= {"below": max(info.min, -1), "above": len(BRANCHES), "lowest": info.min, "highest": info.max}
     return Harness(
         fn=lambda i, x: lax.switch(i, BRANCHES, x),
-        inputs=_steered(dtype, {name: np.asarray(i, index) for name, i in choices.items()}),
+        inputs=_control_inputs(dtype, {name: np.asarray(i, index) for name, i in choices.items()}),
         reference=lambda i, x: BRANCHES[min(max(int(i), 0), len(BRANCHES) - 1)](x),
         tolerance=WHOLE,
     )
@@ -106,7 +116,7 @@ def switch(dtype: str, index: str = "int32") -> Harness:
     standard(variant=["vmap"], vmap_only=[0, 1]),
 )
 def counted_loop(primitive: str, dtype: str) -> Harness:
-    """The two halves of the state change places at each step, which a buffer reused too soon spoils."""
+    """The two halves of the state change places at each step, which a buffer reused too soon corrupts."""
 
     def step(i: Any, pair: Any) -> Any:
         return pair[1][::-1], pair[0] + (i % 3).astype(pair[0].dtype)
@@ -126,7 +136,9 @@ def counted_loop(primitive: str, dtype: str) -> Harness:
         return pair
 
     counts = {"negative": -2, "never": 0, "once": 1, "few": 7, "many": 1031}
-    return Harness(fn, _steered(dtype, {name: np.int32(n) for name, n in counts.items()}), reference, WHOLE)
+    return Harness(
+        fn, _control_inputs(dtype, {name: np.int32(n) for name, n in counts.items()}), reference, WHOLE
+    )
 
 
 @harnesses(
@@ -197,7 +209,7 @@ def scan(dtype: str, length: int = 8, reverse: bool = False, unroll: int = 1) ->
 
     def reference(carry: np.ndarray, xs: np.ndarray) -> Any:
         ys = np.empty_like(xs)
-        for i in range(length)[:: -1 if reverse else 1]:
+        for i in reversed(range(length)) if reverse else range(length):
             carry, ys[i] = step(carry, xs[i])
         return carry, ys
 
@@ -212,9 +224,9 @@ def scan(dtype: str, length: int = 8, reverse: bool = False, unroll: int = 1) ->
 @harnesses("map", smoke(batch_size=[4]), standard(batch_size=[None, 4, 11, 16]))
 def map_(dtype: str, batch_size: int | None) -> Harness:
     return Harness(
-        fn=lambda xs: lax.map(BRANCHES[2], xs, batch_size=batch_size),
+        fn=lambda xs: lax.map(_reversed_minus_itself, xs, batch_size=batch_size),
         inputs=families((11, 5), dtype, [inputs.with_ties], draws=2),
-        reference=lambda xs: np.stack([BRANCHES[2](x) for x in xs]),
+        reference=lambda xs: np.stack([_reversed_minus_itself(x) for x in xs]),
         tolerance=WHOLE,
     )
 

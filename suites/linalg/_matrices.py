@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from jax_conformance import dtypes
+from jax_conformance import dtypes, inputs
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
 )
 
-Shape = tuple[int, ...]
+Shape = inputs.Shape
 Family = Callable[[Generator, Shape, str], np.ndarray]
 Families = Mapping[str, Family]
 # `spectrum(count, dtype)` gives singular values or eigenvalues, of which the largest is about 1.
@@ -206,7 +206,7 @@ def hidden_jordan(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 def wilkinson(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
-    """Tridiagonal, with pairs of eigenvalues that agree to many places."""
+    """Tridiagonal, with pairs of eigenvalues that agree to many digits."""
     n = shape[-1]
     a = np.diag(np.abs(np.arange(n) - (n - 1) / 2)) + np.eye(n, k=1) + np.eye(n, k=-1)
     return a * rng.uniform(1, 2, (*shape[:-2], 1, 1))
@@ -217,6 +217,13 @@ def dominant(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     a = whole(rng, shape, dtype)
     a = a + adjoint(a)
     return a + np.eye(shape[-1]) * (np.ceil(np.abs(a).sum(-1, keepdims=True)) + 1)
+
+
+def _dominant_block(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    """The leading rows and columns of a square `dominant` matrix."""
+    *batch, m, n = shape
+    order = max(m, n)
+    return dominant(rng, (*batch, order, order), dtype)[..., :m, :n]
 
 
 def mapped(transform: Callable[[np.ndarray], np.ndarray], base: Family) -> Family:
@@ -256,7 +263,7 @@ def one_member(bad: Family, base: Family) -> Family:
     return draw
 
 
-def _spoiled(base: Family, value: float, place: tuple[int, int], symmetric: bool) -> Family:
+def _with_entry(base: Family, value: float, place: tuple[int, int], symmetric: bool) -> Family:
     def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         a = base(rng, shape, dtype)
         a[place] = a[place[::-1] if symmetric else place] = value
@@ -268,13 +275,13 @@ def _spoiled(base: Family, value: float, place: tuple[int, int], symmetric: bool
 def with_nan(base: Family, *, symmetric: bool = False) -> dict[str, Family]:
     """One NaN in one member: first or last on the diagonal, or in a corner."""
     places = {"with_nan": (0, 0), "with_nan#2": (-1, -1), "with_nan#3": (-1, 0)}
-    return {name: _spoiled(base, np.nan, place, symmetric) for name, place in places.items()}
+    return {name: _with_entry(base, np.nan, place, symmetric) for name, place in places.items()}
 
 
 def non_finite(base: Family, *, symmetric: bool = False) -> dict[str, Family]:
     return with_nan(base, symmetric=symmetric) | {
-        "with_inf": _spoiled(base, np.inf, (0, 0), symmetric),
-        "with_inf#2": _spoiled(base, -np.inf, (-1, 0), symmetric),
+        "with_inf": _with_entry(base, np.inf, (0, 0), symmetric),
+        "with_inf#2": _with_entry(base, -np.inf, (-1, 0), symmetric),
     }
 
 
@@ -313,9 +320,7 @@ INVERTIBLE: Families = {
     "permutation": permutation,
     "jordan": jordan,
     "nearly_identity": nearly_identity,
-    "dominant": lambda rng, shape, dtype: dominant(rng, (*shape[:-2], *[max(shape[-2:])] * 2), dtype)[
-        ..., : shape[-2], : shape[-1]
-    ],
+    "dominant": _dominant_block,
     **with_scales(well_conditioned, identity),
 }
 # Anything on which elimination is unlikely to meet an exact zero.

@@ -48,8 +48,8 @@ def philox(key: Words, counter: Words) -> Words:
     for _ in range(_PHILOX_ROUNDS):
         products = [word * np.uint64(m) for word, m in zip(x[::2], _MULTIPLIERS[len(x)], strict=True)]
         mixed = []
-        for product, passenger, word in zip(reversed(products), x[1::2], key, strict=True):
-            mixed += [(product >> 32).astype(np.uint32) ^ passenger ^ word, product.astype(np.uint32)]
+        for product, odd_word, word in zip(reversed(products), x[1::2], key, strict=True):
+            mixed += [(product >> 32).astype(np.uint32) ^ odd_word ^ word, product.astype(np.uint32)]
         x = mixed
         key = [word + np.uint32(step) for word, step in zip(key, _KEY_INCREMENTS, strict=False)]
     return x
@@ -178,7 +178,7 @@ def random_bits(
     if impl != "threefry2x32" or partitionable:
         return np.asarray(condense(_blocks(impl, key_data, shape), width))
     size, whole = math.prod(shape), (*key_data.shape[:-1], *shape)
-    words = hash_counts(key_data, np.arange(-(-size * width // 32)))
+    words = hash_counts(key_data, np.arange(math.ceil(size * width / 32)))
     if width == 64:
         return join(words[..., :size], words[..., size:]).reshape(whole)
     return np.ascontiguousarray(words, "<u4").view(f"<u{width // 8}")[..., :size].reshape(whole)

@@ -9,11 +9,12 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.rule import Combiner, Rule, Rules, Unjudged
 from jax_conformance.harness.semantics.rules.combiners import bound_of_unknown
-from jax_conformance.harness.semantics.rules.elements import Shape, left_open, native, same
+from jax_conformance.harness.semantics.rules.elements import left_open, native, same
 from jax_conformance.harness.semantics.rules.folds import UFUNCS, fold_rule
 
 
@@ -109,7 +110,7 @@ class Writes:
     places: np.ndarray
     values: np.ndarray
     # Whether the indices break a promise to be in bounds or sorted, after which any result is legal.
-    is_void: bool
+    breaks_promise: bool
 
     @classmethod
     def of(
@@ -127,10 +128,10 @@ class Writes:
         lengths = {axis: updates.shape[i] for axis, i in zip(at.kept, at.offset_axes, strict=True)}
         at = replace(at, window=tuple(lengths.get(axis, 1) for axis in range(x.ndim)))
         flat, inside = at.addresses(indices)
-        is_void = mode.name not in ("CLIP", "FILL_OR_DROP") and not inside.all()
+        breaks_promise = mode.name not in ("CLIP", "FILL_OR_DROP") and not inside.all()
         written = (inside | (mode.name == "CLIP")) & (x.size > 0)
-        is_void |= indices_are_sorted and not at.are_sorted(indices)
-        return cls(flat[written], updates[written], is_void)
+        breaks_promise |= indices_are_sorted and not at.are_sorted(indices)
+        return cls(flat[written], updates[written], breaks_promise)
 
     def marked(self, which: Any, shape: Shape) -> np.ndarray:
         """True at the places of the writes that `which` selects."""
@@ -147,7 +148,7 @@ class Writes:
 
     def undefined(self, shape: Shape, unique_indices: bool = False, **_: Any) -> Any:
         """Where a broken promise leaves the result open."""
-        return self.is_void or (unique_indices and self.marked(self.turns() > 0, shape))
+        return self.breaks_promise or (unique_indices and self.marked(self.turns() > 0, shape))
 
 
 def _combined(op: str, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, **params: Any) -> np.ndarray:

@@ -10,11 +10,9 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics import keys
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged
 from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.harness.semantics.rules.generators import BACKEND_DEFINED, GENERATORS, KEY_WORDS
-
-Arrays = Sequence[np.ndarray]
 
 
 def _known(impl: str | None) -> str:
@@ -106,9 +104,9 @@ RULES: Rules = {
     "random_split": Rule(_split),
     "random_fold_in": Rule(_fold_in),
     "random_bits": Rule(_bits),
-    "rng_bit_generator": Rule(None, None, contract=_advances),
-    "rng_uniform": {"iuf": Rule(None, None, contract=_in_range)},
+    "rng_bit_generator": Rule(reference=None, bound=None, contract=_advances),
+    "rng_uniform": {"iuf": Rule(reference=None, bound=None, contract=_in_range)},
     # These reject and draw again, so one rounding may change a value altogether.
-    "random_gamma": Rule(None, None, contract=_gamma_support),
-    "random_poisson": Rule(None, None, contract=_poisson_support),
+    "random_gamma": Rule(reference=None, bound=None, contract=_gamma_support),
+    "random_poisson": Rule(reference=None, bound=None, contract=_poisson_support),
 }

@@ -10,10 +10,11 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Exact
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.measures import Measure, holds
 from jax_conformance.harness.semantics.rule import Combiner, Rule, Rules, Unjudged
 from jax_conformance.harness.semantics.rules.combiners import OPERATORS, recognise, reduction_rule
-from jax_conformance.harness.semantics.rules.elements import Shape, left_open, native, same
+from jax_conformance.harness.semantics.rules.elements import left_open, native, same
 from jax_conformance.harness.semantics.rules.folds import UFUNCS, Fold, fold_rule, identity, reduce_axes
 from jax_conformance.harness.semantics.rules.shapes import pad
 
@@ -24,7 +25,7 @@ _SELECTED = {"ge": "max", "le": "min"}
 
 @dataclass(frozen=True)
 class Window:
-    """A window's course over the trailing axes of an array."""
+    """How a window slides over the trailing axes of an array."""
 
     shape: Shape
     strides: Shape
@@ -56,8 +57,8 @@ class Window:
         leading = x.ndim - len(self.shape)
         config = [(*ends, gap - 1) for ends, gap in zip(self.padding, self.base_dilation, strict=True)]
         x = pad(x, fill, padding_config=[(0, 0, 0)] * leading + config)
-        courses = zip(x.shape[leading:], self.spans, self.strides, strict=True)
-        positions = [max((length - span) // stride + 1, 0) for length, span, stride in courses]
+        per_axis = zip(x.shape[leading:], self.spans, self.strides, strict=True)
+        positions = [max((length - span) // stride + 1, 0) for length, span, stride in per_axis]
         shape = (*x.shape[:leading], *positions, *self.shape)
         if not math.prod(shape):
             return np.empty(shape, x.dtype)
@@ -157,7 +158,7 @@ def _general_selection(
     if not (selects and combines):
         raise Unjudged("it selects or combines by an operator of its own")
     apply = partial(_select_and_scatter, Window.of(**params), selects[0])
-    return selects[0], Fold(OPERATORS[combines[0]], apply, operand_dtypes[1], (1, 2))
+    return selects[0], Fold(OPERATORS[combines[0]], apply, operand_dtypes[1], operands=(1, 2))
 
 
 def select_and_scatter(x: np.ndarray, source: np.ndarray, start: np.ndarray, **params: Any) -> np.ndarray:

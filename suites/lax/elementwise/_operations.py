@@ -12,9 +12,9 @@ from numpy.random import Generator
 
 from jax_conformance import Derivative, Harness, Requires, Ulp, dtypes, grid, oracle_for
 from jax_conformance.harness.semantics.rule import Oracle
+from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.suites.lax._judging import judged_by
 from jax_conformance.suites.lax.elementwise._regions import Region
-
-Shape = tuple[int, ...]
 
 # Odd, so that every vector width leaves a remainder, and enough for any band of a 16-bit type.
 SWEEP_SIZE = 16387
@@ -47,19 +47,15 @@ class Operation:
     typical: Region
     regions: Mapping[str, Region] = field(default_factory=dict)
     derivative: Derivative | None = SMOOTH
-    # Elements in an input of a sweep, for 64-bit types and for the others. A slow oracle needs fewer.
-    sizes: tuple[int, int] = (4099, SWEEP_SIZE)
+    # Elements in an input of a sweep, and the same for 64-bit types. A slow oracle needs fewer.
+    size: int = SWEEP_SIZE
+    size_64: int = 4099
 
 
 def oracle_of(name: str, dtype: str, **params: Any) -> Oracle:
     """Of a function of `jax.lax`."""
     primitive, usual = EQUATIONS.get(name, (name, {}))
     return oracle_for(primitive, dtype, **usual | params)
-
-
-def judged_by(oracle: Oracle) -> dict[str, Any]:
-    """Fields of a `Harness`."""
-    return {"reference": oracle.reference, "tolerance": oracle.tolerance}
 
 
 def with_constant(name: str, dtype: str, y: np.ndarray) -> Oracle:
@@ -142,15 +138,15 @@ def harness_of(
     regions = {"typical": operation.typical}
     if shape is None:
         regions |= operation.regions
-        shape = (operation.sizes[dtype not in dtypes.NEEDS_X64],)
+        shape = (operation.size_64 if dtype in dtypes.NEEDS_X64 else operation.size,)
     elif "special" in operation.regions and not broadcast and np.prod(shape) >= np.prod(BASE_SHAPE):
         regions["special"] = operation.regions["special"]
     # The total orders are exported only as primitives.
     api = f"{name}_p.bind" if name.endswith("_to") else name
-    return Harness(
+    return judged_by(
+        oracle or oracle_of(name, dtype),
         fn=fn or (lambda *args: attrgetter(api)(lax)(*args)),
         inputs={key: partial(_arguments, region, shape, dtype, broadcast) for key, region in regions.items()},
-        **judged_by(oracle or oracle_of(name, dtype)),
         returns=returns,
         requires=Requires(api=f"jax.lax.{api}"),
         derivative=operation.derivative or SMOOTH,

@@ -57,7 +57,7 @@ def off_whole(low: float, high: float) -> Draw:
 
 
 def near(points: ArrayLike | Callable[[str], ArrayLike]) -> Draw:
-    """Each point, and values on both sides at every distance from one last place to an eighth of it."""
+    """Each point, and values on both sides at every distance from one ULP to an eighth of it."""
 
     def draw(rng: Generator, size: int, dtype: str) -> np.ndarray:
         centres = rng.choice(np.asarray(points(dtype) if callable(points) else points, np.float64), size)
@@ -68,7 +68,7 @@ def near(points: ArrayLike | Callable[[str], ArrayLike]) -> Draw:
 
 
 def neighbours(rng: Generator, size: int, dtype: str) -> tuple[np.ndarray, ...]:
-    """Two floats of any magnitude that are equal, opposite, or a few last places from that."""
+    """Two floats of any magnitude that are equal, opposite, or a few ULP from that."""
     x = dtypes.widen(dtypes.cast(ANY_NORMAL(rng, size, dtype), dtype))
     return x, (x + dtypes.spacing(x, dtype) * rng.integers(-2, 3, size)) * rng.choice([-1, 1, 1], size)
 
@@ -120,7 +120,8 @@ class Band:
             "nan": pattern(np.inf) + 1,
             "end": pattern(-0.0),
         }
-        low, high = (starts[edge] + self.negative * pattern(-0.0) for edge in self.edges)
+        sign_bit = pattern(-0.0) if self.negative else 0
+        low, high = (starts[edge] + sign_bit for edge in self.edges)
         return range(low, high)
 
     def __call__(self, rng: Generator, size: int, dtype: str) -> np.ndarray:
@@ -138,8 +139,8 @@ class Band:
 _EDGES = [*itertools.pairwise(["subnormal", "tiny", "small", "moderate", "large", "huge", "infinity"])]
 # With the zeros and the infinities, these are all the bit patterns of a floating-point type.
 BANDS = {
-    sign + edges[0]: Band(edges, bool(sign))
-    for sign in ("", "negative_")
+    prefix + edges[0]: Band(edges, negative)
+    for prefix, negative in (("", False), ("negative_", True))
     for edges in [*_EDGES, ("nan", "end")]
 }
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan)

@@ -9,13 +9,13 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, Requires, Spec, dtypes, families, grid, harnesses, inputs, oracle_for
 from jax_conformance.harness.model.formats import limits
+from jax_conformance.suites.lax._grids import Shape
+from jax_conformance.suites.lax._judging import judged_by
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
     Operation,
-    Shape,
     broadcast_grids,
     harness_of,
-    judged_by,
     usual_grids,
     with_constant,
 )
@@ -69,7 +69,7 @@ def _cancelling(rng: Generator, size: int, dtype: str) -> Operands:
 
 
 def _just_off_a_tie(rng: Generator, size: int, dtype: str) -> Operands:
-    """ab is within a hair of half a last place of c, which rounding twice turns into a tie."""
+    """ab is very nearly half a ULP of c, which rounding twice turns into a tie."""
     eps = dtypes.eps(dtype)
     step = eps * rng.integers(1, 4, size)
     return (
@@ -99,7 +99,7 @@ TRIPLES: dict[str, Region] = {
     "just_off_a_tie": _just_off_a_tie,
     "special": every(*[(*SPECIAL, 1, -1)] * 3),
 }
-TWO, THREE = each(ORDINARY, ORDINARY), each(ORDINARY, ORDINARY, ORDINARY)
+TWO_ORDINARY, THREE_ORDINARY = each(ORDINARY, ORDINARY), each(ORDINARY, ORDINARY, ORDINARY)
 
 OF_ONE_OPERAND = Operation(
     each(ORDINARY),
@@ -107,13 +107,13 @@ OF_ONE_OPERAND = Operation(
 )
 
 FUNCTIONS = {
-    **dict.fromkeys(("add", "sub", "mul", "div"), Operation(TWO, PAIRS)),
+    **dict.fromkeys(("add", "sub", "mul", "div"), Operation(TWO_ORDINARY, PAIRS)),
     "rem": Operation(_fractional_quotient, {**PAIRS, "whole_quotient": _whole_quotient}),
     "pow": Operation(each(binades(-1, 1), ORDINARY), POWERS),
-    **dict.fromkeys(("atan2", "atan2pi"), Operation(TWO, PAIRS)),
-    "nextafter": Operation(TWO, PAIRS, derivative=None),
-    "fma": Operation(THREE, TRIPLES, derivative=None, sizes=(1027, 1027)),
-    "fmuladd": Operation(THREE, TRIPLES),
+    **dict.fromkeys(("atan2", "atan2pi"), Operation(TWO_ORDINARY, PAIRS)),
+    "nextafter": Operation(TWO_ORDINARY, PAIRS, derivative=None),
+    "fma": Operation(THREE_ORDINARY, TRIPLES, derivative=None, size=1027, size_64=1027),
+    "fmuladd": Operation(THREE_ORDINARY, TRIPLES),
 }
 
 
@@ -184,10 +184,10 @@ def integer_pow(dtype: str, y: int, shape: Shape | None = None) -> Harness:
 )
 def widening_mul(dtype: str, out_dtype: str) -> Harness:
     oracle = oracle_for("mul", dtype, dtype, out_dtype=out_dtype)
-    return Harness(
+    return judged_by(
+        oracle,
         fn=partial(lax.mul, out_dtype=out_dtype),
         inputs=families(BASE_SHAPE, dtype, inputs.ALL, others=[BASE_SHAPE]),
-        **judged_by(oracle),
         returns=Spec(out_dtype),
     )
 
@@ -202,9 +202,9 @@ def widening_mul(dtype: str, out_dtype: str) -> Harness:
 )
 def polynomial(primitive: str, dtype: str, terms: int, unroll: int | None = None) -> Harness:
     oracle = oracle_for(primitive, *[dtype] * (terms + 1))
-    return Harness(
+    return judged_by(
+        oracle,
         fn=lambda x, *coefficients: getattr(lax, primitive)(x, coefficients, unroll=unroll),
         inputs=families((260,), dtype, [inputs.normal], others=[(260,)] * terms, draws=2),
-        **judged_by(oracle),
         requires=Requires(api="jax.lax.polynomial"),
     )

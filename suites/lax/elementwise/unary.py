@@ -11,11 +11,10 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, dtypes, grid, harnesses
 from jax_conformance.harness.model.formats import limits
+from jax_conformance.suites.lax._grids import Shape
 from jax_conformance.suites.lax.elementwise._operations import (
     BASE_SHAPE,
-    SWEEP_SIZE,
     Operation,
-    Shape,
     harness_of,
     oracle_of,
     usual_grids,
@@ -69,7 +68,7 @@ def row(typical: Draw, *landmarks: str, **rest: Any) -> Operation:
 
 
 # mpmath is the oracle in float64.
-slow_row = partial(row, sizes=(131, SWEEP_SIZE))
+slow_row = partial(row, size_64=131)
 
 # Each row: typical arguments, and landmarks.
 FUNCTIONS = {

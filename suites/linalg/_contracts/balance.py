@@ -12,8 +12,8 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Residual, Spec, at_most, dtypes, oracle_for
+from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.semantics.rules.linalg.arrays import frobenius, norm_1
-from jax_conformance.harness.semantics.rules.linalg.members import Arrays
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import Function
 from jax_conformance.suites.linalg._contracts.functions import exponential
@@ -63,11 +63,14 @@ def eig(fn: Function, dtype: str, n: int, *, vectors: bool) -> Harness:
         return of_balanced(args[:1], [w, *map(rescaled, found, (d, 1 / d))])
 
     kind = dtypes.complex_of(dtype)
+    returns = [Spec(kind, (n,))]
+    if vectors:
+        returns += [Spec(kind, (n, n))] * 2
     return Harness(
         fn=lambda a, ratios: fn(a * ratios),
         inputs=_inputs(_dense, dtype, n),
         check=check,
-        returns=[Spec(kind, (n,))] + [Spec(kind, (n, n))] * (2 * vectors),
+        returns=returns,
     )
 
 

@@ -8,7 +8,8 @@ import scipy.linalg
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.measures import at_most, holds
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged, listed
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     diagonal_of,
@@ -19,15 +20,12 @@ from jax_conformance.harness.semantics.rules.linalg.arrays import (
 )
 from jax_conformance.harness.semantics.rules.linalg.gauge import ELIMINATION, REFLECTION, Gauge, Measures
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     align_choices,
     align_failures,
     computed,
-    double,
     finite,
     judged,
     largest_of,
-    listed,
     phases,
 )
 
@@ -159,8 +157,10 @@ def _lu_contract(
 
 
 RULES: Rules = {
-    "cholesky": Rule(_cholesky, None, contract=_cholesky_contract, align=_align_cholesky),
-    "cholesky_update": Rule(_cholesky_update, None, contract=_cholesky_update_contract, align=_align_rows),
-    "lu": Rule(_lu, None, contract=_lu_contract, align=align_choices),
+    "cholesky": Rule(_cholesky, bound=None, contract=_cholesky_contract, align=_align_cholesky),
+    "cholesky_update": Rule(
+        _cholesky_update, bound=None, contract=_cholesky_update_contract, align=_align_rows
+    ),
+    "lu": Rule(_lu, bound=None, contract=_lu_contract, align=align_choices),
     "lu_pivots_to_permutation": Rule(permutation_of),
 }

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 
 from jax_conformance.harness.model.measures import at_most
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     diagonal_of,
@@ -23,11 +23,9 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     upper_triangular,
 )
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     align_choices,
     completed,
     computed,
-    double,
     judged,
     phases,
 )
@@ -120,7 +118,7 @@ def _align_qr(exact: Arrays, observed: Arrays, *, operand_dtypes: Sequence[str])
 
 
 RULES: Rules = {
-    "qr": Rule(_qr, None, contract=_qr_contract, align=_align_qr),
-    "geqrf": Rule(_geqrf, None, contract=_geqrf_contract, align=align_choices),
-    "geqp3": Rule(_geqp3, None, contract=_geqp3_contract, align=align_choices),
+    "qr": Rule(_qr, bound=None, contract=_qr_contract, align=_align_qr),
+    "geqrf": Rule(_geqrf, bound=None, contract=_geqrf_contract, align=align_choices),
+    "geqp3": Rule(_geqp3, bound=None, contract=_geqp3_contract, align=align_choices),
 }

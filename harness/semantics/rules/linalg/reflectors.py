@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     magnitude,
@@ -15,13 +16,7 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     Gauge,
     Measures,
 )
-from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
-    align_failures,
-    computed,
-    double,
-    judged,
-)
+from jax_conformance.harness.semantics.rules.linalg.members import align_failures, computed, judged
 
 
 def _vectors(stored: np.ndarray, taus: np.ndarray) -> np.ndarray:
@@ -92,7 +87,7 @@ def _ormqr_contract(
 
 RULES: Rules = {
     "householder_product": Rule(
-        _householder_product, None, contract=_householder_product_contract, align=align_failures
+        _householder_product, bound=None, contract=_householder_product_contract, align=align_failures
     ),
-    "ormqr": Rule(_ormqr, None, contract=_ormqr_contract, align=align_failures),
+    "ormqr": Rule(_ormqr, bound=None, contract=_ormqr_contract, align=align_failures),
 }

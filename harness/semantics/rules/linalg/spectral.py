@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.model.measures import holds
-from jax_conformance.harness.semantics.rule import Rule, Rules
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules
+from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     adjoint,
     frobenius,
@@ -22,11 +23,9 @@ from jax_conformance.harness.semantics.rules.linalg.gauge import (
     Measures,
 )
 from jax_conformance.harness.semantics.rules.linalg.members import (
-    Arrays,
     adopted,
     completed,
     computed,
-    double,
     finite,
     judged,
     phases,
@@ -148,6 +147,6 @@ def _align_svd(exact: Arrays, observed: Arrays, *, operand_dtypes: Sequence[str]
 
 
 RULES: Rules = {
-    "eigh": Rule(_eigh, None, contract=_eigh_contract, align=_align_eigh),
-    "svd": Rule(_svd, None, contract=_svd_contract, align=_align_svd),
+    "eigh": Rule(_eigh, bound=None, contract=_eigh_contract, align=_align_eigh),
+    "svd": Rule(_svd, bound=None, contract=_svd_contract, align=_align_svd),
 }
