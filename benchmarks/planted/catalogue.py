@@ -1,19 +1,26 @@
 """Every change that can be planted, by name."""
 
+from itertools import chain
 from types import ModuleType
 
+import cholesky_faults
 import derivative_faults
+import eigen_faults
+import elementwise_faults
+import fft_faults
 import function_faults
-import lax_faults
+import generator_faults
+import indexing_faults
 import legal_differences
-import linalg_faults
-import random_faults
-import second_lax_faults
-import second_linalg_faults
-import second_random_faults
-import third_lax_faults
-import third_linalg_faults
-import third_random_faults
+import lu_faults
+import product_faults
+import qr_faults
+import reduction_faults
+import sampler_faults
+import sets
+import solve_faults
+import sorting_faults
+import svd_faults
 from planting import Change
 
 
@@ -23,19 +30,26 @@ def _changes_in(*modules: ModuleType) -> dict[str, Change]:
     }
 
 
-# Each set was written without sight of the cases, after the misses of the one before had been covered.
-SETS = {
-    "first": _changes_in(linalg_faults, random_faults, lax_faults),
-    "second": _changes_in(second_linalg_faults, second_random_faults, second_lax_faults),
-    "third": _changes_in(third_linalg_faults, third_random_faults, third_lax_faults),
-    "derivatives": _changes_in(derivative_faults),
-    "functions": _changes_in(function_faults),
-}
-FAULTS = {name: fault for each in SETS.values() for name, fault in each.items()}
-LINALG_AND_RANDOM = _changes_in(
-    *(linalg_faults, second_linalg_faults, third_linalg_faults),
-    *(random_faults, second_random_faults, third_random_faults),
+LINALG = _changes_in(cholesky_faults, lu_faults, qr_faults, eigen_faults, svd_faults, solve_faults)
+RANDOM = _changes_in(generator_faults, sampler_faults)
+LAX = _changes_in(
+    elementwise_faults, product_faults, fft_faults, reduction_faults, sorting_faults, indexing_faults
 )
+DERIVATIVES = _changes_in(derivative_faults)
+FUNCTIONS = _changes_in(function_faults)
+LINALG_AND_RANDOM = LINALG | RANDOM
+FAULTS = LINALG | RANDOM | LAX | DERIVATIVES | FUNCTIONS
+
+SETS = {
+    "first": sets.FIRST,
+    "second": sets.SECOND,
+    "third": sets.THIRD,
+    "derivatives": tuple(DERIVATIVES),
+    "functions": tuple(FUNCTIONS),
+}
+# A measurement goes set by set, so it would pass over a fault that is in none.
+assert sorted(FAULTS) == sorted(chain(*SETS.values())), "each fault must be in exactly one set; see sets.py"
+
 LEGAL = _changes_in(legal_differences)
 # For CI: a fault of each kind that is soon caught, and two legal differences that have few cases.
 QUICK = (

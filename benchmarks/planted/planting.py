@@ -1,5 +1,6 @@
 """Changes what JAX computes, below anything that the product can see: a kernel, a rule or a function."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial, wraps
@@ -127,6 +128,23 @@ def lose_bits(x: Any, bits: int) -> Any:
 
 def adjoint(x: Any) -> Any:
     return jnp.swapaxes(x, -1, -2).conj()
+
+
+def eps_of(x: Any) -> float:
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def unscaled_square(x: Any) -> Any:
+    # The barrier stops the compiler from simplifying the overflow away.
+    return lax.optimization_barrier((x * x.conj()).real)
+
+
+def indices_along(x: Any, axis: int) -> Any:
+    return lax.broadcasted_iota("int32", x.shape, axis % x.ndim)
+
+
+def batch_size(a: Any) -> int:
+    return math.prod(a.shape[:-2])
 
 
 @cache
