@@ -35,7 +35,8 @@ from jax_conformance.harness.programs.tracing import Traced, trace
 from jax_conformance.harness.tables.lookup import in_force, load_tables
 
 SEEDS = range(5)
-QUICK_SHARE = 8
+# The quick part takes one in so many of the functions and the programs.
+QUICK_STRIDE = 8
 # Each is kept to 13 bits in turn, in float32.
 NARROWED = (
     *("add", "sub", "mul", "div", "integer_pow", "sqrt", "rsqrt", "exp", "log", "log1p", "tanh", "logistic"),
@@ -94,12 +95,12 @@ def _functions(names: Sequence[str]) -> list[tuple[str, Findings]]:
     return [(name, check(trace(*CALLS[name](np.random.default_rng(0))))) for name in names]
 
 
-def functions(share: int = 1) -> bool:
+def functions(stride: int = 1) -> bool:
     """A disagreement is allowed only where the CPU's table has confirmed it."""
-    names = list(CALLS)[::share]
+    names = list(CALLS)[::stride]
     found = tally("functions", in_fresh_processes(_functions, [names[::2], names[1::2]]))
     confirmed = all(culprit.limitations for findings in found for culprit in findings.culprits)
-    return confirmed and sum(map(bool, found)) >= 300 // share
+    return confirmed and len([findings for findings in found if findings]) >= 300 // stride
 
 
 def _on_backend(seeds: Sequence[int], job: tuple[str, Sequence[str]]) -> list[tuple[str, Findings]]:
@@ -114,15 +115,18 @@ def _on_backend(seeds: Sequence[int], job: tuple[str, Sequence[str]]) -> list[tu
     return outcomes
 
 
-def no_false_alarm(title: str, backends: Sequence[str], seeds: Sequence[int] = SEEDS, share: int = 1) -> bool:
-    names = list(PROGRAMS)[::share]
+def no_false_alarm(
+    title: str, backends: Sequence[str], seeds: Sequence[int] = SEEDS, stride: int = 1
+) -> bool:
+    names = list(PROGRAMS)[::stride]
     jobs = [(backend, half) for backend in backends for half in (names[::2], names[1::2])]
     verdicts = [each.verdict for each in tally(title, in_fresh_processes(partial(_on_backend, seeds), jobs))]
     return "wrong" not in verdicts and verdicts.count("undecided") <= len(verdicts) / 10
 
 
 def _narrowed(primitives: Sequence[str], name: str) -> list[tuple[str, str, set[str]]]:
-    check, outcomes = Checker(backend=(backend := Narrowed())), []
+    backend = Narrowed()
+    check, outcomes = Checker(backend=backend), []
     # At the default precision a product may keep 8 bits, so 13 would be no fault.
     with jax.default_matmul_precision("highest"):
         traced = trace(*PROGRAMS[name](0))
@@ -134,16 +138,16 @@ def _narrowed(primitives: Sequence[str], name: str) -> list[tuple[str, str, set[
     return outcomes
 
 
-def faults(primitives: Sequence[str] = NARROWED, share: int = 1) -> bool:
+def faults(primitives: Sequence[str] = NARROWED, stride: int = 1) -> bool:
     counts: Counter[str] = Counter()
-    jobs = list(PROGRAMS)[::share]
+    jobs = list(PROGRAMS)[::stride]
     for primitive, program, named in in_fresh_processes(partial(_narrowed, primitives), jobs):
         outcome = "alone" if named == {primitive} else "with others" if primitive in named else "missed"
         counts[outcome] += 1
         if outcome != "alone":
             print(f"{primitive} in {program}: named {', '.join(sorted(named)) or 'nothing'}", flush=True)
     print(f"faults: {counts.total()} planted: " + ", ".join(f"{n} {how}" for how, n in counts.items()))
-    return counts["alone"] >= 0.95 * counts.total() > 0
+    return counts.total() > 0 and counts["alone"] >= 0.95 * counts.total()
 
 
 def _miscompilation(name: str) -> list[bool]:
@@ -172,9 +176,9 @@ PARTS: dict[str, Callable[[], bool]] = {
 
 def quick() -> bool:
     met = [
-        functions(QUICK_SHARE),
-        no_false_alarm("clean", ["a clean CPU"], seeds=[0], share=QUICK_SHARE),
-        faults(["tanh", "reduce_sum"], QUICK_SHARE),
+        functions(QUICK_STRIDE),
+        no_false_alarm("clean", ["a clean CPU"], seeds=[0], stride=QUICK_STRIDE),
+        faults(["tanh", "reduce_sum"], QUICK_STRIDE),
         miscompilations(),
     ]
     return all(met)

@@ -36,28 +36,30 @@ _Q, _K = 1e6 * np.random.default_rng(0).standard_normal((2, 5, 5), np.float32)
 
 MISCOMPILATIONS = {
     "xla-49121": Miscompilation(
-        _slice_of_slice,
-        (np.arange(12, dtype=np.int32), np.uint32(1), np.uint32(7)),
-        [4, 5],
-        frozenset({"dynamic_slice"}),
+        fn=_slice_of_slice,
+        args=(np.arange(12, dtype=np.int32), np.uint32(1), np.uint32(7)),
+        right=[4, 5],
+        primitives=frozenset({"dynamic_slice"}),
     ),
     "jax-38609": Miscompilation(
-        lambda q, k: jax.nn.softmax((q @ k.T) * 5**-0.5),
-        (_Q, _K),
-        np.eye(5)[(_Q @ _K.T).argmax(1)],
-        frozenset({"mul", "sub"}),
+        fn=lambda q, k: jax.nn.softmax((q @ k.T) * 5**-0.5),
+        args=(_Q, _K),
+        right=np.eye(5)[(_Q @ _K.T).argmax(1)],
+        primitives=frozenset({"mul", "sub"}),
     ),
     "jax-12233": Miscompilation(
-        lambda x, mask: x * mask.astype(jnp.float32),
-        (np.float32([np.nan, np.inf]), np.zeros(2, bool)),
-        [np.nan, np.nan],
-        frozenset({"convert_element_type", "mul"}),
+        fn=lambda x, mask: x * mask.astype(jnp.float32),
+        args=(np.float32([np.nan, np.inf]), np.zeros(2, bool)),
+        right=[np.nan, np.nan],
+        primitives=frozenset({"convert_element_type", "mul"}),
     ),
-    "xla-48454": Miscompilation(_count_in_twos, (np.float32(0),), 1, frozenset({"while"})),
+    "xla-48454": Miscompilation(
+        fn=_count_in_twos, args=(np.float32(0),), right=1, primitives=frozenset({"while"})
+    ),
     "xla-48716": Miscompilation(
-        _scatter_with_no_index,
-        (np.float32([100]), np.zeros((4, 0), np.int32), np.float32([3, 5, 7, 9])),
-        [124],
-        frozenset({"scatter-add"}),
+        fn=_scatter_with_no_index,
+        args=(np.float32([100]), np.zeros((4, 0), np.int32), np.float32([3, 5, 7, 9])),
+        right=[124],
+        primitives=frozenset({"scatter-add"}),
     ),
 }

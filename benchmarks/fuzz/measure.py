@@ -97,14 +97,17 @@ def legal(programs: int = 2000, seed: int = 0) -> int:
 
 
 def _profile(session: Session, seed: int) -> Counter[str]:
-    seconds, now = Counter[str](), ["generate", time.process_time()]
+    seconds: Counter[str] = Counter()
+    current, started = "generate", time.process_time()
+    usual = session.bench.on_stage
 
     def on_stage(stage: str) -> None:
-        seconds[now[0]] += time.process_time() - now[1]
-        now[:] = stage, time.process_time()
+        nonlocal current, started
+        seconds[current] += time.process_time() - started
+        current, started = stage, time.process_time()
         usual(stage)
 
-    usual, session.bench.on_stage = session.bench.on_stage, on_stage
+    session.bench.on_stage = on_stage
     for index in range(PROFILED):
         on_stage("generate")
         program = session.generate(seed, index, {})
@@ -112,7 +115,7 @@ def _profile(session: Session, seed: int) -> Counter[str]:
         if not program.mesh:
             session.attempt(program)
         else:
-            now[1] = time.process_time()
+            started = time.process_time()
     return seconds
 
 
@@ -146,6 +149,6 @@ def _peak_bytes(pid: int) -> int:
 
 if __name__ == "__main__":
     parts = {"rewrites": rewrites, "legal": legal, "speed": speed}
-    if sys.argv[1:2] not in [[name] for name in parts]:
+    if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     sys.exit(parts[sys.argv[1]](*map(int, sys.argv[2:])))

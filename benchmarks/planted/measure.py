@@ -17,8 +17,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from catalogue import FAULTS, LEGAL, QUICK, SETS
 from planting import Change
+from selection import cases_for
 
-from jax_conformance.harness.model.declarations import TIERS, Case
+from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import suggestion
 from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.model.settings import Settings
@@ -34,30 +35,29 @@ def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
     return next((result for result in results if result.status in NEWS), None)
 
 
-def first_news(planted: str, cases: Sequence[Case]) -> Result | None:
+def first_failure(planted: str, cases: Sequence[Case]) -> Result | None:
     # JAX finds `jax_plugins` beside this script, when the forked process opens the CPU.
     os.environ["PLANTED"] = planted
     with closing(IsolatedWorker(Settings(), start_method="fork")) as process:
         return process.call(_run, [case.id for case in cases])
 
 
-def first_tier_to_object(change: Change, cases: Sequence[Case]) -> tuple[str, str]:
-    chosen = [case for case in cases if case.primitive in change.only and case.tier in TIERS[:2]]
-    chosen.sort(key=lambda case: (TIERS.index(case.tier), case.variant != "jit"))
+def first_tier_to_fail(change: Change) -> tuple[str, str]:
+    chosen = cases_for(change)
     if not chosen:
         return "invalid", "no case is selected"
-    if not (news := first_news(change.name, chosen)):
+    if not (failure := first_failure(change.name, chosen)):
         return "none", f"{len(chosen)} cases"
-    case = next(case for case in chosen if case.id == news.id)
+    case = next(case for case in chosen if case.id == failure.id)
     # Only a wrong answer counts, and only in a case that is right without the change.
-    if news.observed != "wrong" or news.status != "fail" or first_news("", [case]):
-        return "invalid", news.describe(1)
-    return case.tier, news.describe(1) if change.name in LEGAL else news.id
+    if failure.observed != "wrong" or failure.status != "fail" or first_failure("", [case]):
+        return "invalid", failure.describe(1)
+    return case.tier, failure.describe(1) if change.name in LEGAL else failure.id
 
 
 def outcome(name: str) -> tuple[str, str]:
     try:
-        return first_tier_to_object((FAULTS | LEGAL)[name], every_case())
+        return first_tier_to_fail((FAULTS | LEGAL)[name])
     except Died as death:
         return "invalid", str(death)
 

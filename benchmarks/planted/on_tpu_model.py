@@ -14,8 +14,8 @@ from contextlib import closing
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from catalogue import LINALG_AND_RANDOM
+from selection import cases_for
 
-from jax_conformance.harness.model.declarations import TIERS
 from jax_conformance.harness.model.results import NEWS, Result
 from jax_conformance.harness.model.settings import TPU_MODEL, Settings
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
@@ -25,7 +25,7 @@ from jax_conformance.harness.runner.worker import Worker
 SETTINGS = Settings(TPU_MODEL, compilation_cache=os.environ.get("JAX_COMPILATION_CACHE_DIR"))
 
 
-def _until_news(worker: Worker, planted: str, ids: Sequence[str]) -> list[Result]:
+def _run_until_wrong(worker: Worker, planted: str, ids: Sequence[str]) -> list[Result]:
     if planted:
         LINALG_AND_RANDOM[planted].plant("tpu")
     results = []
@@ -36,21 +36,19 @@ def _until_news(worker: Worker, planted: str, ids: Sequence[str]) -> list[Result
     return results
 
 
-def until_news(planted: str, ids: Sequence[str]) -> list[Result]:
+def run_until_wrong(planted: str, ids: Sequence[str]) -> list[Result]:
     with closing(IsolatedWorker(SETTINGS, start_method="fork")) as process:
-        return list(process.call(_until_news, planted, ids))
+        return list(process.call(_run_until_wrong, planted, ids))
 
 
 def outcome(name: str) -> tuple[str, str]:
-    change = LINALG_AND_RANDOM[name]
-    chosen = [case for case in every_case() if case.primitive in change.only and case.tier in TIERS[:2]]
-    chosen.sort(key=lambda case: (TIERS.index(case.tier), case.variant != "jit"))
+    chosen = cases_for(LINALG_AND_RANDOM[name])
     try:
-        results = until_news(name, [case.id for case in chosen])
+        results = run_until_wrong(name, [case.id for case in chosen])
         last = results[-1]
         if last.status in NEWS and last.observed == "wrong":
             # Only in a case that is right without the change.
-            return "invalid" if until_news("", [last.id])[-1].status in NEWS else "caught", last.id
+            return "invalid" if run_until_wrong("", [last.id])[-1].status in NEWS else "caught", last.id
     except Died as death:
         return "invalid", str(death)
     ran = [each for each in results if each.inputs and "raises" not in each.checks]

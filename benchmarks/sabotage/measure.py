@@ -34,9 +34,9 @@ MOST_EXEMPT = 15
 # No entry may excuse these. A zero or a NaN is the very fault that many entries record, so those are
 # only counted.
 NEVER_EXCUSED = ("42", "noise", "bits")
-CASES_A_CLAUSE = 2
+CASES_PER_CLAUSE = 2
 # The quick part takes one in so many of the entries that excuse wrong values.
-QUICK_SHARE = 6
+QUICK_STRIDE = 6
 
 saboteur = cache(Saboteur)
 
@@ -100,9 +100,9 @@ def fails(subject: Subject, entry: Limitation, entries: Sequence[Limitation]) ->
         observation = execute(subject, saboteur(), compile_only=False, on_stage=lambda *_: None)
     if not observation.failures:
         return None
-    news = decide(subject.case, observation, for_case(entries, subject.case)).new_failures
+    failures = decide(subject.case, observation, for_case(entries, subject.case)).new_failures
     # Where JAX refuses to trace, the garbage has no structure that a judge could take apart.
-    return any(failure["kind"] == "wrong" or entry.expect == "error" for failure in news)
+    return any(failure["kind"] == "wrong" or entry.expect == "error" for failure in failures)
 
 
 def sabotage(device: str, name: str) -> dict[str, Outcome]:
@@ -112,26 +112,27 @@ def sabotage(device: str, name: str) -> dict[str, Outcome]:
     if entry.accuracy:
         sample = subjects_with_figures(entry.accuracy)
     else:
-        sample = [each for clause in entry.match for each in islice(subjects_of(clause), CASES_A_CLAUSE)]
+        sample = [each for clause in entry.match for each in islice(subjects_of(clause), CASES_PER_CLAUSE)]
     outcomes = {}
     for kind, garbage in GARBAGE.items():
         saboteur().garbage = garbage
         seen = {subject.case.id: fails(subject, entry, entries) for subject in sample}
         passed = [case_id for case_id, failed in seen.items() if failed is False]
-        run_fails = True if True in seen.values() else False if passed else None
+        judged = [failed for failed in seen.values() if failed is not None]
+        run_fails = any(judged) if judged else None
         if entry.accuracy:
             # Each figure is an excuse of its own.
             run_fails = run_fails and not passed
         elif run_fails is False and kind in NEVER_EXCUSED and not entry.unbounded:
             run_fails = any(fails(each, entry, entries) for c in entry.match for each in subjects_of(c))
-        outcomes[kind] = Outcome(run_fails, list(seen.values()).count(True), passed)
+        outcomes[kind] = Outcome(run_fails, failed=judged.count(True), passed=passed)
     return outcomes
 
 
 def chosen_entries(words: Sequence[str]) -> list[tuple[str, Limitation]]:
     def is_named(device: str, entry: Limitation, word: str) -> bool:
         if word == "quick":
-            return entry.expect == "wrong" and stable_hash(entry.name) % QUICK_SHARE == 0
+            return entry.expect == "wrong" and stable_hash(entry.name) % QUICK_STRIDE == 0
         return word == device or fnmatch.fnmatch(entry.name, word)
 
     devices = sorted(path.stem for path in FOLDER.glob("*.toml"))
@@ -156,7 +157,7 @@ def verdict_on(entry: Limitation, outcomes: Mapping[str, Outcome]) -> str:
 
 def totals(kind: str, outcomes: Sequence[Outcome]) -> str:
     tried = [outcome for outcome in outcomes if outcome.run_fails is not None]
-    entries = sum(outcome.run_fails is True for outcome in tried)
+    entries = len([outcome for outcome in tried if outcome.run_fails])
     failed, passed = sum(each.failed for each in tried), sum(len(each.passed) for each in tried)
     return f"{kind}: caught in {entries} of {len(tried)} entries, and in {failed} of {failed + passed} cases"
 

@@ -20,6 +20,8 @@ from scaling import scaling
 from jax_conformance.harness.model.results import NEWS, Run, load_run
 
 CACHED_SEEDS = (1, 2, 3, 4)
+# What stopwatch.py logs after each case: CPU seconds so far, and bytes.
+LOG_COLUMNS = np.dtype([(name, float) for name in ("compiling", "running", "resident", "peak")])
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,16 @@ def timed(out: Path, *flags: str, device: str = "cpu", **variables: str) -> Time
 
 
 def overhead_and_memory(standard: Timed, logs: Path) -> Iterator[str]:
-    workers = [np.loadtxt(path, ndmin=2) for path in logs.iterdir()]
-    compiling, running = sum(rows[-1, :2] for rows in workers)
+    workers = [np.loadtxt(path, LOG_COLUMNS, ndmin=1) for path in logs.iterdir()]
+    compiling = sum(rows["compiling"][-1] for rows in workers)
+    running = sum(rows["running"][-1] for rows in workers)
     yield (
         f"tracing, lowering and compiling: {compiling:.0f} CPU-s; running: {running:.0f} CPU-s; "
         f"the whole run is {standard.usage.cpu / (compiling + running):.2f} times that"
     )
     for rows in sorted(workers, key=len)[-WORKERS:]:
-        quarters = ", ".join(f"{np.median(part) / 1e6:.0f}" for part in np.array_split(rows[:, 2], 4))
-        yield f"a worker's memory: peak {rows[-1, 3] / 1e6:.0f} MB; medians by quarter {quarters} MB"
+        quarters = ", ".join(f"{np.median(part) / 1e6:.0f}" for part in np.array_split(rows["resident"], 4))
+        yield f"a worker's memory: peak {rows['peak'][-1] / 1e6:.0f} MB; medians by quarter {quarters} MB"
 
 
 def against_the_bare_loop(standard: Timed) -> Iterator[str]:
