@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -13,16 +13,22 @@ PALLAS_TPU = "jax.experimental.pallas.tpu"
 Pair = tuple[int, int]
 
 
-def pallas() -> tuple[Any, Any]:
-    """The modules usually called pl and pltpu."""
-    return pkgutil.resolve_name("jax.experimental.pallas"), pkgutil.resolve_name(PALLAS_TPU)
+class Pallas(NamedTuple):
+    """The two modules, under their usual names."""
+
+    pl: Any
+    pltpu: Any
+
+
+def pallas() -> Pallas:
+    return Pallas(pkgutil.resolve_name("jax.experimental.pallas"), pkgutil.resolve_name(PALLAS_TPU))
 
 
 @contextmanager
 def interpreted(backend: Any) -> Iterator[None]:
     # True selects the interpreter that turns a kernel into ordinary operations for the device. The default
     # one simulates a TPU in host callbacks, which not every backend has and jitted `random.bits` cannot hold.
-    with flags()(backend), pallas()[1].force_tpu_interpret_mode(True):
+    with flags()(backend), pallas().pltpu.force_tpu_interpret_mode(True):
         yield
 
 
@@ -43,10 +49,13 @@ def in_blocks(
 ) -> jax.Array:
     """Fills an array with `sample_block`, visiting its blocks row by row or column by column."""
     pl, pltpu = pallas()
-    order = slice(None, None, -1 if by_columns else 1)
+    rows, columns = (size // side for size, side in zip(result.shape, block, strict=True))
+
+    def block_index(outer: Any, inner: Any) -> tuple[Any, Any]:
+        return (inner, outer) if by_columns else (outer, inner)
 
     def kernel(key_ref: Any, out_ref: Any) -> None:
-        index = (pl.program_id(0), pl.program_id(1))[order]
+        index = block_index(pl.program_id(0), pl.program_id(1))
         out_ref[...] = pltpu.sample_block(
             sampler, key_ref[...], block, tile, result.shape, index, dtype=result.dtype
         )
@@ -54,7 +63,7 @@ def in_blocks(
     return pl.pallas_call(
         kernel,
         out_shape=result,
-        grid=tuple(size // side for size, side in zip(result.shape, block, strict=True))[order],
+        grid=(columns, rows) if by_columns else (rows, columns),
         in_specs=[pl.BlockSpec(memory_space=pltpu.SMEM)],
-        out_specs=pl.BlockSpec(block, lambda *steps: steps[order]),
+        out_specs=pl.BlockSpec(block, block_index),
     )(key)

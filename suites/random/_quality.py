@@ -71,8 +71,8 @@ def autocorrelation(draw: np.ndarray) -> Measure:
     return _like_coin_tosses("autocorrelation", scores, lambda i: f"correlated at a lag of {i[0] + 1} bits")
 
 
-def repeats(check: str, rows: np.ndarray, *, brings: int = 1) -> Measure:
-    """No more rows repeat an earlier one than chance allows. One chance repeat `brings` that many in all."""
+def repeats(check: str, rows: np.ndarray, *, multiplicity: int = 1) -> Measure:
+    """No more rows repeat than chance allows. A chance repeat shows in `multiplicity` rows."""
     raw = _as_bytes(rows)
     size = raw.shape[1]
     values = raw.view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}").ravel()
@@ -80,7 +80,7 @@ def repeats(check: str, rows: np.ndarray, *, brings: int = 1) -> Measure:
     count = int(np.count_nonzero(ordered[1:] == ordered[:-1]))
     # The number of repeats among n values of b bits has a lighter tail than Poisson(n (n - 1) / 2 / 2^b).
     mean = math.ldexp(math.comb(len(values), 2), -8 * size)
-    allowed = brings * int(np.argmax(special.pdtrc(np.arange(2 * mean + 100), mean) <= ALPHA))
+    allowed = multiplicity * int(np.argmax(special.pdtrc(np.arange(2 * mean + 100), mean) <= ALPHA))
     if count <= allowed:
         return Measure(check, count, allowed)
     _, firsts, which = np.unique(values, return_index=True, return_inverse=True)

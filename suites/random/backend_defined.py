@@ -69,7 +69,7 @@ def bits(dtype: str, impl: str, shape: tuple[int, ...]) -> Harness:
     aspect="related_keys",
 )
 def bits_of_related_keys(dtype: str, impl: str, source: str, shape: tuple[int, ...]) -> Harness:
-    """Keys that are close kin give unrelated bits. Over so many keys, even a scalar draw can be judged."""
+    """Closely related keys give unrelated bits. Over so many keys, even a scalar draw can be judged."""
 
     def relatives(data: jax.Array) -> jax.Array:
         key, numbers = random.wrap_key_data(data, impl=impl), jnp.arange(RELATIVES, dtype="uint32")

@@ -28,7 +28,7 @@ def judge_tree(root: np.ndarray, children: np.ndarray, grandchildren: np.ndarray
     keys = np.vstack([root, children, *grandchildren])
     yield repeats("children", keys[: 1 + CHILDREN])
     # Two parents that collide by chance, as 32-bit keys can, have the same children too.
-    measure = repeats("grandchildren", keys, brings=1 + CHILDREN)
+    measure = repeats("grandchildren", keys, multiplicity=1 + CHILDREN)
     if not measure.ok:
         first, second = np.argwhere(np.triu((keys[:, None] == keys).all(-1), 1))[0]
         words = f"the paths {list(paths[first])} and {list(paths[second])} from the root give one key"
@@ -49,12 +49,13 @@ def family_tree(primitive: str, impl: str, mixed: bool = False, partitionable: b
 
     No key is both split and folded: that is reuse, and split(key)[i] may rightly equal fold_in(key, i).
     """
-    then = next(name for name in DERIVE if (name != primitive) == mixed)
+    other = "fold_in" if primitive == "split" else "split"
+    second = other if mixed else primitive
     words = KEY_WORDS[impl]
 
     def fn(data: jax.Array) -> Any:
         children = DERIVE[primitive](random.wrap_key_data(data, impl=impl))
-        return random.key_data(children), random.key_data(lax.map(DERIVE[then], children))
+        return random.key_data(children), random.key_data(lax.map(DERIVE[second], children))
 
     return Harness(
         fn=fn,

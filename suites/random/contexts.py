@@ -45,7 +45,7 @@ def _stacked(results: list[Any]) -> Any:
 
 def _scan(step: Callable[..., Any], carry: Any, reverse: bool = False) -> Any:
     outputs = {}
-    for i in range(STEPS)[:: -1 if reverse else 1]:
+    for i in reversed(range(STEPS)) if reverse else range(STEPS):
         carry, outputs[i] = step(carry, i)
     return carry, _stacked([outputs[i] for i in range(STEPS)])
 
@@ -78,70 +78,73 @@ def on_host(impl: str, partitionable: bool) -> Operations:
     )
 
 
-def _advance(o: Operations, key: Any, _: Any) -> Any:
-    key, spare = o.split(key)
-    return key, o.bits(spare)
+def _advance(ops: Operations, key: Any, _: Any) -> Any:
+    key, spare = ops.split(key)
+    return key, ops.bits(spare)
 
 
-def _rejection(o: Operations, key: Any, count: Any) -> Any:
+def _rejection(ops: Operations, key: Any, count: Any) -> Any:
     """The draws decide when the loop ends. The count ends it too, so that wrong bits cannot hang it."""
 
+    def goes_on(state: Any) -> Any:
+        trips, _, drawn = state
+        return (drawn[0] % 4 > 0) & (trips < count + 20)
+
     def step(state: Any) -> Any:
-        return state[0] + 1, *_advance(o, state[1], None)
+        trips, key, _ = state
+        return trips + 1, *_advance(ops, key, None)
 
     start = np.int32(0), key, np.ones(SHAPE, np.uint32)
-    trips, key, drawn = o.while_loop(
-        lambda state: (state[2][0] % 4 > 0) & (state[0] < count + 20), step, start
-    )
-    return trips, o.data(key), drawn
+    trips, key, drawn = ops.while_loop(goes_on, step, start)
+    return trips, ops.data(key), drawn
 
 
-def _counted(o: Operations, key: Any, count: Any) -> Any:
+def _counted(ops: Operations, key: Any, count: Any) -> Any:
     """The key is the same at each trip, and only the index keeps the draw inside the loop."""
 
     def step(i: Any, total: Any) -> Any:
-        return 3 * total + o.bits(o.fold_in(key, i))
+        return 3 * total + ops.bits(ops.fold_in(key, i))
 
-    return o.fori_loop(np.int32(0), count, step, np.zeros(SHAPE, np.uint32))
+    return ops.fori_loop(np.int32(0), count, step, np.zeros(SHAPE, np.uint32))
 
 
-def _branches(o: Operations, key: Any, count: Any) -> Any:
+def _branches(ops: Operations, key: Any, count: Any) -> Any:
     """One branch draws, and one passes the key through."""
-    branches = [lambda key: _advance(o, key, None), lambda key: (key, np.zeros(SHAPE, np.uint32))]
-    key, drawn = o.switch(count % 2, branches, key)
-    return o.data(key), drawn
+    branches = [lambda key: _advance(ops, key, None), lambda key: (key, np.zeros(SHAPE, np.uint32))]
+    key, drawn = ops.switch(count % 2, branches, key)
+    return ops.data(key), drawn
 
 
-def _branch_in_loop(o: Operations, key: Any, count: Any) -> Any:
+def _branch_in_loop(ops: Operations, key: Any, count: Any) -> Any:
     def step(key: Any, i: Any) -> Any:
-        data, drawn = _branches(o, key, i + count)
-        return o.wrap(data), drawn
+        data, drawn = _branches(ops, key, i + count)
+        return ops.wrap(data), drawn
 
-    return o.scan(step, key)[1]
+    return ops.scan(step, key)[1]
 
 
-def _two_loops(o: Operations, key: Any, count: Any) -> Any:
+def _two_loops(ops: Operations, key: Any, count: Any) -> Any:
     """Alike but for their keys, so that a compiler may merge them or give them one buffer."""
-    return [o.scan(partial(_advance, o), each)[1] for each in o.split(key)]
+    return [ops.scan(partial(_advance, ops), each)[1] for each in ops.split(key)]
 
 
-def _loop_after_loop(o: Operations, key: Any, count: Any) -> Any:
-    key, drawn = o.scan(partial(_advance, o), key, reverse=True)
-    return drawn, _counted(o, key, count)
+def _loop_after_loop(ops: Operations, key: Any, count: Any) -> Any:
+    key, drawn = ops.scan(partial(_advance, ops), key, reverse=True)
+    return drawn, _counted(ops, key, count)
 
 
-def _nested_loops(o: Operations, key: Any, count: Any) -> Any:
+def _nested_loops(ops: Operations, key: Any, count: Any) -> Any:
     def step(key: Any, i: Any) -> Any:
-        key, spare = o.split(key)
-        return key, _counted(o, spare, count)
+        key, spare = ops.split(key)
+        return key, _counted(ops, spare, count)
 
-    return o.scan(step, key)[1]
+    return ops.scan(step, key)[1]
 
 
-def _two_batches(o: Operations, key: Any, count: Any) -> Any:
+def _two_batches(ops: Operations, key: Any, count: Any) -> Any:
     """No loop of its own, but on a CPU the rounds of each draw are one."""
-    keys = o.split(key, 4)
-    return o.vmap(o.bits)(keys), o.vmap(lambda key: o.bits(o.fold_in(key, count)))(keys)
+    keys = ops.split(key, 4)
+    return ops.vmap(ops.bits)(keys), ops.vmap(lambda key: ops.bits(ops.fold_in(key, count)))(keys)
 
 
 PROGRAMS = {
@@ -168,8 +171,8 @@ integers = partial(grid, dtype=["uint32"])
     aspect="control_flow",
 )
 def in_control_flow(impl: str, program: str, partitionable: bool = True) -> Harness:
-    def run(o: Operations, data: Any, count: Any) -> Any:
-        return PROGRAMS[program](o, o.wrap(data), count)
+    def run(ops: Operations, data: Any, count: Any) -> Any:
+        return PROGRAMS[program](ops, ops.wrap(data), count)
 
     def counted(count: int, keys: Callable[[Generator], Any], rng: Generator) -> tuple[Any, ...]:
         return *keys(rng), np.int32(count)
@@ -183,29 +186,33 @@ def in_control_flow(impl: str, program: str, partitionable: bool = True) -> Harn
     )
 
 
-def _scaled(o: Operations, key: Any, x: Any) -> Any:
+def _scaled(ops: Operations, key: Any, x: Any) -> Any:
     """By whole numbers, so that the values are exact. The gradient is the draw again."""
-    return x * (o.bits(key, x.shape) >> 29).astype(x.dtype)
+    return x * (ops.bits(key, x.shape) >> 29).astype(x.dtype)
 
 
-def _layers(o: Operations, key: Any, x: Any) -> Any:
+def _layers(ops: Operations, key: Any, x: Any) -> Any:
     """Dropout in a scan over layers. The backward pass has the keys, and must make each mask anew."""
 
     def layer(carry: Any, _: Any) -> Any:
-        key, spare = o.split(carry[0])
-        return (key, carry[1] + _scaled(o, spare, carry[1][::-1])), None
+        key, x = carry
+        key, spare = ops.split(key)
+        return (key, x + _scaled(ops, spare, x[::-1])), None
 
-    return o.scan(o.remat(layer), (key, x))[0][1]
+    (_, output), _ = ops.scan(ops.remat(layer), (key, x))
+    return output
 
 
 DIFFERENTIATED = {
     "plain": _scaled,
-    "remat": lambda o, key, x: o.remat(partial(_scaled, o))(key, x),
+    "remat": lambda ops, key, x: ops.remat(partial(_scaled, ops))(key, x),
     "remat_in_scan": _layers,
-    "cond": lambda o, key, x: o.switch(o.data(key)[0] % 2, [partial(_scaled, o), lambda _, x: -x], key, x),
+    "cond": lambda ops, key, x: ops.switch(
+        ops.data(key)[0] % 2, [partial(_scaled, ops), lambda _, x: -x], key, x
+    ),
 }
 floats = partial(grid, dtype=["float32"])
-CROSSED = ["vmap_grad", "grad_vmap", "sharded_grad"]
+GRAD_WITH_VMAP = ["vmap_grad", "grad_vmap"]
 
 
 @harnesses(
@@ -213,8 +220,10 @@ CROSSED = ["vmap_grad", "grad_vmap", "sharded_grad"]
     floats(impl=COUNTER_BASED, program=["remat"], variant=["grad"]),
     floats(impl=["philox2x32"], program=["remat_in_scan"], variant=["grad"]),
     floats(impl=COUNTER_BASED, program=list(DIFFERENTIATED), variant=["grad"], tier="full"),
-    floats(impl=[DEFAULT], program=list(DIFFERENTIATED), variant=CROSSED, tier="full"),
-    floats(impl=[DEFAULT], program=["remat"], variant=CROSSED[:2], vmap_only=[0, 1], tier="full"),
+    floats(
+        impl=[DEFAULT], program=list(DIFFERENTIATED), variant=[*GRAD_WITH_VMAP, "sharded_grad"], tier="full"
+    ),
+    floats(impl=[DEFAULT], program=["remat"], variant=GRAD_WITH_VMAP, vmap_only=[0, 1], tier="full"),
     floats(
         impl=[DEFAULT],
         program=["remat"],
@@ -225,8 +234,8 @@ CROSSED = ["vmap_grad", "grad_vmap", "sharded_grad"]
     aspect="differentiated",
 )
 def under_differentiation(dtype: str, impl: str, program: str, partitionable: bool = True) -> Harness:
-    def run(o: Operations, data: Any, x: Any) -> Any:
-        return DIFFERENTIATED[program](o, o.wrap(data), x)
+    def run(ops: Operations, data: Any, x: Any) -> Any:
+        return DIFFERENTIATED[program](ops, ops.wrap(data), x)
 
     return Harness(
         fn=partial(run, on_device(impl)),

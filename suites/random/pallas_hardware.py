@@ -32,7 +32,7 @@ def on_tpu(
 
 
 def pallas_key(data: jax.Array) -> jax.Array:
-    return pallas()[1].to_pallas_key(random.wrap_key_data(data))
+    return pallas().pltpu.to_pallas_key(random.wrap_key_data(data))
 
 
 def run(kernel: Callable[..., None], outputs: list[Spec], *scalars: jax.Array) -> Any:
@@ -191,12 +191,18 @@ def fold_in(dtype: str) -> Harness:
 def sample_block(dtype: str) -> Harness:
     """One result, whatever the shape of the blocks and the order in which the grid visits them."""
     tile, result = (16, 128), jax.ShapeDtypeStruct(MANY_REGISTERS, dtype)
-    schedules = [(tile, False), (tile, True), ((32, 256), True), ((64, 128), False), ((16, 512), False)]
+    schedules: list[dict[str, Any]] = [
+        {"block": tile, "by_columns": False},
+        {"block": tile, "by_columns": True},
+        {"block": (32, 256), "by_columns": True},
+        {"block": (64, 128), "by_columns": False},
+        {"block": (16, 512), "by_columns": False},
+    ]
 
     def fn(data: jax.Array) -> list[jax.Array]:
         sampler: Any = random.bits if dtype == "uint32" else random.uniform
         fill = partial(in_blocks, sampler, pallas_key(data), result, tile)
-        return [fill(block, by_columns=by_columns) for block, by_columns in schedules]
+        return [fill(**schedule) for schedule in schedules]
 
     def check(args: Any, outputs: Any) -> Iterator[Measure]:
         first = outputs[0]

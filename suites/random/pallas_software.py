@@ -212,7 +212,7 @@ def to_pallas_key(impl: str, keys: str) -> Harness:
     members = 5
 
     def fn(data: jax.Array) -> list[jax.Array]:
-        convert = pallas()[1].to_pallas_key
+        convert = pallas().pltpu.to_pallas_key
         batch = data if keys == "raw" else random.wrap_key_data(data, impl=impl)
         return list(map(random.key_data, (convert(batch), jax.vmap(convert)(batch), convert(batch[0]))))
 
@@ -237,7 +237,7 @@ def to_pallas_key(impl: str, keys: str) -> Harness:
 @harnesses("to_pallas_key", grid(dtype=["uint32"], variant=["jit", "eager"]), aspect="invalid_outside_kernel")
 def pallas_key_outside_a_kernel() -> Harness:
     return Harness(
-        fn=lambda data: random.uniform(pallas()[1].to_pallas_key(random.wrap_key_data(data)), (8, 128)),
+        fn=lambda data: random.uniform(pallas().pltpu.to_pallas_key(random.wrap_key_data(data)), (8, 128)),
         inputs=key_inputs(2, few=True),
         raises=Raises(NotImplementedError, "prng_seed"),
         requires=Requires(api=PALLAS_TPU),

@@ -45,8 +45,10 @@ FEW = (ROWS, 2**8 + 3)
 LONG = (ROWS, 2**22 + 3)
 # A draw by rejection costs as much as fifty normals.
 LONG_FOR_REJECTION = (ROWS, 2**19 + 3)
-# A scalar, nothing, and the parameters' own shape, which is then left for the sampler to infer.
-SMALL_SHAPES = [(), (ROWS, 0), (ROWS, 1)]
+SCALAR_AND_EMPTY = [(), (ROWS, 0)]
+# A draw of the parameters' own shape leaves that for the sampler to infer.
+PARAMETER_SHAPE = (ROWS, 1)
+SMALL_SHAPES = [*SCALAR_AND_EMPTY, PARAMETER_SHAPE]
 # Keys whose first float32 uniform is the least and the greatest possible: one draw in 2²³ is.
 EXTREME_KEYS = {"least_bits": (0, 780233), "greatest_bits": (0, 20192286)}
 SPECIAL_VALUES = {"nan": math.nan, "infinite": math.inf, "negative": -1.5, "zero": 0.0, "negative_zero": -0.0}
@@ -88,8 +90,8 @@ def _frozen(family: Callable[..., Law], parameters: Parameters) -> Law | None:
     return None if np.isnan(law.support()).any() else law
 
 
-def rungs(low: float, high: float, count: int) -> list[Parameters]:
-    """A ladder for one parameter, in equal ratios."""
+def log_spaced(low: float, high: float, count: int) -> list[Parameters]:
+    """Values of one parameter, in equal ratios."""
     return [(float(value),) for value in np.geomspace(low, high, count)]
 
 
@@ -123,7 +125,8 @@ def _named_rows(
         starts = range(0, len(ladder), rows)
         for name, start in zip(_numbered("ladder", len(starts)), starts, strict=True):
             named[name] = cycled(ladder[start : start + rows])
-        for name, value in SPECIAL_VALUES.items() if thorough else ():
+    if sampler.names and rows > 1 and thorough:
+        for name, value in SPECIAL_VALUES.items():
             # One row for each parameter, and the last row ordinary.
             changed = [(*base[:at], value, *base[at + 1 :]) for at in range(len(base))]
             named[name] = [*changed, *[base] * (rows - len(changed))]
@@ -175,7 +178,7 @@ def elementwise(
 ) -> Harness:
     """`dtype` is that of the parameters and of the arithmetic; `out` is the draws', where it differs."""
     function, options, returned = getattr(jax.random, primitive), given(**options), out or dtype
-    parameter_shape = (ROWS, 1) if shape and sampler.broadcasts else ()
+    parameter_shape = PARAMETER_SHAPE if shape and sampler.broadcasts else ()
     signature = inspect.signature(function).parameters
     keywords = {"dtype": returned} if "dtype" in signature else {}
     if shape != parameter_shape or signature["shape"].default is not None:
@@ -196,7 +199,7 @@ def elementwise(
         named = _named_rows(sampler, dtype, returned, thorough, math.prod(parameter_shape))
     if shape in (LONG, LONG_FOR_REJECTION):
         named = {name: rows for name, rows in named.items() if name in ("ordinary", "ladder")}
-    elif (impl, dtype, sampler.stream_cost) == (DEFAULT, "float32", 1) and sampler.stream:
+    elif impl == DEFAULT and dtype == "float32" and sampler.stream and sampler.stream_cost == 1:
         named |= dict.fromkeys(EXTREME_KEYS, named["ordinary"])
     inputs = {name: partial(arguments, name, rows) for name, rows in named.items()}
     compared = max(STREAM_VALUES // (len(inputs) * sampler.stream_cost), 1024)

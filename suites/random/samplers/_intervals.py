@@ -45,7 +45,7 @@ class Interval:
         return self._rounded(self.low, self.high, ulps if dtypes.bits(self.dtype) >= 32 else min(ulps, 1))
 
     def _rounded(self, low: np.ndarray, high: np.ndarray, ulps: float = 0) -> "Interval":
-        # The host rounds as float64 does, so there its own result is a last place off.
+        # The host rounds as float64 does, so there its own result is one ULP off.
         ulps = ulps + 1 if self.dtype == "float64" else ulps
         if ulps:
             low = low - ulps * dtypes.spacing(low, self.dtype)
@@ -81,7 +81,7 @@ class Interval:
         low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
         return self._rounded(low, high, ulps_of(primitive, self.dtype))
 
-    def _rising(self, primitive: str, function: Callable[..., Any]) -> "Interval":
+    def _increasing(self, primitive: str, function: Callable[..., Any]) -> "Interval":
         return self._rounded(function(self.low), function(self.high), ulps_of(primitive, self.dtype))
 
     def __getitem__(self, index: Any) -> "Interval":
@@ -125,19 +125,20 @@ class Interval:
         if not (inherited := excess("pow", self.dtype)):
             return power
         # Where it goes by way of a logarithm, its error grows with that of the result.
-        low, high = (
-            end
-            * np.exp(
-                sign * inherited * dtypes.eps(self.dtype) * (1 + np.abs(np.nan_to_num(np.log(end), neginf=0)))
-            )
-            for sign, end in ((-1, power.low), (1, power.high))
+        eps = dtypes.eps(self.dtype)
+
+        def log_error(end: np.ndarray) -> Any:
+            return inherited * eps * (1 + np.abs(np.nan_to_num(np.log(end), neginf=0)))
+
+        return self._stored(
+            power.low * np.exp(-log_error(power.low)), power.high * np.exp(log_error(power.high))
         )
-        return self._stored(low, high)
 
     def __lt__(self, other: Any) -> "Interval":
         """Truth as 0 or 1: `low` where it surely holds, and `high` where it may."""
         other = self._operand(other)
-        return Interval(1.0 * (self.high < other.low), 1.0 - (self.low >= other.high), self.dtype)
+        surely_true, surely_false = self.high < other.low, self.low >= other.high
+        return Interval(np.where(surely_true, 1.0, 0.0), np.where(surely_false, 0.0, 1.0), self.dtype)
 
     def choose(self, if_true: Any, if_false: Any) -> "Interval":
         """For a truth. Where it is undecided, the result encloses both."""
@@ -168,31 +169,31 @@ class Interval:
         return Interval(np.floor(self.low), np.floor(self.high), self.dtype)
 
     def square(self) -> "Interval":
-        return abs(self)._rising("square", np.square)
+        return abs(self)._increasing("square", np.square)
 
     def sqrt(self) -> "Interval":
-        return self.at_least(0)._rising("sqrt", np.sqrt)
+        return self.at_least(0)._increasing("sqrt", np.sqrt)
 
     def exp(self) -> "Interval":
-        return self._rising("exp", np.exp).at_least(0)
+        return self._increasing("exp", np.exp).at_least(0)
 
     def log(self) -> "Interval":
-        return self.at_least(0)._rising("log", np.log)
+        return self.at_least(0)._increasing("log", np.log)
 
     def log1p(self) -> "Interval":
-        return self.at_least(-1)._rising("log1p", np.log1p)
+        return self.at_least(-1)._increasing("log1p", np.log1p)
 
     def tan(self) -> "Interval":
-        return self._rising("tan", np.tan).free_where(abs(self).high >= np.pi / 2)
+        return self._increasing("tan", np.tan).free_where(abs(self).high >= np.pi / 2)
 
     def erf(self) -> "Interval":
-        return self._rising("erf", special.erf)
+        return self._increasing("erf", special.erf)
 
     def erfinv(self) -> "Interval":
         """The usual algorithms start from 1 - x², whose rounding acts as a change of x by a quarter eps."""
         shift = min(dtypes.eps(self.dtype), dtypes.eps("float32")) / (2 if self.dtype == "float64" else 4)
         low, high = self.low - shift * np.abs(self.low), self.high + shift * np.abs(self.high)
-        return Interval(np.maximum(low, -1), np.minimum(high, 1), self.dtype)._rising(
+        return Interval(np.maximum(low, -1), np.minimum(high, 1), self.dtype)._increasing(
             "erf_inv", special.erfinv
         )
 

@@ -61,7 +61,7 @@ class Integers:
     count: int
 
     def pmf(self, x: Any) -> Any:
-        return ((x >= 0) & (x < self.count)) / float(self.count)
+        return np.where((x >= 0) & (x < self.count), 1 / float(self.count), 0.0)
 
     def cdf(self, x: Any) -> Any:
         return np.clip((np.floor(x) + 1) / float(self.count), 0, 1)

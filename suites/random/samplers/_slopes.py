@@ -14,8 +14,9 @@ from scipy import special, stats
 Array = np.ndarray
 Slope = tuple[Array, Array]
 
-# NumPy's longer rules have weights that are off by a hundred last places.
-_PANELS, (_NODES, _WEIGHTS) = 12, np.polynomial.legendre.leggauss(10)
+# NumPy's longer rules have weights that are off by a hundred ULPs.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
+_PANELS = 12
 # Past e⁻⁴⁵ of its peak an integrand is lost in rounding.
 _DECAY = 45
 

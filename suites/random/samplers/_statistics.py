@@ -33,17 +33,22 @@ SEGMENTS = 32
 
 
 def judge(
-    draws: np.ndarray, law: Law, dtype: str, *, blur: float = 0.0, of: str = "", logarithms: float = 0.0
+    draws: np.ndarray, law: Law, dtype: str, *, abs_error: float = 0.0, of: str = "", logarithms: float = 0.0
 ) -> Iterator[Measure]:
     """Every check of independent draws that were rounded to `dtype`.
 
-    A quantity derived from several outputs has the further absolute error `blur`, and is named by `of`.
+    A quantity derived from several outputs has a further `abs_error`, and is named by `of`.
     `logarithms` is the size of those that a sampler compares to accept or reject a draw.
     """
-    share = excess_of_program()
-    tilt = math.exp(min(share * (1 + logarithms), 700))
-    # Such a draw may be the exponential of its own logarithm, whose size magnifies the error.
-    rounding = _Rounding(dtype, blur, is_discrete(law), share * (1 + math.log1p(logarithms)), tilt)
+    excess = excess_of_program()
+    rounding = _Rounding(
+        dtype=dtype,
+        abs_error=abs_error,
+        discrete=is_discrete(law),
+        # Such a draw may be the exponential of its own logarithm, whose size magnifies the error.
+        rel_error=excess * (1 + math.log1p(logarithms)),
+        chance_factor=math.exp(min(excess * (1 + logarithms), 700)),
+    )
     for measure in _measures(np.ravel(draws), law, rounding):
         yield replace(measure, detail=f"{of}: {measure.detail}") if of and not measure.ok else measure
 
@@ -53,16 +58,17 @@ class _Rounding:
     """A true value may be returned as either of its neighbours in `dtype`, or as zero if subnormal."""
 
     dtype: str
-    blur: float
+    abs_error: float
     discrete: bool
     # On a device whose functions are less accurate than usual: by what share of itself a draw may be
     # further off, and by what factor the chance of any event.
-    share: float = 0.0
-    tilt: float = 1.0
+    rel_error: float
+    chance_factor: float
 
-    def blur_at(self, x: Any) -> Any:
-        is_continuous = self.share and not self.discrete
-        return self.blur + self.share * np.nan_to_num(np.abs(x), posinf=0) if is_continuous else self.blur
+    def error_at(self, x: Any) -> Any:
+        if self.discrete or not self.rel_error:
+            return self.abs_error
+        return self.abs_error + self.rel_error * np.nan_to_num(np.abs(x), posinf=0)
 
     def nearest(self, x: np.ndarray) -> np.ndarray:
         if not dtypes.is_inexact(self.dtype):
@@ -74,7 +80,7 @@ class _Rounding:
         """True values up to this are returned as `x` or less."""
         if not dtypes.is_inexact(self.dtype):
             return x
-        return np.where(x < 0, np.minimum(x, -dtypes.tiny(self.dtype)), x) - self.blur_at(x)
+        return np.where(x < 0, np.minimum(x, -dtypes.tiny(self.dtype)), x) - self.error_at(x)
 
     def possibly_at_most(self, x: np.ndarray) -> np.ndarray:
         """True values beyond this are returned as more than `x`."""
@@ -83,7 +89,7 @@ class _Rounding:
         largest = dtypes.huge(self.dtype)
         step = dtypes.spacing(np.where(x < 0, np.nextafter(x, 0), x), self.dtype)
         beyond = np.where(x >= largest, np.inf, np.maximum(x + step, -largest))
-        beyond = np.where(x >= 0, np.maximum(beyond, dtypes.tiny(self.dtype)), beyond) + self.blur_at(x)
+        beyond = np.where(x >= 0, np.maximum(beyond, dtypes.tiny(self.dtype)), beyond) + self.error_at(x)
         return np.ceil(beyond) - 1 if self.discrete else beyond
 
 
@@ -121,14 +127,9 @@ def _support(draws: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
         floor = -rounding.possibly_at_most(np.array(-float(low)))
         ceiling = rounding.possibly_at_most(np.array(float(high)))
         # An end that the dtype holds exactly needs no allowance.
-        low = (
-            low - rounding.blur_at(low) if rounding.nearest(np.array(float(low))) == low else min(low, floor)
-        )
-        high = (
-            high + rounding.blur_at(high)
-            if rounding.nearest(np.array(float(high))) == high
-            else max(high, ceiling)
-        )
+        holds_low, holds_high = (rounding.nearest(np.array(float(end))) == end for end in (low, high))
+        low = low - rounding.error_at(low) if holds_low else min(low, floor)
+        high = high + rounding.error_at(high) if holds_high else max(high, ceiling)
     inside = (draws >= low) & (draws <= high)
     if rounding.discrete and draws.dtype.kind == "f":
         inside &= draws == np.floor(draws)
@@ -155,7 +156,7 @@ def _outliers(ordered: np.ndarray, law: Law, rounding: _Rounding) -> Measure:
     # Past 2⁵³ an integer may have been rounded up on its way here.
     below = np.ceil(np.nextafter(reach, -np.inf)) - 1 if rounding.discrete else reach
     chances = np.append(law.cdf(rounding.possibly_at_most(lowest)), law.sf(below))
-    far = np.flatnonzero(~(ordered.size * chances * rounding.tilt >= ALPHA / 2))
+    far = np.flatnonzero(~(ordered.size * chances * rounding.chance_factor >= ALPHA / 2))
     if not far.size:
         return Measure("outliers", 0, 0)
     detail = (
@@ -179,12 +180,10 @@ def _tally(ordered: np.ndarray, law: Law, rounding: _Rounding) -> _Tally:
     edges = _edges(law, ordered.size, rounding)
     least, most = law.cdf(np.stack([rounding.surely_at_most(edges), rounding.possibly_at_most(edges)]))
     counts = np.searchsorted(ordered, edges, side="right")
-    least, most, tilt = np.minimum(least, most), np.maximum(least, most), rounding.tilt
-    if tilt > 1:
-        least, most = (
-            np.maximum(least / tilt, 1 - (1 - least) * tilt),
-            np.minimum(most * tilt, 1 - (1 - most) / tilt),
-        )
+    least, most, factor = np.minimum(least, most), np.maximum(least, most), rounding.chance_factor
+    if factor > 1:
+        least = np.maximum(least / factor, 1 - (1 - least) * factor)
+        most = np.minimum(most * factor, 1 - (1 - most) / factor)
     return _Tally(ordered.size, edges, counts, least, most)
 
 
@@ -235,7 +234,8 @@ def _frequencies(tally: _Tally) -> Iterator[Measure]:
         )
     if (inner := np.flatnonzero(~in_tail)).size:
         # All that lies below each edge shows a drift, and each bin alone shows a hole or a spike.
-        upper, lower = np.concatenate([inner, inner[1:]]), np.concatenate([0 * inner, inner[:-1] + 1])
+        upper = np.concatenate([inner, inner[1:]])
+        lower = np.concatenate([np.zeros_like(inner), inner[:-1] + 1])
         starts = np.append(-np.inf, edges)
         yield _shares(
             "bulk",
@@ -303,4 +303,4 @@ def _independence(draws: np.ndarray, median: float) -> Measure:
         if chosen:
             errors[at] = abs(hits / chosen - share)
             bounds[at] = bernstein(chosen, share * (1 - share), 1, ALPHA / len(tables))
-    return _worst("independence", errors, bounds, list(tables).__getitem__)
+    return _worst("independence", errors, bounds, lambda i: list(tables)[i])

@@ -162,8 +162,10 @@ class Source:
             cube = v * v * v
             squeezed, exact = u < 1 - 0.0331 * xx.square(), u.log() < xx * 0.5 + d * (1 - cube + cube.log())
             pending = pending & (v.low > 0)
-            cubes = self.exactly(pending & (squeezed.low + exact.low > 0)).choose(cube, cubes)
-            pending &= squeezed.high + exact.high == 0
+            surely_accepted = (squeezed.low == 1) | (exact.low == 1)
+            surely_rejected = (squeezed.high == 0) & (exact.high == 0)
+            cubes = self.exactly(pending & surely_accepted).choose(cube, cubes)
+            pending &= surely_rejected
         return d, cubes, boost
 
     def gamma(self, a: Interval) -> Interval:
@@ -207,7 +209,7 @@ def agrees(
 
 
 def stream(observed: np.ndarray, expected: Interval, places: np.ndarray) -> Measure:
-    """The error is in last places, or for integers in units, outside the legal interval."""
+    """The error is in ULPs, or for integers in units, outside the legal interval."""
     low, high = (np.broadcast_to(end, observed.shape).ravel() for end in (expected.low, expected.high))
     got = observed.ravel()
     differs = ~((low <= got) & (got <= high) | np.isnan(low) | np.isnan(high))

@@ -13,12 +13,13 @@ from jax_conformance.suites.random.samplers._arguments import keyed, sampler_har
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
     LONG_FOR_REJECTION,
+    SCALAR_AND_EMPTY,
     SHAPE,
     SMALL_SHAPES,
     Sampler,
     Shape,
     elementwise,
-    rungs,
+    log_spaced,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
@@ -44,12 +45,12 @@ def _geometric(source: Source, p: Interval) -> Interval:
 
 def bernoulli_sampler(mode: str | None = None) -> Sampler:
     return Sampler(
-        stats.bernoulli,
-        partial(_bernoulli, mode=mode),
-        ("p",),
+        law=stats.bernoulli,
+        stream=partial(_bernoulli, mode=mode),
+        names=("p",),
         ordinary=[(0.3,), (0.5,), (0.9,)],
         regions={"certain": [(1,)], "rare": [(2e-4,)], "nearly_certain": [(0.996,)], "tiny": [(1e-30,)]},
-        ladder=rungs(1e-3, 0.1, 4),
+        ladder=log_spaced(1e-3, 0.1, count=4),
     )
 
 
@@ -57,19 +58,19 @@ SAMPLERS = {
     "bernoulli": bernoulli_sampler(),
     "rademacher": Sampler(lambda: Table([1, 0, 1], first=-1), Source.sign),
     "geometric": Sampler(
-        stats.geom,
-        _geometric,
-        ("p",),
+        law=stats.geom,
+        stream=_geometric,
+        names=("p",),
         ordinary=[(0.25,), (0.75,), (0.02,)],
         regions={"certain": [(1,)], "rare": [(1e-4,)], "tiny": [(2e-8,)]},
-        ladder=rungs(2e-7, 2e-3, 4),
+        ladder=log_spaced(2e-7, 2e-3, count=4),
     ),
     # These two reject, and which accepted candidate they keep has changed between releases. Each switches
-    # algorithm where its mean is 10. With no stream to compare, every rung needs an input's whole power.
+    # algorithm where its mean is 10. With no stream to compare, every value needs an input of its own.
     "poisson": Sampler(
-        stats.poisson,
-        None,
-        ("lam",),
+        law=stats.poisson,
+        stream=None,
+        names=("lam",),
         ordinary=[(3,), (40,), (0.5,), (100,)],
         regions={
             "switch": [(9.99,), (10,), (6.9,), (7,)],
@@ -82,9 +83,9 @@ SAMPLERS = {
         logarithms=lambda lam: 2 * lam * math.log(lam) if lam >= 10 else lam,
     ),
     "binomial": Sampler(
-        stats.binom,
-        None,
-        ("n", "p"),
+        law=stats.binom,
+        stream=None,
+        names=("n", "p"),
         ordinary=[(10, 0.3), (100, 0.25), (1, 0.5), (60, 0.875)],
         regions={
             "switch": [(20, 0.5), (21, 0.5)],
@@ -177,9 +178,11 @@ def check_integers(dtype: str, args: Sequence[np.ndarray], draws: np.ndarray) ->
     offsets = (draws.ravel() - np.array(low, dtype)).view(f"uint{width}")
     yield from judge(offsets, Integers(span), offsets.dtype.name)
     # A bias of the last digits does not show in the distribution function of a wide range.
-    for modulus in (7, 64) if span > 1024 else ():
-        residues = Table([float(span // modulus + (r < span % modulus)) for r in range(modulus)])
-        yield from judge(offsets % modulus, residues, "uint8", of=f"modulo {modulus}")
+    if span > 1024:
+        for modulus in (7, 64):
+            cycles, rest = divmod(span, modulus)
+            residues = Table([float(cycles + 1 if r < rest else cycles) for r in range(modulus)])
+            yield from judge(offsets % modulus, residues, "uint8", of=f"modulo {modulus}")
     places = places_to_compare(offsets, 2**13)
     expected = Source(key, places, draws.size, dtype).offsets(span % 2 ** max(width, 32), max(width, 32))
     yield same_stream(draws.ravel()[places], expected.astype(dtype) + np.array(low, dtype), places)
@@ -192,15 +195,15 @@ def check_integers(dtype: str, args: Sequence[np.ndarray], draws: np.ndarray) ->
     # Bounds of a wider type can name the end past the dtype's greatest value.
     grid(dtype=["uint8"], bounds=["int32"]),
     grid(dtype=["int32", "uint32"], bounds=["int64"], tier="full"),
-    grid(dtype=["int32"], shape=[*SMALL_SHAPES[:2], LONG], tier="full"),
+    grid(dtype=["int32"], shape=[*SCALAR_AND_EMPTY, LONG], tier="full"),
     grid(dtype=["int32"], variant=["vmap", "sharded"], tier="full"),
 )
 def randint(dtype: str, shape: Shape = SHAPE, bounds: str | None = None) -> Harness:
     ranges = _ranges(dtype)
     if bounds:
-        ranges = {
-            name: (low, high + (name in ("top", "whole_range"))) for name, (low, high) in ranges.items()
-        }
+        for name in ("top", "whole_range"):
+            low, high = ranges[name]
+            ranges[name] = (low, high + 1)
     if shape == LONG:
         ranges = {"thousands": ranges["thousands"]}
     return sampler_harness(

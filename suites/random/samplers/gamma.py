@@ -21,13 +21,13 @@ from jax_conformance.suites.random.samplers._elementwise import (
     Sampler,
     Shape,
     elementwise,
-    rungs,
+    log_spaced,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, rejection_logarithms
 
 # The host's cost of one gamma, in uniforms.
-COST = 10
+GAMMA_COST = 10
 
 
 def _beta(source: Source, a: Interval, b: Interval) -> Interval:
@@ -55,15 +55,15 @@ def _t(source: Source, df: Interval) -> Interval:
 
 def _of_shape(law: Any, stream: Any, name: str, scale: float = 1) -> Sampler:
     """Shapes below 1 take another path than the rest, so the ordinary ones lie on both sides."""
-    regions = {"small": [0.05], "tiny": [1e-4], "large": [1e4], "huge": [1e8]}
+    regions = {"small": 0.05, "tiny": 1e-4, "large": 1e4, "huge": 1e8}
     return Sampler(
-        law,
-        stream,
-        (name,),
+        law=law,
+        stream=stream,
+        names=(name,),
         ordinary=[(scale * a,) for a in (2.5, 1, 0.625, 30)],
-        regions={region: [(scale * a,) for a in shapes] for region, shapes in regions.items()},
-        ladder=rungs(1e-3, 1e6, 16),
-        stream_cost=COST,
+        regions={region: [(scale * a,)] for region, a in regions.items()},
+        ladder=log_spaced(1e-3, 1e6, count=16),
+        stream_cost=GAMMA_COST,
     )
 
 
@@ -72,18 +72,18 @@ SAMPLERS = {
     "loggamma": _of_shape(stats.loggamma, Source.loggamma, "a"),
     "chisquare": _of_shape(stats.chi2, _chisquare, "df", scale=2),
     "t": Sampler(
-        stats.t,
-        _t,
-        ("df",),
+        law=stats.t,
+        stream=_t,
+        names=("df",),
         ordinary=[(5,), (1,)],
         regions={"small": [(0.0625,)], "large": [(1e4,)], "huge": [(1e8,)]},
-        ladder=rungs(0.5, 1e6, 12),
-        stream_cost=COST,
+        ladder=log_spaced(0.5, 1e6, count=12),
+        stream_cost=GAMMA_COST,
     ),
     "beta": Sampler(
-        stats.beta,
-        _beta,
-        ("a", "b"),
+        law=stats.beta,
+        stream=_beta,
+        names=("a", "b"),
         ordinary=[(2, 5), (0.5, 0.75)],
         regions={
             "small": [(0.01, 0.02)],
@@ -91,26 +91,26 @@ SAMPLERS = {
             "lopsided": [(0.05, 1e3)],
             "huge": [(1e8, 1e8)],
         },
-        ladder=[(a, 1.5 * a) for (a,) in rungs(0.1, 1e5, 8)],
-        stream_cost=2 * COST,
+        ladder=[(a, 1.5 * a) for (a,) in log_spaced(0.1, 1e5, count=8)],
+        stream_cost=2 * GAMMA_COST,
     ),
     "f": Sampler(
-        stats.f,
-        _f,
-        ("dfnum", "dfden"),
+        law=stats.f,
+        stream=_f,
+        names=("dfnum", "dfden"),
         ordinary=[(5, 12), (1, 1.5)],
         regions={"small": [(0.0625, 0.0625)], "large": [(1e4, 2e4)], "lopsided": [(1, 1e4)]},
-        ladder=[(df, 1.5 * df) for (df,) in rungs(3, 1e5, 8)],
-        stream_cost=2 * COST,
+        ladder=[(df, 1.5 * df) for (df,) in log_spaced(3, 1e5, count=8)],
+        stream_cost=2 * GAMMA_COST,
     ),
     "generalized_normal": Sampler(
-        stats.gennorm,
-        Source.generalized_normal,
-        ("p",),
+        law=stats.gennorm,
+        stream=Source.generalized_normal,
+        names=("p",),
         ordinary=[(2,), (0.75,), (4,)],
         regions={"small": [(0.125,)], "large": [(50,)]},
-        ladder=rungs(0.25, 5, 4),
-        stream_cost=COST,
+        ladder=log_spaced(0.25, 5, count=4),
+        stream_cost=GAMMA_COST,
     ),
 }
 APPROXIMATED = ["gamma", "loggamma", "chisquare", "beta"]

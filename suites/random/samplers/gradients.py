@@ -17,7 +17,7 @@ from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import DEFAULT, flags, random_words
 from jax_conformance.suites.random.samplers import _slopes, gamma, multivariate, transforms
 from jax_conformance.suites.random.samplers._arguments import given, keywords_of, wrap
-from jax_conformance.suites.random.samplers._elementwise import Parameters, rungs
+from jax_conformance.suites.random.samplers._elementwise import Parameters, log_spaced
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, stream
 
@@ -42,7 +42,7 @@ class Pathwise:
     ulps: float = FORMULA_ULPS
     # `parts(source, *parameters)` encloses the draws that this one combines.
     parts: Callable[..., Sequence[Interval]] = lambda source, *parameters: ()
-    # `coarseness(draws, *parameters)` is the size whose last place the draws have, if it is above their own.
+    # `coarseness(draws, *parameters)` is the size whose ULP the draws have, if it is above their own.
     coarseness: Callable[..., Any] = lambda draws, *parameters: 0
 
 
@@ -59,19 +59,24 @@ def _largest_parameter(draws: np.ndarray, *parameters: np.ndarray) -> Any:
 
 
 def _of_shape(slopes: Any, scale: float = 1) -> Pathwise:
-    shapes = {
-        "ladder": (0.25, 100, 24),
-        "small": (1e-4, 0.1, 8),
-        "tiny": (1e-16, 1e-6, 4),
-        "large": (300, 1e4, 4),
+    regions = {
+        "ladder": log_spaced(scale * 0.25, scale * 100, count=24),
+        "small": log_spaced(scale * 1e-4, scale * 0.1, count=8),
+        "tiny": log_spaced(scale * 1e-16, scale * 1e-6, count=4),
+        "large": log_spaced(scale * 300, scale * 1e4, count=4),
+        # The sampler takes another path below 1.
+        "ordinary": [(scale * a,) for a in (1, 0.999, 2)],
     }
-    regions = {name: rungs(scale * low, scale * high, count) for name, (low, high, count) in shapes.items()}
-    # The sampler takes another path below 1.
-    return Pathwise(slopes, regions | {"ordinary": [(scale * a,) for a in (1, 0.999, 2)]}, gamma.SLOPE_EPS)
+    return Pathwise(slopes, regions=regions, ulps=gamma.SLOPE_EPS)
 
 
 def _pairs(*values: float) -> list[Parameters]:
     return list(itertools.product(values, repeat=2))
+
+
+def _f_parts(source: Source, dfnum: Interval, dfden: Interval) -> list[Interval]:
+    below, above = source.split()
+    return [above.loggamma(dfnum * 0.5), below.loggamma(dfden * 0.5)]
 
 
 def _ball_parts(source: Source, p: Interval) -> list[Interval]:
@@ -90,38 +95,38 @@ def _normal_parameters(scale: float) -> list[Parameters]:
 TRANSFORMS = {
     "uniform": Pathwise(
         _slopes.uniform,
-        {"ordinary": [(0, 1), (-3, 5), (1, 2.5)], "small": [(0, 1e-30)], "large": [(-1e30, 1e29)]},
+        regions={"ordinary": [(0, 1), (-3, 5), (1, 2.5)], "small": [(0, 1e-30)], "large": [(-1e30, 1e29)]},
         coarseness=_largest_parameter,
     ),
-    "lognormal": Pathwise(_slopes.lognormal, {"ladder": rungs(1e-3, 10, 12)}),
-    "pareto": Pathwise(_slopes.pareto, {"ladder": rungs(0.3, 1e3, 12)}),
-    "rayleigh": Pathwise(_slopes.rayleigh, {"ladder": rungs(1e-30, 1e30, 13)}),
+    "lognormal": Pathwise(_slopes.lognormal, regions={"ladder": log_spaced(1e-3, 10, count=12)}),
+    "pareto": Pathwise(_slopes.pareto, regions={"ladder": log_spaced(0.3, 1e3, count=12)}),
+    "rayleigh": Pathwise(_slopes.rayleigh, regions={"ladder": log_spaced(1e-30, 1e30, count=13)}),
     "weibull_min": Pathwise(
         _slopes.weibull_min,
-        {
+        regions={
             "ordinary": [(2, 3), (1, 1), (0.5, 2), (1, 0.5)],
-            "ladder": [(3, each) for (each,) in rungs(0.3, 1e3, 12)],
+            "ladder": [(3, each) for (each,) in log_spaced(0.3, 1e3, count=12)],
             "small": [(1e-20, 2)],
             "large": [(1e30, 2)],
         },
     ),
     "double_sided_maxwell": Pathwise(
         _slopes.double_sided_maxwell,
-        {"ordinary": [(0, 1), (-2, 3)], "small": [(0, 1e-30)], "large": [(0, 1e30)]},
+        regions={"ordinary": [(0, 1), (-2, 3)], "small": [(0, 1e-30)], "large": [(0, 1e30)]},
         coarseness=lambda draws, loc, scale: np.abs(loc),
     ),
     "triangular": Pathwise(
         _slopes.triangular,
-        {
+        regions={
             "ordinary": [(-2, 1, 3), (0, 0.125, 1), (-1, 0, 1)],
-            "ladder": [(0, size, 3 * size) for (size,) in rungs(1e-12, 1e12, 7)],
+            "ladder": [(0, size, 3 * size) for (size,) in log_spaced(1e-12, 1e12, count=7)],
             "mode_at_an_end": [(1, 1, 2), (1, 2, 2)],
         },
         coarseness=_largest_parameter,
     ),
     "truncated_normal": Pathwise(
         _slopes.truncated_normal,
-        {
+        regions={
             "ordinary": [(-2, 2), (-0.5, 3), (1, 1.5), (0, 1)],
             "unbounded": [(-INF, INF), (0, INF), (-INF, -1), (-8, 9)],
             "narrow": [(-1e-3, 1e-3), (1, 1.03125)],
@@ -131,10 +136,10 @@ TRANSFORMS = {
         # The draws are inverted from rounded probabilities.
         coarseness=lambda draws, *ends: (stats.norm.cdf(np.abs(ends).max(0)) - 0.5) / stats.norm.pdf(draws),
     ),
-    "wald": Pathwise(_slopes.wald, {"ladder": rungs(1e-3, 1, 12)}),
+    "wald": Pathwise(_slopes.wald, regions={"ladder": log_spaced(1e-3, 1, count=12)}),
     "multivariate_normal": Pathwise(
         _slopes.multivariate_normal,
-        {
+        regions={
             name: _normal_parameters(scale)
             for name, scale in {"ordinary": 1, "small": 1e-9, "large": 1e9}.items()
         },
@@ -147,44 +152,42 @@ ON_GAMMA = {
     "loggamma": _of_shape(_slopes.loggamma),
     "chisquare": _of_shape(_slopes.chisquare, scale=2),
     "generalized_normal": Pathwise(
-        _slopes.generalized_normal, {"ladder": rungs(0.25, 3, 12)}, gamma.SLOPE_EPS
+        _slopes.generalized_normal, regions={"ladder": log_spaced(0.25, 3, count=12)}, ulps=gamma.SLOPE_EPS
     ),
     "t": Pathwise(
         _slopes.t,
-        {"ladder": rungs(1, 200, 16)},
-        gamma.SLOPE_EPS,
+        regions={"ladder": log_spaced(1, 200, count=16)},
+        ulps=gamma.SLOPE_EPS,
         parts=lambda source, df: [source.split()[1].loggamma(df * 0.5)],
     ),
     "f": Pathwise(
         _slopes.f,
-        {"ladder": _pairs(1, 2, 5, 30, 200)},
-        gamma.SLOPE_EPS,
-        parts=lambda source, *dfs: [
-            s.loggamma(df * 0.5) for s, df in zip(source.split()[::-1], dfs, strict=True)
-        ],
+        regions={"ladder": _pairs(1, 2, 5, 30, 200)},
+        ulps=gamma.SLOPE_EPS,
+        parts=_f_parts,
     ),
     "beta": Pathwise(
         _slopes.beta,
-        {
+        regions={
             "ladder": _pairs(0.25, 1, 2.5, 15, 100),
             "small": _pairs(1e-3, 0.02),
             "vanishing": [(2e-37, 2), (2, 2e-37)],
         },
-        gamma.SLOPE_EPS,
+        ulps=gamma.SLOPE_EPS,
         parts=lambda source, *shapes: [s.loggamma(a) for s, a in zip(source.split(), shapes, strict=True)],
     ),
     "dirichlet": Pathwise(
         _slopes.dirichlet,
-        {
+        regions={
             "ladder": [(1, 1, 1), (0.5, 1, 2.5), (0.25, 6, 100), (15, 80, 40)],
             "small": [(1e-3, 2e-3, 4e-3), (0.02, 0.02, 0.02)],
             "vanishing": [(2e-37, 2, 4)],
         },
-        gamma.SLOPE_EPS,
+        ulps=gamma.SLOPE_EPS,
         parts=lambda source, *alpha: [source.loggamma(_side_by_side(alpha))],
     ),
     "ball": Pathwise(
-        _slopes.ball, {"ladder": [(0.5,), (1,), (2,), (3,)]}, gamma.SLOPE_EPS, parts=_ball_parts
+        _slopes.ball, regions={"ladder": [(0.5,), (1,), (2,), (3,)]}, ulps=gamma.SLOPE_EPS, parts=_ball_parts
     ),
 }
 PATHWISE = TRANSFORMS | ON_GAMMA
@@ -209,11 +212,11 @@ def judge_slopes(
     parameters: Sequence[np.ndarray],
     dtype: str,
 ) -> Iterator[Measure]:
-    """A slope's unit is a last place of its terms, and what the doubt about each draw changes it by."""
+    """A slope's unit is one ULP of its terms, and what the uncertainty of each draw changes it by."""
     middles = [draws, *((part.low + part.high) / 2 for part in parts)]
     coarseness = np.maximum(np.abs(draws), pathwise.coarseness(draws, *parameters))
-    doubt = DRAW_ULPS * dtypes.spacing(coarseness, dtype) + dtypes.tiny(dtype)
-    ends = [draws + doubt, *(part.high for part in parts)]
+    uncertainty = DRAW_ULPS * dtypes.spacing(coarseness, dtype) + dtypes.tiny(dtype)
+    ends = [draws + uncertainty, *(part.high for part in parts)]
 
     def slopes_at(points: Sequence[np.ndarray]) -> np.ndarray:
         return np.moveaxis(np.array(pathwise.slopes(*points, *parameters)), 0, -1)
@@ -224,7 +227,9 @@ def judge_slopes(
         moved = slopes_at([*middles[:i], end, *middles[i + 1 :]])[0]
         sizes = sizes + 2 * np.abs(moved - expected) / (ulps * eps)
     # The host leaves a gamma open after two rejections, and a draw that overflows has no slope.
-    is_open = np.isnan(sizes) & bool(parts) | (np.abs(draws) >= dtypes.huge(dtype))[..., None]
+    is_open = np.full(sizes.shape, (np.abs(draws) >= dtypes.huge(dtype))[..., None])
+    if parts:
+        is_open |= np.isnan(sizes)
     expected = np.ma.array(expected, mask=is_open)
     for mode, slopes in observed.items():
         yield Ulp(ulps, signed_zero=False).measure(f"slope-{mode}", slopes, expected, dtype, scale=sizes)
@@ -238,7 +243,8 @@ def _check(
     exact = list(map(source.exactly, parameters))
     parts = pathwise.parts(source, *exact)
     if not mode and (formula := STREAMS.get(primitive)):
-        yield (same := stream(draws, formula(source, *exact), np.arange(draws.size)))
+        same = stream(draws, formula(source, *exact), np.arange(draws.size))
+        yield same
         # With another stream the parts are other ones, and nothing is known of the slopes.
         if parts and not same.ok:
             return
@@ -271,9 +277,8 @@ def pathwise_gradient(primitive: str, dtype: str, impl: str = DEFAULT, mode: str
         return draws, {"forward": forward, "reverse": reverse}
 
     def arguments(rows: Sequence[Parameters], rng: Generator) -> tuple[np.ndarray, ...]:
-        return random_words(rng, KEYS, KEY_WORDS[impl]), np.resize(
-            np.array(rows, dtype), (KEYS, len(rows[0]))
-        )
+        parameters = np.resize(np.array(rows, dtype), (KEYS, len(rows[0])))
+        return random_words(rng, KEYS, KEY_WORDS[impl]), parameters
 
     count = len(next(iter(regions.values()))[0])
     return Harness(

@@ -23,7 +23,10 @@ FLAWS: dict[tuple[str, str], tuple[Callable[[Any, Any], Any], str]] = {
     ("beta", "narrower_dtype"): (lambda key, x: random.beta(key, x, x, dtype="float16"), "safely cast"),
     ("choice", "too_many"): (lambda key, x: random.choice(key, x, (4,), replace=False), "larger sample"),
     ("choice", "short_p"): (lambda key, x: random.choice(key, 4, p=x), "same size"),
-    ("categorical", "too_many"): (lambda key, x: random.categorical(key, x, -1, (4,), False), "replacement"),
+    ("categorical", "too_many"): (
+        lambda key, x: random.categorical(key, x, shape=(4,), replace=False),
+        "replacement",
+    ),
     ("permutation", "float_count"): (lambda key, x: random.permutation(key, x[0]), "integer"),
     ("dirichlet", "scalar_alpha"): (lambda key, x: random.dirichlet(key, x[0]), "ndim"),
     ("multivariate_normal", "vector_cov"): (lambda key, x: random.multivariate_normal(key, x, x), "ndim"),

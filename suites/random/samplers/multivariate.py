@@ -28,7 +28,7 @@ from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, rejection_logarithms, stream
 
 DRAWS = 2**15 + 3
-# Vectors of gammas are dear, and the more so where JAX draws them one after another.
+# Vectors of gammas are slow, and the more so where JAX draws them one after another.
 GAMMA_DRAWS = {DEFAULT: 2**13 + 3, QUICK_IMPL: 2**8 + 3}
 # How many of the first vectors are recomputed on the host.
 COMPARED = 256
@@ -49,7 +49,7 @@ def check_complex_normal(draws: np.ndarray, dtype: str) -> Iterator[Measure]:
     for name, part in {"real part": draws.real, "imaginary part": draws.imag}.items():
         yield from judge(part, stats.norm(scale=0.5**0.5), real, of=name)
     yield from judge(
-        np.angle(draws), stats.uniform(-np.pi, 2 * np.pi), real, blur=dtypes.eps(real), of="angle"
+        np.angle(draws), stats.uniform(-np.pi, 2 * np.pi), real, abs_error=dtypes.eps(real), of="angle"
     )
 
 
@@ -91,7 +91,7 @@ def complex_lognormal(dtype: str) -> Harness:
 def check_multivariate_normal(draws: np.ndarray, mean: Any, cov: Any, dtype: str) -> Iterator[Measure]:
     """Every projection is normal. Those on the axes and the eigenvectors tell a wrong factor from a right."""
     size, (variances, eigenvectors) = len(mean), np.linalg.eigh(cov)
-    blur = size * dtypes.eps(dtype) * np.abs(draws).max()
+    abs_error = size * dtypes.eps(dtype) * np.abs(draws).max()
     # A factorisation may be that of a matrix this far from the given one.
     noise = FACTORISATION * size * dtypes.eps(dtype) * variances[-1]
     directions = {"coordinate": np.eye(size), "eigenvector": eigenvectors.T}
@@ -100,11 +100,18 @@ def check_multivariate_normal(draws: np.ndarray, mean: Any, cov: Any, dtype: str
             projected, variance = (draws - mean) @ vector, vector @ cov @ vector
             if variance > noise:
                 yield from judge(
-                    projected, stats.norm(scale=variance**0.5), dtype, blur=blur, of=f"{name} {number}"
+                    projected,
+                    stats.norm(scale=variance**0.5),
+                    dtype,
+                    abs_error=abs_error,
+                    of=f"{name} {number}",
                 )
             else:
                 yield at_most(
-                    "support", np.abs(projected), blur + 10 * noise**0.5, lambda _: "left the range of cov"
+                    "support",
+                    np.abs(projected),
+                    abs_error + 10 * noise**0.5,
+                    lambda _: "left the range of cov",
                 )
 
 
@@ -123,8 +130,13 @@ def _covariance(rng: Generator, variances: Sequence[float]) -> np.ndarray:
 )
 def multivariate_normal(dtype: str, method: str = "cholesky") -> Harness:
     size, spread = 3, np.array([4, 1, 0.25])
-    spectra = {"ordinary": spread, "equal": spread**0, "uneven": spread**2, "small": spread * 1e-30}
-    spectra["large"] = spread * 1e30
+    spectra = {
+        "ordinary": spread,
+        "equal": np.ones(size),
+        "uneven": spread**2,
+        "small": spread * 1e-30,
+        "large": spread * 1e30,
+    }
     if method != "cholesky":
         spectra |= {f"singular#{number}": np.array([4, 1, 0]) for number in range(1, 5)}
 
@@ -168,7 +180,9 @@ def check_dirichlet(draws: np.ndarray, alpha: np.ndarray, dtype: str) -> Iterato
         law = stats.beta(own, np.delete(alpha, number).sum())
         yield from of_gammas(draws[:, number], law, dtype, of=f"share {number}")
     law = stats.beta(alpha[:2].sum(), alpha[2:].sum())
-    yield from of_gammas(draws[:, :2].sum(1), law, dtype, blur=4 * dtypes.eps(dtype), of="shares 0 and 1")
+    yield from of_gammas(
+        draws[:, :2].sum(1), law, dtype, abs_error=4 * dtypes.eps(dtype), of="shares 0 and 1"
+    )
 
 
 def dirichlet_stream(source: Source, alpha: Interval) -> Interval:
@@ -212,14 +226,14 @@ def check_ball(draws: np.ndarray, p: float, dtype: str) -> Iterator[Measure]:
     d = draws.shape[1]
     radii = np.linalg.norm(draws, p, axis=1)
     yield from judge(
-        radii, stats.powerlaw(d), dtype, blur=(d + 4) * dtypes.eps(dtype) / min(p, 1), of="radius"
+        radii, stats.powerlaw(d), dtype, abs_error=(d + 4) * dtypes.eps(dtype) / min(p, 1), of="radius"
     )
     coordinate = TwoSided(Root(stats.beta(1 / p, 1 + (d - 1) / p), p), 0)
     for number in sorted({0, d - 1}):
         yield from judge(draws[:, number], coordinate, dtype, of=f"coordinate {number}")
-    yield from judge(
-        (draws[:, :8] < 0) @ 2 ** np.arange(min(d, 8)), Table(np.ones(2 ** min(d, 8))), "int64", of="orthant"
-    )
+    axes = min(d, 8)
+    orthants = np.where(draws[:, :axes] < 0, 2 ** np.arange(axes), 0).sum(1)
+    yield from judge(orthants, Table(np.ones(2**axes)), "int64", of="orthant")
 
 
 def ball_stream(source: Source, p: Interval, d: int) -> Interval:
@@ -257,14 +271,15 @@ def check_orthogonal(tall: np.ndarray, dtype: str) -> Iterator[Measure]:
     real, is_complex = dtypes.real_of(dtype), dtypes.kind(dtype) == "c"
     unit = rows * dtypes.eps(real)
     yield at_most("orthogonality", np.abs(tall.conj().mT @ tall - np.eye(columns)) / unit, FACTORISATION)
-    half = (rows * (1 + is_complex) - 1) / 2
+    dimensions = 2 * rows if is_complex else rows
+    half = (dimensions - 1) / 2
     for row, column in itertools.product((0, rows - 1), (0, columns - 1)):
-        entries, law = tall[:, row, column].real, stats.beta(half, half, -1, 2)
-        yield from judge(entries, law, real, blur=4 * unit, of=f"entry {row}, {column}")
+        entries, law = tall[:, row, column].real, stats.beta(half, half, loc=-1, scale=2)
+        yield from judge(entries, law, real, abs_error=4 * unit, of=f"entry {row}, {column}")
     if rows == columns:
         turns = np.angle(np.linalg.det(tall)) / np.pi
         if is_complex:
-            yield from judge(turns, stats.uniform(-1, 2), real, blur=unit, of="the determinant's angle")
+            yield from judge(turns, stats.uniform(-1, 2), real, abs_error=unit, of="the determinant's angle")
         else:
             yield from judge(turns, Table([1, 1]), real, of="the determinant's sign")
 
@@ -277,7 +292,8 @@ def check_orthogonal(tall: np.ndarray, dtype: str) -> Iterator[Measure]:
     grid(dtype=["float32", "float64", *dtypes.COMPLEX], n=[5, 37], m=[2, 37], tier="full"),
 )
 def orthogonal(dtype: str, n: int, m: int) -> Harness:
-    count, real = DRAWS if max(n, m) < 10 else 2**11 + 3, dtypes.real_of(dtype)
+    count = DRAWS if max(n, m) < 10 else 2**11 + 3
+    real = dtypes.real_of(dtype)
 
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
         tall = draws.mT if n < m else draws
@@ -286,11 +302,11 @@ def orthogonal(dtype: str, n: int, m: int) -> Harness:
         tall = tall[: COMPARED // 4]
         source = Source.whole(args[0], tall.shape, real)
         parts = source.complex_normal() if real != dtype else [source.normal()]
-        normals = sum(unit * (part.low + part.high) / 2 for unit, part in zip((1, 1j), parts, strict=False))
-        doubt = sum((part.high - part.low).sum(1, keepdims=True) for part in parts)
-        slack = doubt + FACTORISATION * max(n, m) * dtypes.eps(real) * np.linalg.norm(
-            normals, axis=1, keepdims=True
-        )
+        middles = [(part.low + part.high) / 2 for part in parts]
+        normals = middles[0] + 1j * middles[1] if real != dtype else middles[0]
+        uncertainty = sum((part.high - part.low).sum(1, keepdims=True) for part in parts)
+        norms = np.linalg.norm(normals, axis=1, keepdims=True)
+        slack = uncertainty + FACTORISATION * max(n, m) * dtypes.eps(real) * norms
         r = tall.conj().mT @ normals
         misfit = np.abs(np.tril(r) - np.abs(r) * np.eye(min(n, m)))
         yield stream(misfit, Interval(0 * slack, slack, real), np.arange(misfit.size) // min(n, m) ** 2)
@@ -307,13 +323,17 @@ def check_multinomial(draws: np.ndarray, n: float, p: np.ndarray, dtype: str) ->
     """A count, and the sum of two counts, is binomial."""
     p, eps = p / p.sum(), dtypes.eps(dtype)
     # Counts are exact while the dtype holds every whole number up to n.
-    blur = 0 if n * eps <= 2 else len(p) * n * eps
-    yield holds("sum", np.abs(draws.sum(1) - n) <= blur, "the counts do not add up to n")
+    abs_error = 0 if n * eps <= 2 else len(p) * n * eps
+    yield holds("sum", np.abs(draws.sum(1) - n) <= abs_error, "the counts do not add up to n")
     of_binomials = partial(judge, logarithms=rejection_logarithms(n))
     for number, own in enumerate(p):
         yield from of_binomials(draws[:, number], stats.binom(n, own), dtype, of=f"count {number}")
     yield from of_binomials(
-        draws[:, :2].sum(1), stats.binom(n, min(p[:2].sum(), 1)), dtype, blur=blur, of="counts 0 and 1"
+        draws[:, :2].sum(1),
+        stats.binom(n, min(p[:2].sum(), 1)),
+        dtype,
+        abs_error=abs_error,
+        of="counts 0 and 1",
     )
 
 

@@ -99,7 +99,8 @@ def ranked_stream(picks: np.ndarray, scores: Interval) -> Measure:
 )
 def categorical(dtype: str, n: int, axis: int = -1, replace: bool = True, mode: str | None = None) -> Harness:
     """The trials are the batch of the logits, so that `axis` has something to differ from."""
-    trials, count = TRIALS if n < 100 else 2**11 + 3, 1 if replace else PICKS
+    trials = TRIALS if n < 100 else 2**11 + 3
+    count = 1 if replace else PICKS
 
     def draw(data: Any, logits: Any) -> Any:
         batch = jnp.moveaxis(jnp.broadcast_to(logits, (trials, n)), -1, axis)
@@ -149,13 +150,14 @@ def _inverted_stream(source: Source, picks: np.ndarray, weights: np.ndarray) -> 
     aspect="weighted",
 )
 def weighted_choice(dtype: str, n: int, replace: bool = True, mode: str | None = None) -> Harness:
-    trials, count = TRIALS if n < 10_000 else 2**20, 1 if replace else PICKS
+    trials = TRIALS if n < 10_000 else 2**20
+    count = 1 if replace else PICKS
 
     def draw(data: Any, p: Any) -> Any:
         if replace:
             return jax.random.choice(wrap(data), n, (trials, 1), p=p)
         keys = jax.random.split(wrap(data), trials)
-        return jax.vmap(lambda key: jax.random.choice(key, n, (count,), False, p, mode=mode))(keys)
+        return jax.vmap(lambda key: jax.random.choice(key, n, (count,), replace=False, p=p, mode=mode))(keys)
 
     def check(args: Sequence[np.ndarray], picks: np.ndarray) -> Iterator[Measure]:
         key, weights = args
@@ -191,7 +193,9 @@ def choice_of_millions(dtype: str) -> Harness:
     weighted, size = 5_000_000, 7_000_000
 
     def arguments(key: Sequence[int], rng: Generator) -> tuple[np.ndarray, ...]:
-        return np.array(key, np.uint32), dtypes.cast((np.arange(size) < weighted) / weighted, dtype)
+        return np.array(key, np.uint32), dtypes.cast(
+            np.where(np.arange(size) < weighted, 1 / weighted, 0), dtype
+        )
 
     return sampler_harness(
         fn=lambda data, p: jax.random.choice(wrap(data), size, (size,), p=p),
@@ -206,7 +210,8 @@ def shuffled(key: np.ndarray, values: np.ndarray, axis: int, size: int) -> np.nd
 
     With several keys, the leading axis of `values` has a member for each.
     """
-    source = Source.whole(key, values.shape[key.ndim > 1 :], "uint32")
+    shape_for_one_key = values.shape[1:] if key.ndim > 1 else values.shape
+    source = Source.whole(key, shape_for_one_key, "uint32")
     for _ in range(math.ceil(3 * math.log(max(size, 1)) / math.log(2**32 - 1))):
         source, sorting = source.split()
         values = np.take_along_axis(values, np.argsort(sorting.bits(32), axis, kind="stable"), axis)
@@ -242,7 +247,7 @@ def all_orders(primitive: str, dtype: str) -> Harness:
     def check(args: Sequence[np.ndarray], orders: np.ndarray) -> Iterator[Measure]:
         yield from check_orders(orders, size)
         members = np.broadcast_to(np.arange(size), (TRIALS, size))
-        expected = shuffled(generators.split(DEFAULT, args[0], (TRIALS, 1)), members, -1, size)
+        expected = shuffled(generators.split(DEFAULT, args[0], (TRIALS, 1)), members, axis=-1, size=size)
         yield same_stream(orders, expected[:, :length], np.arange(orders.size))
 
     return sampler_harness(
@@ -271,9 +276,9 @@ def permutation(dtype: str, shape: Shape, axis: int = 0, independent: bool = Fal
         if dtype == "int32" and mixed.size:
             yield from judge(mixed, Integers(mixed.size), dtype)
         if independent or values.ndim == 1:
-            expected = shuffled(key, values, axis, values.size)
+            expected = shuffled(key, values, axis=axis, size=values.size)
         else:
-            expected = values.take(shuffled(key, np.arange(shape[axis]), 0, shape[axis]), axis)
+            expected = values.take(shuffled(key, np.arange(shape[axis]), axis=0, size=shape[axis]), axis)
         yield same_stream(mixed, expected, np.arange(mixed.size))
 
     def arguments(rng: Generator) -> tuple[np.ndarray, ...]:
@@ -297,7 +302,8 @@ def permutation(dtype: str, shape: Shape, axis: int = 0, independent: bool = Fal
 def choice_of_slices(dtype: str, axis: int, replace: bool = True) -> Harness:
     """Without weights, from an array whose slices along `axis` hold their own number."""
     population = (11, 13, 7)
-    size, shape = population[axis], (129, 33) if replace else (2, 3)
+    size = population[axis]
+    shape = (129, 33) if replace else (2, 3)
     before, after = population[: axis % 3], population[axis % 3 + 1 :]
 
     def check(args: Sequence[np.ndarray], slices: np.ndarray) -> Iterator[Measure]:
@@ -305,7 +311,9 @@ def choice_of_slices(dtype: str, axis: int, replace: bool = True) -> Harness:
         picks, source = flat[0, :, 0], Source.whole(args[0], (math.prod(shape),), "int32")
         yield holds("support", flat == picks[:, None], "a slice was not taken whole")
         yield from judge(picks, Integers(size), "int64")
-        expected = source.offsets(size, 32) if replace else shuffled(args[0], np.arange(size), 0, size)
+        expected = (
+            source.offsets(size, 32) if replace else shuffled(args[0], np.arange(size), axis=0, size=size)
+        )
         yield same_stream(picks, expected[: picks.size], source.places)
 
     return sampler_harness(

@@ -15,12 +15,13 @@ from jax_conformance.suites.random._keys import DEFAULT, flags
 from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
+    PARAMETER_SHAPE,
+    SCALAR_AND_EMPTY,
     SHAPE,
-    SMALL_SHAPES,
     Sampler,
     Shape,
     elementwise,
-    rungs,
+    log_spaced,
 )
 from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import TwoSided
@@ -75,11 +76,10 @@ def _triangular_law(left: float, mode: float, right: float) -> Any:
 def _truncated_normal(source: Source, lower: Interval, upper: Interval) -> Interval:
     ends = ((end / math.sqrt(2)).erf() for end in (lower, upper))
     draws = math.sqrt(2) * source.uniform(*ends).erfinv()
-    # An end is moved inward by a last place.
-    steps = (dtypes.spacing(end.low, source.dtype) for end in (lower, upper))
-    return draws.at_least(replace(lower, high=lower.high + next(steps))).at_most(
-        replace(upper, low=upper.low - next(steps))
-    )
+    # An end may be moved inward by one ULP.
+    floor = replace(lower, high=lower.high + dtypes.spacing(lower.low, source.dtype))
+    ceiling = replace(upper, low=upper.low - dtypes.spacing(upper.low, source.dtype))
+    return draws.at_least(floor).at_most(ceiling)
 
 
 def _wald(source: Source, mean: Interval) -> Interval:
@@ -92,9 +92,9 @@ def _wald(source: Source, mean: Interval) -> Interval:
 
 SAMPLERS = {
     "uniform": Sampler(
-        lambda low, high: stats.uniform(low, high - low),
-        Source.uniform,
-        ("minval", "maxval"),
+        law=lambda low, high: stats.uniform(low, high - low),
+        stream=Source.uniform,
+        names=("minval", "maxval"),
         ordinary=[(1, 2.5), (0, 1), (-3, 5)],
         regions={
             "narrow": [(1000, 1001), (-1.0625, -1)],
@@ -112,49 +112,49 @@ SAMPLERS = {
     "gumbel": Sampler(stats.gumbel_r, Source.gumbel),
     "maxwell": Sampler(stats.maxwell, _maxwell, stream_cost=4),
     "double_sided_maxwell": Sampler(
-        lambda loc, scale: TwoSided(stats.maxwell(scale=scale), loc),
-        _double_sided_maxwell,
-        ("loc", "scale"),
+        law=lambda loc, scale: TwoSided(stats.maxwell(scale=scale), loc),
+        stream=_double_sided_maxwell,
+        names=("loc", "scale"),
         ordinary=[(0, 1), (-2, 3)],
         regions={"small": [(0, 1e-30)], "large": [(0, 1e30)], "far": [(1e4, 50)]},
         stream_cost=4,
         broadcasts=False,
     ),
     "lognormal": Sampler(
-        stats.lognorm,
-        lambda source, sigma: (source.normal() * sigma).exp(),
-        ("sigma",),
+        law=stats.lognorm,
+        stream=lambda source, sigma: (source.normal() * sigma).exp(),
+        names=("sigma",),
         ordinary=[(1,), (0.25,)],
         regions={"narrow": [(1e-3,)], "wide": [(10,), (100,)]},
-        ladder=rungs(5e-3, 4, 4),
+        ladder=log_spaced(5e-3, 4, count=4),
     ),
     "pareto": Sampler(
-        stats.pareto,
-        lambda source, b: (source.exponential() / b).exp(),
-        ("b",),
+        law=stats.pareto,
+        stream=lambda source, b: (source.exponential() / b).exp(),
+        names=("b",),
         ordinary=[(3,), (1,)],
         regions={"narrow": [(1e3,)], "wide": [(0.1,), (1e-3,)]},
-        ladder=rungs(0.01, 200, 8),
+        ladder=log_spaced(0.01, 200, count=8),
     ),
     "rayleigh": Sampler(
-        lambda scale: stats.rayleigh(scale=scale),
-        lambda source, scale: scale * (-2 * source.unit().log()).sqrt(),
-        ("scale",),
+        law=lambda scale: stats.rayleigh(scale=scale),
+        stream=lambda source, scale: scale * (-2 * source.unit().log()).sqrt(),
+        names=("scale",),
         ordinary=[(1,), (7.5,)],
         regions={"small": [(1e-30,), (1e-3,)], "large": [(1e30,), (1e4,)]},
     ),
     "weibull_min": Sampler(
-        lambda scale, concentration: stats.weibull_min(concentration, scale=scale),
-        lambda source, scale, concentration: source.exponential() ** (1 / concentration) * scale,
-        ("scale", "concentration"),
+        law=lambda scale, concentration: stats.weibull_min(concentration, scale=scale),
+        stream=lambda source, scale, concentration: source.exponential() ** (1 / concentration) * scale,
+        names=("scale", "concentration"),
         ordinary=[(2, 3), (1, 1), (0.5, 0.75)],
         regions={"narrow": [(1, 1e3)], "wide": [(1, 0.05)], "small": [(1e-30, 2)], "large": [(1e30, 2)]},
-        ladder=[(1, concentration) for (concentration,) in rungs(0.2, 200, 4)],
+        ladder=[(1, concentration) for (concentration,) in log_spaced(0.2, 200, count=4)],
     ),
     "triangular": Sampler(
-        _triangular_law,
-        _triangular,
-        ("left", "mode", "right"),
+        law=_triangular_law,
+        stream=_triangular,
+        names=("left", "mode", "right"),
         ordinary=[(-2, 1, 3), (0, 0.125, 1)],
         regions={
             "mode_at_an_end": [(1, 1, 2), (1, 2, 2)],
@@ -164,9 +164,9 @@ SAMPLERS = {
         },
     ),
     "truncated_normal": Sampler(
-        stats.truncnorm,
-        _truncated_normal,
-        ("lower", "upper"),
+        law=stats.truncnorm,
+        stream=_truncated_normal,
+        names=("lower", "upper"),
         ordinary=[(-2, 2), (-0.5, 3), (1, 1.5)],
         regions={
             "unbounded": [(-INF, INF), (0, INF), (-INF, -1)],
@@ -179,15 +179,17 @@ SAMPLERS = {
         infinite_parameters=True,
     ),
     "wald": Sampler(
-        stats.invgauss,
-        _wald,
-        ("mean",),
+        law=stats.invgauss,
+        stream=_wald,
+        names=("mean",),
         ordinary=[(1,), (0.25,), (3,)],
         regions={"small": [(1e-3,)], "large": [(1e4,), (1e8,)]},
-        ladder=rungs(0.005, 15, 4),
+        ladder=log_spaced(0.005, 15, count=4),
         stream_cost=3,
     ),
 }
+BASIC = ["uniform", "normal"]
+OTHERS = [name for name in SAMPLERS if name not in BASIC]
 WITH_MODES = ["gumbel", "normal", "truncated_normal"]
 
 
@@ -195,13 +197,13 @@ WITH_MODES = ["gumbel", "normal", "truncated_normal"]
     list(SAMPLERS),
     grid(dtype=["float32"], tier="smoke"),
     grid(primitive=["normal"], dtype=["bfloat16"], tier="smoke"),
-    grid(primitive=["uniform", "normal"], dtype=dtypes.FLOAT),
-    grid(primitive=list(SAMPLERS)[2:], dtype=[*dtypes.HALF, "float64"], impl=[QUICK_IMPL]),
+    grid(primitive=BASIC, dtype=dtypes.FLOAT),
+    grid(primitive=OTHERS, dtype=[*dtypes.HALF, "float64"], impl=[QUICK_IMPL]),
     grid(primitive=["uniform"], dtype=["float8_e4m3fn", "float8_e5m2"]),
     grid(primitive=WITH_MODES, dtype=["bfloat16", "float32"], mode=["high"]),
     grid(primitive=["gumbel", "normal"], dtype=["float32"], mode=["highest"]),
-    grid(primitive=["uniform", "normal"], dtype=["float32"], shape=SMALL_SHAPES[:2]),
-    grid(primitive=["truncated_normal"], dtype=["float32"], shape=SMALL_SHAPES[2:]),
+    grid(primitive=BASIC, dtype=["float32"], shape=SCALAR_AND_EMPTY),
+    grid(primitive=["truncated_normal"], dtype=["float32"], shape=[PARAMETER_SHAPE]),
     grid(primitive=["normal"], dtype=["float32"], variant=["eager", "vmap", "sharded", "export"]),
     grid(primitive=["normal"], dtype=["float32"], impl=["rbg"]),
     grid(primitive=WITH_MODES, dtype=dtypes.FLOAT, mode=["high"], tier="full"),
@@ -209,7 +211,7 @@ WITH_MODES = ["gumbel", "normal", "truncated_normal"]
     grid(dtype=["float32"], shape=[(), LONG], tier="full"),
     grid(dtype=["float32"], variant=["sharded"], tier="full"),
     grid(primitive=["uniform", "triangular", "wald"], dtype=["float32"], variant=["vmap"], tier="full"),
-    grid(primitive=["uniform", "normal"], dtype=["float64"], shape=[LONG], tier="full"),
+    grid(primitive=BASIC, dtype=["float64"], shape=[LONG], tier="full"),
     grid(primitive=["normal"], dtype=["float32"], impl=["unsafe_rbg"], tier="full"),
 )
 def transform(
@@ -224,7 +226,7 @@ def transform(
     if mode:
         # The precise truncated normal is held to its law alone: nothing bounds the error of its inversion.
         stream = {"gumbel": Source.gumbel, "normal": Source.normal}.get(primitive)
-        sampler = replace(sampler, stream=stream and partial(stream, mode=mode))
+        sampler = replace(sampler, stream=partial(stream, mode=mode) if stream else None)
     return elementwise(primitive, sampler, dtype, variant, shape, impl=impl, mode=mode)
 
 
