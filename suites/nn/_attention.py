@@ -11,7 +11,7 @@ from jax_conformance.suites.nn._estimates import Estimate, accumulator, step_err
 from jax_conformance.suites.nn._exponentials import Exponentials
 from jax_conformance.suites.nn._judging import Shape
 
-KEYS = (-1,)
+KEY_AXIS = (-1,)
 
 
 def _transposed(matrices: Estimate) -> Estimate:
@@ -42,8 +42,36 @@ class Attention:
     precision: str = "highest"
     implementation: str | None = None
 
+    @property
+    def queries(self) -> int:
+        return self.size[0]
+
+    @property
+    def keys(self) -> int:
+        return self.size[1]
+
+    @property
+    def head_size(self) -> int:
+        return self.size[2]
+
+    @property
+    def query_heads(self) -> int:
+        return self.heads[0]
+
+    @property
+    def key_heads(self) -> int:
+        return self.heads[1]
+
     def shape(self, letters: str) -> Shape:
-        sizes = dict(zip("TSHNKB1", (*self.size, *self.heads, self.batch or 1, 1), strict=True))
+        sizes = {
+            "B": self.batch or 1,
+            "N": self.query_heads,
+            "K": self.key_heads,
+            "T": self.queries,
+            "S": self.keys,
+            "H": self.head_size,
+            "1": 1,
+        }
         return tuple(sizes[letter] for letter in (letters if self.batch else letters[1:]))
 
     @property
@@ -68,7 +96,7 @@ class Attention:
 
     @property
     def factor(self) -> float:
-        return 1 / math.sqrt(self.size[2]) if self.scale is None else self.scale
+        return 1 / math.sqrt(self.head_size) if self.scale is None else self.scale
 
     def __call__(self, *args: Any) -> Any:
         return jax.nn.dot_product_attention(
@@ -82,12 +110,12 @@ class Attention:
 
     def is_query(self, args: dict[str, Any]) -> Any:
         """False in the padding. Like all that follows, with axes B, N, T and S."""
-        return np.arange(self.size[0])[:, None] < np.reshape(
+        return np.arange(self.queries)[:, None] < np.reshape(
             args.get("query_seq_lengths", np.inf), (-1, 1, 1, 1)
         )
 
     def visible(self, args: dict[str, Any]) -> Any:
-        queries, keys = np.arange(self.size[0])[:, None], np.arange(self.size[1])
+        queries, keys = np.arange(self.queries)[:, None], np.arange(self.keys)
         visible = keys < np.reshape(args.get("key_value_seq_lengths", np.inf), (-1, 1, 1, 1))
         visible = visible & self.is_query(args) & args.get("mask", True) & (args.get("bias", 0) != -np.inf)
         if self.causal:
@@ -95,7 +123,7 @@ class Attention:
         if self.window is not None:
             left, right = np.broadcast_to(self.window, 2)
             visible = visible & (queries - left <= keys) & (keys <= queries + right)
-        return np.broadcast_to(visible, (self.batch or 1, self.heads[0], *self.size[:2]))
+        return np.broadcast_to(visible, (self.batch or 1, self.query_heads, self.queries, self.keys))
 
     def has_no_key(self, args: dict[str, Any]) -> Any:
         """JAX documents no result for such a query."""
@@ -108,7 +136,7 @@ class Attention:
     def _by_head(self, array: np.ndarray) -> Estimate:
         """The reverse, with a copy of a key head for each query head of its group."""
         heads_first = (array if self.batch else array[None]).swapaxes(1, 2)
-        return Estimate.exact(heads_first.repeat(self.heads[0] // heads_first.shape[1], 1), self.narrow)
+        return Estimate.exact(heads_first.repeat(self.query_heads // heads_first.shape[1], 1), self.narrow)
 
     def _scores(self, query: Estimate, key: Estimate) -> Estimate:
         """In float32 at least. A kernel may scale the query first, in its own type."""
@@ -121,16 +149,16 @@ class Attention:
         logits = self._scores(query, key)
         if self.bias:
             logits = logits + Estimate.exact(args["bias"], logits.dtype)
-        return Exponentials(logits.where(self.visible(args), -np.inf), KEYS)
+        return Exponentials(logits.where(self.visible(args), -np.inf), KEY_AXIS)
 
     def values(self, *given: np.ndarray) -> list[Estimate]:
         args = dict(zip(self.names, given, strict=True))
         query, key, value = map(self._by_head, given[:3])
-        of = self._exponentials(args, query, key)
-        output = of.shares.to(self.narrow).where(self.visible(args)) @ value
+        exps = self._exponentials(args, query, key)
+        output = exps.shares.to(self.narrow).where(self.visible(args)) @ value
         results = [output.where(self.is_query(args)).free(self.has_no_key(args)).map(self.by_position)]
         if self.residual:
-            residual = of.logsumexp().to(self.dtype).free(of.is_empty)
+            residual = exps.logsumexp().to(self.dtype).free(exps.is_empty)
             results.append(residual.map(lambda array: self.by_position(array[..., 0])))
         return results
 
@@ -140,20 +168,26 @@ class Attention:
         query, key, value = map(self._by_head, given[:3])
         d_query, d_key, d_value = map(self._by_head, given[count : count + 3])
         cotangent, visible = self._by_head(given[-1]), self.visible(args)
-        of = self._exponentials(args, query, key)
+        exps = self._exponentials(args, query, key)
         # A backward pass may compute the shares again, as exp(logit - logsumexp).
-        again = np.minimum(2 * of.top.error + step_error(of.top.dtype) * np.abs(of.logsumexp().value), 1)
-        shares = replace(of.shares, error=of.shares.error + again * of.shares.value).to(narrow).where(visible)
+        again = np.minimum(
+            2 * exps.top.error + step_error(exps.top.dtype) * np.abs(exps.logsumexp().value), 1
+        )
+        shares = (
+            replace(exps.shares, error=exps.shares.error + again * exps.shares.value)
+            .to(narrow)
+            .where(visible)
+        )
         output = shares @ value
 
         d_logits = self._scores(d_query, key) + self._scores(query, d_key)
         if self.bias:
             d_logits = d_logits + Estimate.exact(given[-2], d_logits.dtype)
         d_logits = d_logits.where(visible)
-        d_shares = shares * (d_logits - (of.shares.where(visible) * d_logits).sum(KEYS))
+        d_shares = shares * (d_logits - (exps.shares.where(visible) * d_logits).sum(KEY_AXIS))
         pushed = d_shares.where(visible) @ value + shares @ d_value
 
-        in_logits = (shares * (cotangent @ _transposed(value) - (cotangent * output).sum(KEYS))).where(
+        in_logits = (shares * (cotangent @ _transposed(value) - (cotangent * output).sum(KEY_AXIS))).where(
             visible
         )
         scaled = (in_logits * Estimate.constant(self.factor, accumulator(narrow))).where(visible)
@@ -169,5 +203,5 @@ class Attention:
 
     def _of_groups(self, gradient: Estimate) -> Estimate:
         """Summed over the query heads that share a key head."""
-        grouped = gradient.map(lambda array: array.reshape(len(array), self.heads[1], -1, *array.shape[2:]))
+        grouped = gradient.map(lambda array: array.reshape(len(array), self.key_heads, -1, *array.shape[2:]))
         return grouped.sum((2,)).map(lambda array: self.by_position(array[:, :, 0]))

@@ -22,7 +22,7 @@ def _profile(logits: Callable[[int], Any]) -> Change:
     def change(call: Attention, rng: Generator, args: Args) -> Args:
         query, key = args["query"].copy(), args["key"].copy()
         query[..., 0] = 4
-        key[..., 0] = np.reshape(logits(call.size[1]), (-1, 1)) / (4 * (call.factor or 1))
+        key[..., 0] = np.reshape(logits(call.keys), (-1, 1)) / (4 * (call.factor or 1))
         return {"query": query, "key": key}
 
     return change
@@ -57,9 +57,9 @@ def _large_under_mask(call: Attention, rng: Generator, args: Args) -> Args:
     """In keys and values that no query sees, and in the bias of masked places."""
     changed = {}
     if call.mask:
-        changed["mask"] = args["mask"] & (np.arange(call.size[1]) % 3 != 1)
+        changed["mask"] = args["mask"] & (np.arange(call.keys) % 3 != 1)
     visible, large = call.visible(args | changed), min(dtypes.huge(call.dtype) / 256, 1e15)
-    is_seen = visible.any(2).reshape(len(visible), call.heads[1], -1, call.size[1]).any(2)
+    is_seen = visible.any(2).reshape(len(visible), call.key_heads, -1, call.keys).any(2)
     for name in ("key", "value"):
         changed[name] = np.where(
             call.by_position(is_seen[..., None]), args[name], large * np.sign(args[name])
@@ -83,8 +83,8 @@ def _extreme_lengths(call: Attention, rng: Generator, args: Args) -> Args:
     """One position, or all of them."""
     members = np.arange(call.batch or 1)
     return {
-        "query_seq_lengths": np.where(members % 2, 1, call.size[0]),
-        "key_value_seq_lengths": np.where(members % 2, call.size[1], 1),
+        "query_seq_lengths": np.where(members % 2, 1, call.queries),
+        "key_value_seq_lengths": np.where(members % 2, call.keys, 1),
     }
 
 
@@ -94,7 +94,7 @@ SMOOTH: dict[str, Change] = {
     "equal": lambda call, rng, args: {"query": 0 * args["query"]},
     "peaked": lambda call, rng, args: {"query": 8 * args["query"]},
     "rising": _profile(lambda keys: np.linspace(-15, 15, keys)),
-    "late_maximum": _profile(lambda keys: (np.arange(keys) == keys - 1) * (np.log(keys) + 1)),
+    "late_maximum": _profile(lambda keys: np.where(np.arange(keys) == keys - 1, np.log(keys) + 1, 0)),
     "far_below": _profile(lambda keys: np.full(keys, -128)),
     "huge": _huge,
 }
@@ -129,7 +129,7 @@ def _draw(call: Attention, change: Change, rng: Generator) -> Arguments:
     args: Args = {name: rng.standard_normal(shape) for name, shape in call.varied.items()}
     if call.mask:
         args["mask"] = random_mask(rng, call.shape(call.mask))
-    for name, size in zip(("query_seq_lengths", "key_value_seq_lengths"), call.size, strict=False):
+    for name, size in {"query_seq_lengths": call.queries, "key_value_seq_lengths": call.keys}.items():
         if name in call.names:
             args[name] = rng.integers(size // 3, size, call.batch or 1) + 1
     args |= change(call, rng, args)

@@ -1,7 +1,7 @@
 """Running error analysis: a formula on estimates gives its right value and how far off a kernel may be.
 
-Each step may be off by one last place, and each function by what its primitive's rule allows. A sum may go in
-any order, in float32 at least. A difference may be off by a last place of its operands, which also covers a
+Each step may be off by one ULP, and each function by what its primitive's rule allows. A sum may go in
+any order, in float32 at least. A difference may be off by one ULP of its operands, which also covers a
 kernel that multiplies a bracket out.
 """
 

@@ -102,27 +102,27 @@ class Exponentials:
 
 
 # Each gives the JVP, the VJP, and the VJP's derivative along the tangent.
-def softmax_derivatives(of: Exponentials, tangent: Estimate, cotangent: Estimate) -> list[Estimate]:
-    moved = of.slope(tangent)
-    second = moved * (cotangent - of.mean(cotangent)) - of.shares * (moved * cotangent).sum(of.axes)
-    return [moved, of.slope(cotangent), second]
+def softmax_derivatives(exps: Exponentials, tangent: Estimate, cotangent: Estimate) -> list[Estimate]:
+    moved = exps.slope(tangent)
+    second = moved * (cotangent - exps.mean(cotangent)) - exps.shares * (moved * cotangent).sum(exps.axes)
+    return [moved, exps.slope(cotangent), second]
 
 
-def log_softmax_derivatives(of: Exponentials, tangent: Estimate, cotangent: Estimate) -> list[Estimate]:
-    total = cotangent.sum(of.axes)
-    return [tangent - of.mean(tangent), cotangent - of.shares * total, -of.slope(tangent) * total]
+def log_softmax_derivatives(exps: Exponentials, tangent: Estimate, cotangent: Estimate) -> list[Estimate]:
+    total = cotangent.sum(exps.axes)
+    return [tangent - exps.mean(tangent), cotangent - exps.shares * total, -exps.slope(tangent) * total]
 
 
-def logsumexp_derivatives(of: Exponentials, tangent: Estimate, cotangent: Estimate) -> list[Estimate]:
-    return [of.mean(tangent), of.shares * cotangent, of.slope(tangent) * cotangent]
+def logsumexp_derivatives(exps: Exponentials, tangent: Estimate, cotangent: Estimate) -> list[Estimate]:
+    return [exps.mean(tangent), exps.shares * cotangent, exps.slope(tangent) * cotangent]
 
 
 def weighted_derivatives(
-    of: Exponentials, of_logits: Estimate, of_factors: Estimate, cotangent: Estimate
+    exps: Exponentials, of_logits: Estimate, of_factors: Estimate, cotangent: Estimate
 ) -> list[Estimate]:
     """Of logsumexp, in the logits and in the factors."""
-    assert of.factors
-    moved = of.mean(of.factors * of_logits + of_factors)
-    in_factors, centred = of.shares * cotangent, of_logits - moved
-    second = [in_factors * (of.factors * centred + of_factors), in_factors * centred]
-    return [moved, in_factors * of.factors, in_factors, *second]
+    assert exps.factors
+    moved = exps.mean(exps.factors * of_logits + of_factors)
+    in_factors, centred = exps.shares * cotangent, of_logits - moved
+    second = [in_factors * (exps.factors * centred + of_factors), in_factors * centred]
+    return [moved, in_factors * exps.factors, in_factors, *second]

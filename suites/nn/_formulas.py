@@ -28,7 +28,7 @@ def _composed(outer: Triple, first: Any, second: Any) -> Triple:
 
 
 def clipped(x: np.ndarray, low: float, high: float) -> Triple:
-    return np.clip(x, low, high), 1.0 * ((low < x) & (x < high)), 0.0
+    return np.clip(x, low, high), np.where((low < x) & (x < high), 1.0, 0.0), 0.0
 
 
 def identity(x: np.ndarray) -> Triple:
@@ -74,7 +74,8 @@ def silu(x: np.ndarray) -> Triple:
 
 
 def softplus(x: np.ndarray) -> Triple:
-    return np.logaddexp(x, 0), *sigmoid(x)[:2]
+    slope, curvature, _ = sigmoid(x)
+    return np.logaddexp(x, 0), slope, curvature
 
 
 def log_sigmoid(x: np.ndarray) -> Triple:

@@ -32,13 +32,15 @@ def direction(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 def of_values(fn: Callable[..., Any], drawn: Inputs, formula: Formula, **options: Any) -> Harness:
     """`formula(*args)` gives an estimate of each output."""
-    last: list[Any] = [(), ()]
+    last_args: Arguments = ()
+    last_estimates: Sequence[Estimate] = ()
 
-    def estimates(args: Arguments) -> Any:
+    def estimates(args: Arguments) -> Sequence[Estimate]:
         # The engine asks for the values and then for their bounds, and one evaluation gives both.
-        if list(map(id, args)) != list(map(id, last[0])):
-            last[:] = args, formula(*args)
-        return last[1]
+        nonlocal last_args, last_estimates
+        if list(map(id, args)) != list(map(id, last_args)):
+            last_args, last_estimates = args, formula(*args)
+        return last_estimates
 
     return Harness(
         fn,
@@ -66,12 +68,8 @@ def of_derivatives(
     count = len(varied)
 
     def derivatives(*args: Any) -> tuple[Any, ...]:
-        primals, fixed, tangents, cotangent = (
-            args[:count],
-            args[count : -count - 1],
-            args[-count - 1 : -1],
-            args[-1],
-        )
+        arguments, cotangent = args[:-1], args[-1]
+        primals, fixed, tangents = arguments[:count], arguments[count:-count], arguments[-count:]
 
         def call(*chosen: Any) -> Any:
             return fn(*chosen, *fixed)
@@ -93,6 +91,7 @@ def of_derivatives(
     def check(args: Arguments, outputs: Sequence[np.ndarray]) -> Iterator[Measure]:
         estimates = list(formula(*args))
         if second_order:
+            # Both modes of the second derivative have the same estimates.
             estimates += estimates[-count:]
         for (name, spec), observed, right in zip(specs.items(), outputs, estimates, strict=True):
             yield Within(np.abs).measure(name, observed, right.value, spec.dtype, scale=right.error)

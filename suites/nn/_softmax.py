@@ -59,11 +59,12 @@ def _signed(rng: Generator, shape: Shape, dtype: str) -> Any:
 
 
 def _some_zero(rng: Generator, shape: Shape, dtype: str) -> Any:
-    return _positive(rng, shape, dtype) * random_mask(rng, shape)
+    factors = _positive(rng, shape, dtype)
+    return np.where(random_mask(rng, shape), factors, 0)
 
 
 def _cancelling(rng: Generator, shape: Shape, dtype: str) -> Any:
-    return one_in_each(rng, shape).astype(float) - one_in_each(rng, shape)
+    return np.where(one_in_each(rng, shape), 1.0, 0.0) - np.where(one_in_each(rng, shape), 1.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,17 @@ WITH_MASK = {
 WITH_FACTORS = {
     "negative_weights": Input(factors=lambda *args: -_positive(*args)),
     "signed_weights": Input(factors=_signed),
-    "signed_weights_far_above": Input(LOGITS["far_above"], _signed),
+    "signed_weights_far_above": Input(logits=LOGITS["far_above"], factors=_signed),
     "zero_weights": Input(factors=_some_zero),
 }
 # The result is infinite here, or has no derivative in the factors.
 WITH_SINGULAR_FACTORS = {
     **{f"{name}_at_zero_weights": Input(factors=_some_zero, hidden=value) for name, value in HIDDEN.items()},
     "only_zero_weights": Input(factors=lambda rng, shape, dtype: np.zeros(shape)),
-    "cancelling_weights": Input(LOGITS["equal"], _cancelling),
-    "negative_weights_at_infinity": Input(LOGITS["plus_infinity"], lambda *args: -_positive(*args)),
+    "cancelling_weights": Input(logits=LOGITS["equal"], factors=_cancelling),
+    "negative_weights_at_infinity": Input(
+        logits=LOGITS["plus_infinity"], factors=lambda *args: -_positive(*args)
+    ),
 }
 
 
@@ -138,8 +141,13 @@ class Call:
             x * self.scale if self.scale else x, **options
         )
 
+    @property
+    def _other_names(self) -> list[str]:
+        """Of the arguments after the logits."""
+        return [name for name in ("b", "where") if getattr(self, name)]
+
     def _named(self, others: Any) -> dict[str, Any]:
-        return dict(zip([name for name in ("b", "where") if getattr(self, name)], others, strict=True))
+        return dict(zip(self._other_names, others, strict=True))
 
     def draw(self, source: Input, rng: Generator) -> Arguments:
         along = self.along
@@ -158,9 +166,9 @@ class Call:
         if self.where:
             others.append(drawn(source.mask, self.where))
             takes_part &= others[-1]
-        return rounded(
-            x if source.hidden is None else np.where(takes_part, x, source.hidden), self.dtype
-        ), *others
+        if source.hidden is not None:
+            x = np.where(takes_part, x, source.hidden)
+        return rounded(x, self.dtype), *others
 
     def sources(self, logits: dict[str, Rows]) -> dict[str, Input]:
         plain = {name: Input(rows) for name, rows in logits.items()}
@@ -176,19 +184,23 @@ class Call:
     def values(self, x: np.ndarray, *others: np.ndarray) -> list[Estimate]:
         named = self._named(others)
         mask = np.broadcast_to(named.get("where", True), self.shape)
-        of = self._exponentials(x, mask & (named.get("b", 1) != 0), named.get("b"))
+        exps = self._exponentials(x, mask & (named.get("b", 1) != 0), named.get("b"))
         if self.name not in REDUCTIONS:
-            result = of.shares.where(mask) if self.name == "softmax" else of.log_shares.where(mask, -np.inf)
-            return [result.free(of.is_empty & mask)]
-        results, is_open = [of.logsumexp(of_modulus=self.return_sign)], of.has_cancelled
+            result = (
+                exps.shares.where(mask) if self.name == "softmax" else exps.log_shares.where(mask, -np.inf)
+            )
+            return [result.free(exps.is_empty & mask)]
+        results, is_open = [exps.logsumexp(of_modulus=self.return_sign)], exps.has_cancelled
         if self.name == "logmeanexp":
-            count = Estimate.exact(mask.sum(of.axes, keepdims=True), self.dtype)
+            count = Estimate.exact(mask.sum(exps.axes, keepdims=True), self.dtype)
             results, is_open = [results[0] - count.to(self.dtype).log()], count.value == 0
         if self.return_sign:
-            results.append(of.sign)
+            results.append(exps.sign)
         elif self.is_complex:
             # Rounding may take the sum across the logarithm's branch cut.
-            is_open = is_open | (of.total.value.real < 0) & (np.abs(of.total.value.imag) <= of.total.error)
+            is_open = is_open | (exps.total.value.real < 0) & (
+                np.abs(exps.total.value.imag) <= exps.total.error
+            )
         return [each.free(is_open).map(lambda array: array.reshape(self.result_shape)) for each in results]
 
     def draw_with_directions(self, source: Input, rng: Generator) -> Arguments:
@@ -202,21 +214,21 @@ class Call:
         return *args, *tangents, direction(rng, self.result_shape, self.dtype)
 
     def derivatives(self, x: np.ndarray, *rest: np.ndarray) -> list[Estimate]:
-        count = bool(self.b) + bool(self.where)
+        count = len(self._other_names)
         named, reduces = self._named(rest[:count]), self.name in REDUCTIONS
         mask = np.broadcast_to(named.get("where", True), self.shape)
-        of = self._exponentials(x, mask, named.get("b"))
+        exps = self._exponentials(x, mask, named.get("b"))
         tangents = [Estimate.exact(each, self.dtype).where(mask) for each in rest[count:-1]]
         cotangent = Estimate.exact(rest[-1], self.dtype)
         cotangent = (
             cotangent.map(lambda array: array.reshape(self.along.kept)) if reduces else cotangent.where(mask)
         )
         formula: Callable[..., list[Estimate]] = weighted_derivatives if self.b else DERIVATIVES[self.name]
-        pushed, *pulled = formula(of, *tangents, cotangent)
+        pushed, *pulled = formula(exps, *tangents, cotangent)
         # Nothing depends on a wholly masked row.
-        is_open = ((of.total.value == 0) | of.has_cancelled) & mask.any(of.axes, keepdims=True)
+        is_open = ((exps.total.value == 0) | exps.has_cancelled) & mask.any(exps.axes, keepdims=True)
         if reduces:
-            pushed = pushed.free(is_open | of.is_empty).map(lambda array: array.reshape(self.result_shape))
+            pushed = pushed.free(is_open | exps.is_empty).map(lambda array: array.reshape(self.result_shape))
         elif self.name == "softmax":
             pushed = pushed.where(mask).free(is_open)
         else:

@@ -94,7 +94,9 @@ DRAWS: dict[str, Draw] = {
 
 def _regions(other: Draw | None, variant: str) -> Mapping[str, Points]:
     """No derivative exists at a NaN, and a backend may read a subnormal as zero."""
-    names = [name for name in DRAWS if "grad" not in variant or not name.endswith(("nan", "subnormal"))]
+    names = list(DRAWS)
+    if "grad" in variant:
+        names = [name for name in names if not name.endswith(("nan", "subnormal"))]
     return {name: each(DRAWS[name], other) if other else each(DRAWS[name]) for name in names}
 
 
@@ -126,7 +128,7 @@ def _swept(fn: Callable[..., Any], drawn: Any, pointwise: Pointwise, dtype: str,
     return Harness(fn, drawn, check=check, returns=Spec(dtype, (size,)), pointwise=pointwise)
 
 
-def _both(**axes: Any) -> list[Any]:
+def _value_and_grad_grids(**axes: Any) -> list[Any]:
     """Values in every type, and derivatives in single and double precision."""
     return [
         grid(dtype=["float32"], variant=["jit", "grad"], **axes),
@@ -138,9 +140,9 @@ def _both(**axes: Any) -> list[Any]:
 @harnesses(
     list(ACTIVATIONS),
     grid(primitive=["relu", "silu"], dtype=["float32"], tier="smoke"),
-    *_both(),
-    *_both(primitive=["gelu"], approximate=[False]),
-    *_both(primitive=WITH_PARAMETER, parameter=[True]),
+    *_value_and_grad_grids(),
+    *_value_and_grad_grids(primitive=["gelu"], approximate=[False]),
+    *_value_and_grad_grids(primitive=WITH_PARAMETER, parameter=[True]),
     grid(dtype=["bfloat16"]),
     grid(primitive=["gelu", "silu", "softplus", "selu"], dtype=["float16", "float64"]),
     grid(primitive=["gelu"], dtype=["bfloat16"], approximate=[False]),
@@ -187,7 +189,7 @@ def exact_glu(args: Sequence[np.ndarray], order: int) -> dict[tuple[int, ...], A
     return {(): x * value, (0,): x * first, (0, 0): x * second, (1,): value, (0, 1): first}
 
 
-@harnesses("glu", *_both(), grid(dtype=["bfloat16"]))
+@harnesses("glu", *_value_and_grad_grids(), grid(dtype=["bfloat16"]))
 def gate(dtype: str, variant: str) -> Harness:
     def fn(gate: Any, x: Any) -> Any:
         return jax.nn.glu(jax.numpy.concatenate([x, gate]))
@@ -212,6 +214,6 @@ def halves(dtype: str, axis: int) -> Harness:
         fn=lambda x: jax.nn.glu(x, axis),
         inputs=families((4, 24, 6), dtype, [inputs.normal]),
         reference=reference,
-        # A last place of the sigmoid can be two of the product.
+        # One ULP of the sigmoid can be two of the product.
         tolerance=Ulp(2 * (ULPS + excess("logistic", dtype))),
     )

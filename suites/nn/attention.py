@@ -103,8 +103,22 @@ def _declared(judge: Callable[[Attention, str], Harness]) -> Callable[..., Harne
         precision: str = "highest",
         implementation: str | None = None,
     ) -> Harness:
-        options = bias, mask, causal, scale, lengths, window, residual, precision, implementation
-        harness = judge(Attention(dtype, size, heads, batch, *options), variant)
+        call = Attention(
+            dtype=dtype,
+            size=size,
+            heads=heads,
+            batch=batch,
+            bias=bias,
+            mask=mask,
+            causal=causal,
+            scale=scale,
+            lengths=lengths,
+            window=window,
+            residual=residual,
+            precision=precision,
+            implementation=implementation,
+        )
+        harness = judge(call, variant)
         if implementation == "cudnn":
             return replace(harness, requires=Requires(feature="gpu"))
         return at_full_precision(harness) if dtype not in dtypes.HALF and precision == "highest" else harness

@@ -27,9 +27,8 @@ def _scaled(elements: np.ndarray, scales: np.ndarray) -> Any:
 def scaled_matmul(dtype: str) -> Harness:
     def whole(rng: Generator) -> tuple[np.ndarray, ...]:
         elements, scales = zip(*(_factors(rng, shape) for shape in SHAPES), strict=True)
-        return *(dtypes.cast(each, dtype) for each in elements), *(
-            dtypes.cast(each, "float8_e8m0fnu") for each in scales
-        )
+        operands = [dtypes.cast(each, dtype) for each in elements]
+        return *operands, *(dtypes.cast(each, "float8_e8m0fnu") for each in scales)
 
     return Harness(
         fn=lambda *args: jax.nn.scaled_matmul(*args),

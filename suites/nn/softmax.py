@@ -62,7 +62,18 @@ def values(
     return_sign: bool = False,
     scale: float | None = None,
 ) -> Harness:
-    call = Call("jax.nn", primitive, dtype, shape, axis, where, b, keepdims, return_sign, scale)
+    call = Call(
+        "jax.nn",
+        primitive,
+        dtype,
+        shape,
+        axis=axis,
+        where=where,
+        b=b,
+        keepdims=keepdims,
+        return_sign=return_sign,
+        scale=scale,
+    )
     return values_of(call, variant)
 
 
@@ -92,6 +103,18 @@ def derivatives(
     return_sign: bool = False,
     custom_jvp: bool = False,
 ) -> Harness:
-    harness = derivatives_of(Call("jax.nn", primitive, dtype, shape, axis, where, b, keepdims, return_sign))
+    harness = derivatives_of(
+        Call(
+            "jax.nn",
+            primitive,
+            dtype,
+            shape,
+            axis=axis,
+            where=where,
+            b=b,
+            keepdims=keepdims,
+            return_sign=return_sign,
+        )
+    )
     # The flag selects a second implementation, with a rule of its own.
     return replace(harness, context=lambda backend: jax.softmax_custom_jvp(True)) if custom_jvp else harness

@@ -36,7 +36,7 @@ ROWS: dict[str, Rows] = {
     "ties": lambda rng, shape, dtype: rng.integers(-2, 3, shape).astype(float),
     "equal": lambda rng, shape, dtype: np.zeros(shape) + rng.standard_normal((shape[0], 1)),
     "last_outlier": lambda rng, shape, dtype: (
-        normal(rng, shape, dtype) + 100 * (np.arange(shape[1]) == shape[1] - 1)
+        normal(rng, shape, dtype) + np.where(np.arange(shape[1]) == shape[1] - 1, 100, 0)
     ),
 }
 
@@ -134,19 +134,26 @@ class Standardize:
         ]
 
 
-BOTH = ["fast", "stable"]
+ALGORITHMS = ["fast", "stable"]
 single = partial(grid, dtype=["float32"])
 
 
 @harnesses(
     "standardize",
-    single(algorithm=BOTH, where=[True]),
+    single(algorithm=ALGORITHMS, where=[True]),
     single(given=[None, "mean", "variance"]),
     single(given=["both"], tier="full"),
     single(shape=[CUBE], axis=[(0, 2)], epsilon=[0.5]),
     grid(dtype=["bfloat16"], shape=[LONG]),
     # The default epsilon is subnormal in float16.
-    grid(dtype=dtypes.FLOAT, shape=[BASE, LONG], algorithm=BOTH, where=[True], epsilon=[0.001], tier="full"),
+    grid(
+        dtype=dtypes.FLOAT,
+        shape=[BASE, LONG],
+        algorithm=ALGORITHMS,
+        where=[True],
+        epsilon=[0.001],
+        tier="full",
+    ),
     single(algorithm=["stable"], given=["mean", "variance"], where=[True], tier="full"),
     single(shape=[CUBE], axis=[None, 0, 1], tier="full"),
     single(shape=[(5, 1), (3, 129)], tier="full"),
@@ -162,7 +169,9 @@ def values(
     given: str | None = None,
     epsilon: float | None = None,
 ) -> Harness:
-    call = Standardize(dtype, Along(shape, axis), algorithm, where, given, epsilon)
+    call = Standardize(
+        dtype, Along(shape, axis), algorithm=algorithm, where=where, given=given, epsilon=epsilon
+    )
     return of_values(call, call.inputs(nan_under_mask=np.nan, infinity_under_mask=np.inf), call.values)
 
 
@@ -170,7 +179,7 @@ def values(
     "standardize",
     single(),
     single(algorithm=["stable"], where=[True]),
-    grid(dtype=["float32", "float64"], algorithm=BOTH, where=[False, True], tier="full"),
+    grid(dtype=["float32", "float64"], algorithm=ALGORITHMS, where=[False, True], tier="full"),
     single(shape=[CUBE], axis=[(0, 2)], tier="full"),
     single(shape=[EVEN], variant=["sharded"], layout=["xy"], tier="full"),
     aspect="derivatives",
@@ -178,7 +187,10 @@ def values(
 def derivatives(
     dtype: str, shape: Shape = BASE, axis: Axis = -1, algorithm: str = "fast", where: bool = False
 ) -> Harness:
-    call, operand = Standardize(dtype, Along(shape, axis), algorithm, where), Spec(dtype, shape)
+    call, operand = (
+        Standardize(dtype, Along(shape, axis), algorithm=algorithm, where=where),
+        Spec(dtype, shape),
+    )
 
     def with_directions(draw: Any, rng: Generator) -> Arguments:
         return *draw(rng), direction(rng, shape, dtype), direction(rng, shape, dtype)

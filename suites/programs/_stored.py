@@ -40,11 +40,11 @@ def grids_of(file: str) -> list[Grid]:
 
 def program_of(record: Mapping[str, Any]) -> Program:
     return Program(
-        record["source"],
-        [list(map(np.asarray, eval(call, namespace()))) for call in record["calls"]],
-        record.get("x64", False),
-        tuple(record.get("mesh", ())),
-        [tuple(spec) for spec in eval(record.get("specs", "[]"), namespace())],
+        source=record["source"],
+        calls=[list(map(np.asarray, eval(call, namespace()))) for call in record["calls"]],
+        x64=record.get("x64", False),
+        mesh=tuple(record.get("mesh", ())),
+        specs=[tuple(spec) for spec in eval(record.get("specs", "[]"), namespace())],
     )
 
 
@@ -54,7 +54,9 @@ def harness_of(record: Mapping[str, Any]) -> Harness:
     for name in re.findall(r"\blax\.(\w+)", program.source):
         if not hasattr(lax, name):
             # This JAX cannot trace it, and the case will be skipped.
-            return Harness(_given, inputs, _given, requires=Requires(api=f"jax.lax.{name}"))
+            return Harness(
+                fn=_given, inputs=inputs, reference=_given, requires=Requires(api=f"jax.lax.{name}")
+            )
     graph = program.graph()
 
     def reference(*wide: np.ndarray) -> Arrays:

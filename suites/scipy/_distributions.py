@@ -32,7 +32,7 @@ LIMITS = {
 # With these, a listed point is standardised without rounding, and so lies on the very edge or seam.
 EXACT_LOC, EXACT_SCALE = -1.5, 2
 SCALES = binades(-3, 3)
-COUNTS = (12, 5)
+VALUE_POINTS, DERIVATIVE_POINTS = 12, 5
 
 
 def xlogy(weight: Any, y: Any) -> Any:
@@ -95,7 +95,8 @@ class Continuous:
         low, high = self.support(*shapes)
         only_if(z != low and z != high)
         if not low < z < high:
-            return mp.mpf(LIMITS[method][bool(z > high)])
+            on_the_left, on_the_right = LIMITS[method]
+            return mp.mpf(on_the_right if z > high else on_the_left)
         if method.endswith("pdf"):
             log = self.log_density(z, *shapes)
             return log if method == "logpdf" else mp.exp(log)
@@ -108,9 +109,12 @@ class Continuous:
         if method in QUANTILES:
             assert self.quantile
             only_if(0 < x < 1)
-            return loc + scale * self.quantile(*((x, 1 - x) if method == "ppf" else (1 - x, x)), *shapes)
+            below, above = (x, 1 - x) if method == "ppf" else (1 - x, x)
+            return loc + scale * self.quantile(below, above, *shapes)
         value = self._standard(method, (x - loc) / scale, *shapes)
-        return value - mp.log(scale) if method == "logpdf" else value / scale if method == "pdf" else value
+        if method == "logpdf":
+            return value - mp.log(scale)
+        return value / scale if method == "pdf" else value
 
     def _drawn(self, name: str) -> Region:
         region = self.regions[name]
@@ -125,7 +129,8 @@ class Continuous:
     def _point_regions(self) -> Regions:
         shapes = self._listed_shapes()
         regions = {**self.regions, "nan": ((NAN,), *shapes)}
-        if "many_turns" not in regions:
+        is_periodic = "many_turns" in regions
+        if not is_periodic:
             regions["infinite"] = ((-INF, INF), *shapes)
         if not self.has_loc_and_scale:
             return regions
@@ -133,8 +138,8 @@ class Continuous:
         return {name: _placed(points) for name, points in regions.items()} | {
             "small_scale": _placed(central, binades(-30, -8)),
             "large_scale": _placed(central, binades(8, 30)),
-            f"small_scale_{EXTREME}": _placed(central, _range_end(-1)),
-            f"large_scale_{EXTREME}": _placed(central, _range_end(1)),
+            f"small_scale_{EXTREME}": _placed(central, _range_end(sign=-1)),
+            f"large_scale_{EXTREME}": _placed(central, _range_end(sign=1)),
         }
 
     def _probability_regions(self) -> Regions:
@@ -150,19 +155,22 @@ class Continuous:
         return {name: _placed(points, moves_point=False) for name, points in regions.items()}
 
     def row(self, member: str, method: str) -> Row:
-        shapes = range(1, 1 + len(self._listed_shapes()))
-        every = tuple(range(shapes.stop + 2 * self.has_loc_and_scale))
+        # Positions among the arguments, which are x, the shapes, and any `loc` and `scale`.
+        loc = 1 + len(self._listed_shapes())
+        shapes = range(1, loc)
+        every = tuple(range(loc + 2 if self.has_loc_and_scale else loc))
         by_shapes = method.endswith("pdf") or self.tails_differentiate_by_shapes
         return Row(
             partial(self._definition, method),
             self._probability_regions() if method in QUANTILES else self._point_regions(),
             wrt=tuple(i for i in every if by_shapes or i not in shapes),
             # Those by `loc` repeat those by x.
-            twice=tuple(i for i in every if i != shapes.stop),
+            twice=tuple(i for i in every if i != loc),
             rounded=every,
             call=self.call,
             scipy=with_limits(f"{member}.{method}", self.call),
-            counts=COUNTS,
+            value_points=VALUE_POINTS,
+            derivative_points=DERIVATIVE_POINTS,
         )
 
 
@@ -177,7 +185,7 @@ def _range_end(sign: int) -> Draw:
 
 def _shifted(points: Points, locs: Sequence[float]) -> Points:
     if not callable(points):
-        return ([k + locs[0] for k in points[0]], *points[1:], locs[:1])
+        return ([k + locs[0] for k in points[0]], *points[1:], [locs[0]])
 
     def draw(rng: Generator, size: int, dtype: str) -> tuple[np.ndarray, ...]:
         (k, *shapes), loc = points(rng, size, dtype), np.resize(np.array(locs, float), size)
@@ -230,5 +238,6 @@ class Discrete:
             self._all_regions(),
             wrt=self.wrt,
             scipy=with_limits(f"{member}.{method}", lambda function, *args: function(*args)),
-            counts=COUNTS,
+            value_points=VALUE_POINTS,
+            derivative_points=DERIVATIVE_POINTS,
         )

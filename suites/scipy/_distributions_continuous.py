@@ -62,9 +62,9 @@ def _symmetric(
     **rest: Any,
 ) -> Continuous:
     return Continuous(
-        methods,
-        log_density,
-        regions,
+        methods=methods,
+        log_density=log_density,
+        regions=regions,
         below=below,
         above=lambda z, *shapes: below(-z, *shapes),
         quantile=lambda p, q: lower_quantile(p) if p < q else -lower_quantile(q),
@@ -126,7 +126,7 @@ def _unit_interval(*shapes: Draw) -> Regions:
         "central": each(uniform(0.1, 0.9), *shapes),
         **{f"left_{name}": each(draw, *shapes) for name, draw in INWARDS.items()},
         "near_one": each(mapped(lambda gap: 1 - gap, binades(-12, -3)), *shapes),
-        "outside": each(mapped(lambda gap: gap + (gap > 0), signed(binades(-8, 8))), *shapes),
+        "outside": each(mapped(lambda gap: np.where(gap > 0, gap + 1, gap), signed(binades(-8, 8))), *shapes),
     }
 
 
@@ -161,13 +161,13 @@ def _past(starts: Draw, gaps: Draw) -> Region:
 
 INSIDE = uniform(0.05, 0.95)
 TRUNCATED: Regions = {
-    "central": _between(uniform(-3, 0.5), uniform(1, 5), INSIDE),
-    "near_end": _between(uniform(-3, 0.5), uniform(1, 5), binades(-12, -4)),
-    "wide_shape": _between(uniform(-40, -20), uniform(50, 80), INSIDE),
-    "narrow_shape": _between(uniform(-1, 1), binades(-9, -3), INSIDE),
-    "tail_shape": _between(uniform(4, 12), uniform(0.5, 3), binades(-5, -1)),
-    "far_shape": _between(uniform(14, 34), uniform(0.5, 3), binades(-6, -2)),
-    "outside": _between(uniform(-3, 0.5), uniform(1, 5), negative(binades(-4, 4))),
+    "central": _between(starts=uniform(-3, 0.5), widths=uniform(1, 5), shares=INSIDE),
+    "near_end": _between(starts=uniform(-3, 0.5), widths=uniform(1, 5), shares=binades(-12, -4)),
+    "wide_shape": _between(starts=uniform(-40, -20), widths=uniform(50, 80), shares=INSIDE),
+    "narrow_shape": _between(starts=uniform(-1, 1), widths=binades(-9, -3), shares=INSIDE),
+    "tail_shape": _between(starts=uniform(4, 12), widths=uniform(0.5, 3), shares=binades(-5, -1)),
+    "far_shape": _between(starts=uniform(14, 34), widths=uniform(0.5, 3), shares=binades(-6, -2)),
+    "outside": _between(starts=uniform(-3, 0.5), widths=uniform(1, 5), shares=negative(binades(-4, 4))),
     "exact": ((0.5, 1), (-2, 0), (2,)),
     "centre": ((0,), (-2,), (1, 2)),
     "edges": ((-1, 2), (-1,), (2,)),
@@ -186,26 +186,30 @@ _ANGLE, _TURN = uniform(-3.1, 3.1), uniform(0.05, 6.2)
 
 # A key is a member's name, or that and one `form` of it.
 CONTINUOUS = {
-    "norm": _symmetric(f"{TAILS} ppf isf", _normal_log_density, ndtr, ndtri),
+    "norm": _symmetric(
+        methods=f"{TAILS} ppf isf", log_density=_normal_log_density, below=ndtr, lower_quantile=ndtri
+    ),
     "cauchy": _symmetric(
-        f"{TAILS} ppf isf",
-        lambda z: -mp.log(mp.pi * (1 + z * z)),
-        lambda z: mp.atan2(1, -z) / mp.pi,
-        lambda p: -mp.cospi(p) / mp.sinpi(p),
+        methods=f"{TAILS} ppf isf",
+        log_density=lambda z: -mp.log(mp.pi * (1 + z * z)),
+        below=lambda z: mp.atan2(1, -z) / mp.pi,
+        lower_quantile=lambda p: -mp.cospi(p) / mp.sinpi(p),
     ),
     "laplace": _symmetric(
-        "logpdf pdf cdf", lambda z: -abs(z) - mp.ln2, lambda z: mp.exp(z) / 2 if z < 0 else 1 - mp.exp(-z) / 2
+        methods="logpdf pdf cdf",
+        log_density=lambda z: -abs(z) - mp.ln2,
+        below=lambda z: mp.exp(z) / 2 if z < 0 else 1 - mp.exp(-z) / 2,
     ),
     "logistic": _symmetric(
-        "logpdf pdf cdf sf ppf isf",
-        lambda z: -abs(z) - 2 * mp.log(1 + mp.exp(-abs(z))),
-        lambda z: 1 / (1 + mp.exp(-z)),
-        lambda p: mp.log(p / (1 - p)),
+        methods="logpdf pdf cdf sf ppf isf",
+        log_density=lambda z: -abs(z) - 2 * mp.log(1 + mp.exp(-abs(z))),
+        below=lambda z: 1 / (1 + mp.exp(-z)),
+        lower_quantile=lambda p: mp.log(p / (1 - p)),
     ),
     "t": Continuous(
-        "logpdf pdf",
-        _t_log_density,
-        {
+        methods="logpdf pdf",
+        log_density=_t_log_density,
+        regions={
             **_line(uniform(1, 12)),
             "small_shape": each(BULK, SMALL_SHAPE),
             "large_shape": each(BULK, LARGE_SHAPE),
@@ -214,9 +218,9 @@ CONTINUOUS = {
         },
     ),
     "gennorm": _symmetric(
-        "logpdf pdf cdf",
-        lambda z, beta: mp.log(beta / 2) - lgamma(1 / beta) - abs(z) ** beta,
-        _gennorm_below,
+        methods="logpdf pdf cdf",
+        log_density=lambda z, beta: mp.log(beta / 2) - lgamma(1 / beta) - abs(z) ** beta,
+        below=_gennorm_below,
         regions={
             **_line(uniform(0.6, 3)),
             "small_shape": each(signed(binades(-2, 12)), uniform(0.1, 0.5)),
@@ -228,68 +232,68 @@ CONTINUOUS = {
     ),
     # On the steep side exp(exp(z)) is beyond even mpmath.
     "gumbel_r": Continuous(
-        f"{TAILS} ppf",
-        lambda z: -z - mp.exp(-z),
-        _without(LINE, "left_huge", f"left_{EXTREME}"),
+        methods=f"{TAILS} ppf",
+        log_density=lambda z: -z - mp.exp(-z),
+        regions=_without(LINE, "left_huge", f"left_{EXTREME}"),
         below=lambda z: mp.exp(-mp.exp(-z)),
         above=lambda z: -mp.expm1(-mp.exp(-z)),
         quantile=lambda p, q: -mp.log(_minus_log(p, q)),
     ),
     "gumbel_l": Continuous(
-        f"{TAILS} ppf",
-        lambda z: z - mp.exp(z),
-        _without(LINE, "right_huge", f"right_{EXTREME}"),
+        methods=f"{TAILS} ppf",
+        log_density=lambda z: z - mp.exp(z),
+        regions=_without(LINE, "right_huge", f"right_{EXTREME}"),
         below=lambda z: -mp.expm1(-mp.exp(z)),
         above=lambda z: mp.exp(-mp.exp(z)),
         quantile=lambda p, q: mp.log(_minus_log(q, p)),
     ),
     "expon": Continuous(
-        f"{TAILS} ppf",
-        lambda z: -z,
-        {**_half_line(), "exact": ((0.5, 1),), "edges": ((0,),)},
+        methods=f"{TAILS} ppf",
+        log_density=lambda z: -z,
+        regions={**_half_line(), "exact": ((0.5, 1),), "edges": ((0,),)},
         below=lambda z: -mp.expm1(-z),
         above=lambda z: mp.exp(-z),
         quantile=lambda p, q: _minus_log(q, p),
         support=lambda: (0, INF),
     ),
     "gamma": Continuous(
-        TAILS,
-        _gamma_log_density,
-        _gamma_regions(1),
+        methods=TAILS,
+        log_density=_gamma_log_density,
+        regions=_gamma_regions(factor=1),
         below=lambda z, a: lower_gamma(a, z),
         above=lambda z, a: upper_gamma(a, z),
         support=lambda a: (0, INF),
     ),
     "chi2": Continuous(
-        TAILS,
-        lambda z, df: _gamma_log_density(z / 2, df / 2) - mp.ln2,
-        _gamma_regions(2),
+        methods=TAILS,
+        log_density=lambda z, df: _gamma_log_density(z / 2, df / 2) - mp.ln2,
+        regions=_gamma_regions(factor=2),
         below=lambda z, df: lower_gamma(df / 2, z / 2),
         above=lambda z, df: upper_gamma(df / 2, z / 2),
         support=lambda df: (0, INF),
     ),
     "pareto": Continuous(
-        f"{TAILS} ppf",
-        lambda z, b: mp.log(b) - (b + 1) * mp.log(z),
-        PARETO,
+        methods=f"{TAILS} ppf",
+        log_density=lambda z, b: mp.log(b) - (b + 1) * mp.log(z),
+        regions=PARETO,
         below=lambda z, b: -mp.expm1(-b * mp.log(z)),
         above=lambda z, b: z**-b,
         quantile=lambda p, q, b: q ** (-1 / b),
         support=lambda b: (1, INF),
     ),
     "uniform": Continuous(
-        "logpdf pdf cdf ppf",
-        lambda z: 0,
-        {**_unit_interval(), "exact": ((0.25, 0.5),), "edges": ((0, 1),)},
+        methods="logpdf pdf cdf ppf",
+        log_density=lambda z: 0,
+        regions={**_unit_interval(), "exact": ((0.25, 0.5),), "edges": ((0, 1),)},
         below=lambda z: z,
         above=lambda z: 1 - z,
         quantile=lambda p, q: p,
         support=lambda: (0, 1),
     ),
     "beta": Continuous(
-        TAILS,
-        lambda z, a, b: xlogy(a - 1, z) + xlogy(b - 1, 1 - z) - log_beta(a, b),
-        {
+        methods=TAILS,
+        log_density=lambda z, a, b: xlogy(a - 1, z) + xlogy(b - 1, 1 - z) - log_beta(a, b),
+        regions={
             **_unit_interval(SHAPE, SHAPE),
             "small_shape": each(INSIDE, binades(-5, -1), binades(-5, -1)),
             "large_shape": _beta_bulk,
@@ -303,9 +307,9 @@ CONTINUOUS = {
         tails_differentiate_by_shapes=False,
     ),
     "truncnorm": Continuous(
-        f"{TAILS} ppf isf",
-        lambda z, a, b: _normal_log_density(z) - mp.log(_normal_mass(a, b)),
-        TRUNCATED,
+        methods=f"{TAILS} ppf isf",
+        log_density=lambda z, a, b: _normal_log_density(z) - mp.log(_normal_mass(a, b)),
+        regions=TRUNCATED,
         below=lambda z, a, b: _normal_mass(a, z) / _normal_mass(a, b),
         above=lambda z, a, b: _normal_mass(z, b) / _normal_mass(a, b),
         quantile=_truncated_quantile,
@@ -313,12 +317,12 @@ CONTINUOUS = {
     ),
     # A constant end, since no derivative is demanded at an infinite argument.
     "truncnorm/one_sided": Continuous(
-        "logpdf cdf",
-        lambda z, a: _normal_log_density(z) - mp.log(ndtr(-a)),
-        {
-            "central": _past(uniform(-3, 2), uniform(0.1, 3)),
-            "right_far": _past(uniform(-3, 2), binades(3, 8)),
-            "tail_shape": _past(uniform(4, 12), binades(-4, 0)),
+        methods="logpdf cdf",
+        log_density=lambda z, a: _normal_log_density(z) - mp.log(ndtr(-a)),
+        regions={
+            "central": _past(starts=uniform(-3, 2), gaps=uniform(0.1, 3)),
+            "right_far": _past(starts=uniform(-3, 2), gaps=binades(3, 8)),
+            "tail_shape": _past(starts=uniform(4, 12), gaps=binades(-4, 0)),
             "exact": ((0.5, 1), (-1, 0)),
         },
         below=lambda z, a: _normal_mass(a, z) / ndtr(-a),
@@ -327,9 +331,9 @@ CONTINUOUS = {
         call=lambda function, x, a, loc, scale: function(x, a, INF, loc, scale),
     ),
     "vonmises": Continuous(
-        "logpdf pdf",
-        lambda z, kappa: kappa * mp.cos(z) - mp.log(2 * mp.pi * mp.besseli(0, kappa)),
-        {
+        methods="logpdf pdf",
+        log_density=lambda z, kappa: kappa * mp.cos(z) - mp.log(2 * mp.pi * mp.besseli(0, kappa)),
+        regions={
             "central": each(_ANGLE, SHAPE),
             "many_turns": each(signed(binades(2, 8)), SHAPE),
             "small_shape": each(_ANGLE, binades(-30, -1)),
@@ -341,9 +345,11 @@ CONTINUOUS = {
         has_loc_and_scale=False,
     ),
     "wrapcauchy": Continuous(
-        "logpdf pdf",
-        lambda z, c: mp.log((1 - c) * (1 + c) / (2 * mp.pi * ((1 - c) ** 2 + 4 * c * mp.sin(z / 2) ** 2))),
-        {
+        methods="logpdf pdf",
+        log_density=lambda z, c: mp.log(
+            (1 - c) * (1 + c) / (2 * mp.pi * ((1 - c) ** 2 + 4 * c * mp.sin(z / 2) ** 2))
+        ),
+        regions={
             "central": each(_TURN, uniform(0.1, 0.8)),
             "small_shape": each(_TURN, binades(-30, -3)),
             "large_shape": each(uniform(0.5, 5.8), mapped(lambda gap: 1 - gap, binades(-14, -3))),

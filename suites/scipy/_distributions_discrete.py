@@ -17,7 +17,7 @@ from jax_conformance.suites.scipy._rows import Row, only_if
 
 CHANCE, SHAPE = PROBABILITIES["central"], uniform(0.6, 6)
 CHANCES = {"central": CHANCE, "rare": binades(-40, -4), "nearly_sure": PROBABILITIES["near_one"]}
-FEW, MANY, COUNTLESS = whole(2, 20), mapped(np.floor, binades(5, 10)), mapped(np.floor, binades(10, 22))
+FEW, MANY, VERY_MANY = whole(2, 20), mapped(np.floor, binades(5, 10)), mapped(np.floor, binades(10, 22))
 
 
 def _log_choose(n: Any, k: Any) -> Any:
@@ -26,6 +26,18 @@ def _log_choose(n: Any, k: Any) -> Any:
 
 def _log_trials(successes: Any, failures: Any, p: Any) -> Any:
     return xlogy(successes, p) + xlogy(failures, 1 - p)
+
+
+def _bernoulli_cdf(k: Any, p: Any) -> Any:
+    if k < 0:
+        return 0
+    return 1 - p if k < 1 else 1
+
+
+def _bernoulli_ppf(q: Any, p: Any) -> Any:
+    if not 0 < q < 1:
+        return NAN
+    return 1 if q > 1 - p else 0
 
 
 def _poisson_entropy(mu: Any) -> Any:
@@ -57,7 +69,7 @@ def _likely(mean: Any, variance: Any, *shapes: Draw) -> Region:
 
 
 ANY_SHARE, EITHER_END, EVEN = uniform(0, 1), among(0, 1), uniform(0.3, 0.7)
-SIZES = {"large": MANY, "huge": COUNTLESS}
+SIZES = {"large": MANY, "huge": VERY_MANY}
 
 BINOMIAL: Regions = {
     **{name: _out_of(FEW, ANY_SHARE, draw) for name, draw in CHANCES.items()},
@@ -86,15 +98,15 @@ NEGATIVE_BINOMIAL: Regions = {
         for name, draw in SIZES.items()
     },
     "small_shape": each(whole(0, 20), binades(-20, -1), CHANCE),
-    "long_wait": each(COUNTLESS, SHAPE, binades(-22, -10)),
+    "long_wait": each(VERY_MANY, SHAPE, binades(-22, -10)),
     "exact": ((0, 1, 3), (1, 2), (0.5,)),
     "sure": ((0, 2), (1, 2.5), (1,)),
     "outside": ((-3, -1), (2.5,), (0.25,)),
 }
 GEOMETRIC: Regions = {
     **{name: each(whole(1, 20), draw) for name, draw in CHANCES.items()},
-    "far": each(COUNTLESS, CHANCE),
-    "long_wait": each(COUNTLESS, binades(-30, -10)),
+    "far": each(VERY_MANY, CHANCE),
+    "long_wait": each(VERY_MANY, binades(-30, -10)),
     "sure": ((1, 2), (1,)),
     "outside": ((-3, 0), (0.25,)),
 }
@@ -116,35 +128,43 @@ BERNOULLI: Regions = {
 
 DISCRETE = {
     "bernoulli": Discrete(
-        "logpmf pmf", lambda k, p: _log_trials(k, 1 - k, p), BERNOULLI, wrt=(1,), support=lambda p: (0, 1)
+        methods="logpmf pmf",
+        log_mass=lambda k, p: _log_trials(k, 1 - k, p),
+        regions=BERNOULLI,
+        wrt=(1,),
+        support=lambda p: (0, 1),
     ),
     "binom": Discrete(
-        "logpmf pmf",
-        lambda k, n, p: _log_choose(n, k) + _log_trials(k, n - k, p),
-        BINOMIAL,
+        methods="logpmf pmf",
+        log_mass=lambda k, n, p: _log_choose(n, k) + _log_trials(k, n - k, p),
+        regions=BINOMIAL,
         wrt=(2,),
         support=lambda n, p: (0, n),
     ),
     "betabinom": Discrete(
-        "logpmf pmf",
-        lambda k, n, a, b: _log_choose(n, k) + (log_beta(k + a, n - k + b) - log_beta(a, b)),
-        BETA_BINOMIAL,
+        methods="logpmf pmf",
+        log_mass=lambda k, n, a, b: _log_choose(n, k) + (log_beta(k + a, n - k + b) - log_beta(a, b)),
+        regions=BETA_BINOMIAL,
         wrt=(2, 3),
         support=lambda n, a, b: (0, n),
     ),
     "nbinom": Discrete(
-        "logpmf pmf",
-        lambda k, n, p: _log_choose(n + k - 1, k) + _log_trials(n, k, p),
-        NEGATIVE_BINOMIAL,
+        methods="logpmf pmf",
+        log_mass=lambda k, n, p: _log_choose(n + k - 1, k) + _log_trials(n, k, p),
+        regions=NEGATIVE_BINOMIAL,
         wrt=(1, 2),
     ),
     "geom": Discrete(
-        "logpmf pmf", lambda k, p: _log_trials(1, k - 1, p), GEOMETRIC, wrt=(1,), support=lambda p: (1, INF)
+        methods="logpmf pmf",
+        log_mass=lambda k, p: _log_trials(1, k - 1, p),
+        regions=GEOMETRIC,
+        wrt=(1,),
+        support=lambda p: (1, INF),
     ),
     "poisson": Discrete(
-        "logpmf pmf cdf",
-        lambda k, mu: xlogy(k, mu) - lgamma(k + 1) - mu,
-        POISSON,
+        methods="logpmf pmf cdf",
+        log_mass=lambda k, mu: xlogy(k, mu) - lgamma(k + 1) - mu,
+        regions=POISSON,
         wrt=(1,),
         below=lambda k, mu: upper_gamma(k + 1, mu),
     ),
@@ -153,12 +173,12 @@ DISCRETE = {
 # Their arguments are not a point, the shapes and `loc`.
 IRREGULAR = {
     "bernoulli.cdf": Row(
-        lambda k, p: 0 if k < 0 else 1 - p if k < 1 else 1,
+        _bernoulli_cdf,
         {**BERNOULLI, "special": ((-INF, -0.5, 0.5, 1.5, INF, NAN), (0.25,))},
         wrt=(1,),
     ),
     "bernoulli.ppf": Row(
-        lambda q, p: int(q > 1 - p) if 0 < q < 1 else NAN,
+        _bernoulli_ppf,
         {"central": each(CHANCE, CHANCE), "exact": ((-0.25, 0.25, 0.5, 0.75, 1.25, NAN), (0.25, 0.5))},
         wrt=(1,),
         rounded=(),
@@ -167,6 +187,7 @@ IRREGULAR = {
         _poisson_entropy,
         of_one(rare=CHANCES["rare"], central=uniform(0.1, 10), large=uniform(10, 100), far=uniform(100, 200))
         | {"exact": ((0, 1, 10, 100),)},
-        counts=(6, 2),
+        value_points=6,
+        derivative_points=2,
     ),
 }

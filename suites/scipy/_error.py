@@ -37,7 +37,9 @@ def erfcx(x: Any) -> Any:
 
 
 def erfc(x: Any) -> Any:
-    return mp.erfc(x) if not _is_far(x) else erfcx(x) * mp.exp(-x * x) if x > 0 else 2 - erfc(-x)
+    if not _is_far(x):
+        return mp.erfc(x)
+    return erfcx(x) * mp.exp(-x * x) if x > 0 else 2 - erfc(-x)
 
 
 def ndtr(x: Any) -> Any:
@@ -92,13 +94,13 @@ def _owens_t_slopes(h: np.ndarray, a: np.ndarray) -> dict[Partial, Any]:
 
 TAILS: Regions = {
     **LINE,
-    **of_one(last_stretch=last_stretch(np.square), negative_last_stretch=last_stretch(np.square, -1)),
+    **of_one(last_stretch=last_stretch(np.square), negative_last_stretch=last_stretch(np.square, sign=-1)),
 }
 NORMAL_TAILS: Regions = {
     **LINE,
     **of_one(shoulders=signed(uniform(8, 16)), last_stretch=signed(last_stretch(lambda x: x * x / 2))),
 }
-# Far out the phase is lost with the argument's last place.
+# Far out the phase is lost with the argument's rounding.
 FRESNEL: Regions = {
     name: points for name, points in SYMMETRIC.items() if name not in ("huge", "extreme")
 } | of_one(huge=signed(binades(12, 24)))
@@ -115,26 +117,36 @@ ROWS = {
     "erf": Row(lambda x: 1 - erfc(x) if _is_far(x) else mp.erf(x), SYMMETRIC),
     "erfc": Row(erfc, TAILS),
     "erfcx": Row(erfcx, TAILS),
-    "erfcx/complex": Row(lambda z: _wofz(1j * z), PLANE, is_complex=True, counts=(24, 6)),
-    "wofz": Row(_wofz, PLANE, is_complex=True, counts=(24, 6)),
+    "erfcx/complex": Row(
+        lambda z: _wofz(1j * z), PLANE, is_complex=True, value_points=24, derivative_points=6
+    ),
+    "wofz": Row(_wofz, PLANE, is_complex=True, value_points=24, derivative_points=6),
     "dawsn": Row(_dawsn, SYMMETRIC),
-    "erfinv": Row(_erfinv, UNIT_INTERVAL | of_one(negative=uniform(-1, 0)), counts=(32, 8)),
+    "erfinv": Row(
+        _erfinv, UNIT_INTERVAL | of_one(negative=uniform(-1, 0)), value_points=32, derivative_points=8
+    ),
     "erfcinv": Row(
         lambda y: -ndtri(y / 2) / mp.sqrt(2),
         UNIT_INTERVAL
         | of_one(upper=uniform(1, 2), near_two=mapped(lambda p: 2 * p, PROBABILITIES["near_one"])),
-        counts=(32, 8),
+        value_points=32,
+        derivative_points=8,
     ),
     "ndtr": Row(ndtr, NORMAL_TAILS),
     "log_ndtr": Row(log_ndtr, NORMAL_TAILS),
-    "ndtri": Row(ndtri, UNIT_INTERVAL, counts=(32, 8)),
+    "ndtri": Row(ndtri, UNIT_INTERVAL, value_points=32, derivative_points=8),
     "ndtri_exp": Row(
         _ndtri_exp,
         of_one(**{name: negative(draw) for name, draw in MAGNITUDES.items()}, near_root=near([-np.log(2)]))
         | {"special": ((0, -np.inf, np.nan, 1),)},
-        counts=(24, 6),
+        value_points=24,
+        derivative_points=6,
     ),
-    "fresnel/s": Row(mp.fresnels, FRESNEL, call=lambda function, x: function(x)[0], counts=(32, 8)),
-    "fresnel/c": Row(mp.fresnelc, FRESNEL, call=lambda function, x: function(x)[1], counts=(32, 8)),
-    "owens_t": Row(None, OWEN, wrt=(0, 1), slopes=_owens_t_slopes, counts=(256, 256)),
+    "fresnel/s": Row(
+        mp.fresnels, FRESNEL, call=lambda function, x: function(x)[0], value_points=32, derivative_points=8
+    ),
+    "fresnel/c": Row(
+        mp.fresnelc, FRESNEL, call=lambda function, x: function(x)[1], value_points=32, derivative_points=8
+    ),
+    "owens_t": Row(None, OWEN, wrt=(0, 1), slopes=_owens_t_slopes, value_points=256, derivative_points=256),
 }

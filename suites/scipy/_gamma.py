@@ -79,7 +79,8 @@ def _gamma_quantile(a: Any, y: Any, *, is_upper: bool) -> Any:
     if y > 0.5:
         y, is_upper = 1 - y, not is_upper
     start = (special.gammainccinv if is_upper else special.gammaincinv)(float(a), float(y))
-    tail, sign, log_gamma = (upper_gamma, -1, lgamma(a)) if is_upper else (lower_gamma, 1, lgamma(a))
+    tail, sign = (upper_gamma, -1) if is_upper else (lower_gamma, 1)
+    log_gamma = lgamma(a)
     return solved(partial(tail, a), lambda x: sign * mp.exp(-x - log_gamma) * x ** (a - 1), y, start)
 
 
@@ -155,7 +156,9 @@ def _around_the_mean(shapes: Draw, octaves: float) -> Region:
 GAMMA: Regions = {
     **{name: points for name, points in LINE.items() if name not in ("negative_huge", "negative_extreme")},
     **of_one(near_roots=near([1.0, 1.4616321449683623, 2.0]), near_poles=near(-np.arange(1.0, 33))),
-    **of_one(last_stretch=last_stretch(math.lgamma), negative_last_stretch=last_stretch(math.lgamma, -1)),
+    **of_one(
+        last_stretch=last_stretch(math.lgamma), negative_last_stretch=last_stretch(math.lgamma, sign=-1)
+    ),
 }
 BETA: Regions = {
     **{name: each(draw, draw) for name, draw in MAGNITUDES.items()},
@@ -188,9 +191,9 @@ COMBINATIONS: Regions = {
 }
 INCOMPLETE_GAMMA: Regions = {
     "small": each(SMALL, binades(-12, 3)),
-    "moderate": _around_the_mean(MODERATE, 2),
-    "large": _around_the_mean(LARGE, 0.5),
-    "tails": _around_the_mean(MODERATE, 5),
+    "moderate": _around_the_mean(MODERATE, octaves=2),
+    "large": _around_the_mean(LARGE, octaves=0.5),
+    "tails": _around_the_mean(MODERATE, octaves=5),
     "round_numbers": ((0.5, 1, 2), (0.5, 1, 2, 3)),
     "special": ((0.5, 1, 3, NAN), (0, INF, NAN, -1)),
 }
@@ -225,7 +228,9 @@ POLYGAMMA: Regions = {
 }
 
 incomplete_gamma = partial(Row, regions=INCOMPLETE_GAMMA, wrt=(0, 1), twice=(1,))
-gamma_quantile = partial(Row, regions=GAMMA_QUANTILES, wrt=(0, 1), twice=(1,), counts=(16, 4))
+gamma_quantile = partial(
+    Row, regions=GAMMA_QUANTILES, wrt=(0, 1), twice=(1,), value_points=16, derivative_points=4
+)
 
 ROWS = {
     # Libraries disagree at -inf, and on the sign at a pole.
@@ -236,7 +241,9 @@ ROWS = {
     "loggamma": Row(_loggamma, POSITIVE, open_at=np.isneginf),
     "loggamma/complex": Row(mp.loggamma, PLANE, is_complex=True),
     "digamma": Row(mp.digamma, GAMMA, open_at=_is_pole),
-    "polygamma": Row(lambda n, x: mp.psi(int(n), x), POLYGAMMA, wrt=(1,), counts=(24, 8)),
+    "polygamma": Row(
+        lambda n, x: mp.psi(int(n), x), POLYGAMMA, wrt=(1,), value_points=24, derivative_points=8
+    ),
     "factorial": Row(lambda n: mp.gamma(n + 1) if n >= 0 else 0, POSITIVE | {"whole": (range(173),)}),
     "multigammaln": Row(
         _multigammaln,
@@ -265,6 +272,8 @@ ROWS = {
     "gammaincinv": gamma_quantile(partial(_gamma_quantile, is_upper=False)),
     "gammainccinv": gamma_quantile(partial(_gamma_quantile, is_upper=True)),
     "betainc": Row(incomplete_beta, INCOMPLETE_BETA, wrt=(2,), rounded=(0, 1, 2)),
-    "betaincinv": Row(_beta_quantile, INCOMPLETE_BETA, wrt=(2,), rounded=(0, 1, 2), counts=(16, 4)),
-    "zeta": Row(_zeta, ZETA, wrt=(0, 1), counts=(16, 3)),
+    "betaincinv": Row(
+        _beta_quantile, INCOMPLETE_BETA, wrt=(2,), rounded=(0, 1, 2), value_points=16, derivative_points=4
+    ),
+    "zeta": Row(_zeta, ZETA, wrt=(0, 1), value_points=16, derivative_points=3),
 }

@@ -98,5 +98,5 @@ ROWS = {
         SYMMETRIC | of_one(near_turns=mapped(lambda k: 2 * np.pi * k, near([1.0, 2, 3, 50]))),
         rounded=(),
     ),
-    "spence": Row(_spence, POSITIVE | of_one(near_one=near([1.0])), counts=(32, 8)),
+    "spence": Row(_spence, POSITIVE | of_one(near_one=near([1.0])), value_points=32, derivative_points=8),
 }

@@ -48,8 +48,9 @@ class Row:
     is_complex: bool = False
     # Of real arguments.
     gives_complex: bool = False
-    # Points of a region for values, and for derivatives.
-    counts: tuple[int, int] = (48, 12)
+    # How many points are drawn in each region.
+    value_points: int = 48
+    derivative_points: int = 12
 
 
 def only_if(condition: Any) -> None:
@@ -60,7 +61,7 @@ def only_if(condition: Any) -> None:
 
 def _exact(row: Row, path: str, dtype: str, twice: Sequence[int]) -> Function:
     by_scipy = row.scipy or partial(row.call, attrgetter(path)(scipy))
-    defined = row.definition and by_differences(row.definition, dtype, row.wrt, twice)
+    defined = by_differences(row.definition, dtype, row.wrt, twice) if row.definition else None
 
     def exact(args: Sequence[np.ndarray], order: int) -> dict[Partial, Any]:
         plain = [arg if arg.dtype.kind == "i" else doubles([arg])[0] for arg in args]
@@ -69,6 +70,7 @@ def _exact(row: Row, path: str, dtype: str, twice: Sequence[int]) -> Function:
         else:
             assert row.slopes
             found = {(): np.nan, **(row.slopes(*plain) if order else {})}
+        # The empty partial derivative is the value itself.
         found[()] = np.where(np.isfinite(found[()]), found[()], by_scipy(*plain))
         return found | {(): free(found[()], row.open_at(*plain))} if row.open_at else found
 
@@ -77,13 +79,19 @@ def _exact(row: Row, path: str, dtype: str, twice: Sequence[int]) -> Function:
 
 def harness_of(path: str, row: Row, dtype: str, order: int, fn: Function | None = None) -> Harness:
     """`path` is the function's name within `jax.scipy`. Order 0 judges values, and 1 and 2 derivatives."""
-    twice = () if order < 2 else row.wrt if row.twice is None else row.twice
+    twice: tuple[int, ...] = ()
+    if order == 2:
+        twice = row.wrt if row.twice is None else row.twice
     # SciPy errs too in float64.
     ulps = 2 * ULPS if dtype in dtypes.NEEDS_X64 and not row.definition else ULPS
     result = dtypes.complex_of(dtype) if row.gives_complex else dtype
-    pointwise = Pointwise(_exact(row, path, result, twice), ulps, row.wrt, twice, row.rounded)
-    regions = {name: points for name, points in row.regions.items() if not (order and name.endswith(EXTREME))}
-    inputs = fixed_inputs(regions, dtype, row.counts[bool(order)], SIZE)
+    pointwise = Pointwise(
+        _exact(row, path, result, twice), ulps=ulps, wrt=row.wrt, twice=twice, rounded=row.rounded
+    )
+    regions = row.regions
+    if order:
+        regions = {name: points for name, points in regions.items() if not name.endswith(EXTREME)}
+    inputs = fixed_inputs(regions, dtype, row.derivative_points if order else row.value_points, SIZE)
     return Harness(
         fn=fn or (lambda *args: row.call(attrgetter(path)(jax.scipy), *args)),
         inputs=inputs,

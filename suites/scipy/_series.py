@@ -52,7 +52,8 @@ def _bessel(value: Function, derivative: Function, order: int, regions: Regions,
         call=lambda function, x: function(order, x),
         scipy=partial(value, order),
         slopes=slopes,
-        counts=(256, 256),
+        value_points=256,
+        derivative_points=256,
         **rest,
     )
 
@@ -155,7 +156,7 @@ ROWS = {
         for name, (value, derivative, _) in BESSELS.items()
     },
     "exp1": Row(partial(_expn, 1), POSITIVE),
-    "expn": Row(_expn, EXPONENTIAL_INTEGRAL, wrt=(1,), counts=(32, 8)),
+    "expn": Row(_expn, EXPONENTIAL_INTEGRAL, wrt=(1,), value_points=32, derivative_points=8),
     "expi": Row(
         mp.ei,
         LINE
@@ -163,8 +164,8 @@ ROWS = {
     ),
     "sici/si": Row(mp.si, SYMMETRIC, call=lambda function, x: function(x)[0]),
     "sici/ci": Row(mp.ci, POSITIVE, call=lambda function, x: function(x)[1]),
-    "hyp1f1": Row(mp.hyp1f1, CONFLUENT, wrt=(0, 1, 2), twice=(2,), counts=(48, 8)),
-    "hyp2f1": Row(_hyp2f1, GAUSS, wrt=(0, 1, 2, 3), twice=(3,), counts=(24, 4)),
+    "hyp1f1": Row(mp.hyp1f1, CONFLUENT, wrt=(0, 1, 2), twice=(2,), value_points=48, derivative_points=8),
+    "hyp2f1": Row(_hyp2f1, GAUSS, wrt=(0, 1, 2, 3), twice=(3,), value_points=24, derivative_points=4),
     "sph_harm_y": Row(
         _spherical_harmonic,
         HARMONICS,

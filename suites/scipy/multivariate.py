@@ -22,12 +22,19 @@ ULPS = 32
 POINTS, CLASSES = 9, 4
 
 
-def _grids(logarithm: str, forms: list[str], smooth: list[str]) -> list[Any]:
+def _grids(logarithm: str, *, forms: list[str], grad_forms: list[str]) -> list[Any]:
+    """The standard tier differentiates only the first of `grad_forms`."""
     return [
         grid(primitive=[logarithm], dtype=["float32"], form=forms),
-        grid(primitive=[logarithm], dtype=["float32"], form=smooth[:1], variant=["grad"]),
+        grid(primitive=[logarithm], dtype=["float32"], form=[grad_forms[0]], variant=["grad"]),
         grid(dtype=["float32", "float64"], form=forms, tier="full"),
-        grid(primitive=[logarithm], dtype=["float32", "float64"], form=smooth, variant=["grad"], tier="full"),
+        grid(
+            primitive=[logarithm],
+            dtype=["float32", "float64"],
+            form=grad_forms,
+            variant=["grad"],
+            tier="full",
+        ),
     ]
 
 
@@ -68,7 +75,7 @@ def dirichlet_terms(x: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 @harnesses(
     ["dirichlet.logpdf", "dirichlet.pdf"],
-    *_grids("dirichlet.logpdf", ["whole", "last_implied"], ["last_implied"]),
+    *_grids("dirichlet.logpdf", forms=["whole", "last_implied"], grad_forms=["last_implied"]),
 )
 def dirichlet(primitive: str, dtype: str, form: str) -> Harness:
     def draw(low: float, high: float, rng: Generator) -> tuple[np.ndarray, ...]:
@@ -92,7 +99,8 @@ def multinomial_terms(x: np.ndarray, n: np.ndarray, p: np.ndarray) -> np.ndarray
 
 
 @harnesses(
-    ["multinomial.logpmf", "multinomial.pmf"], *_grids("multinomial.logpmf", ["single", "batch"], ["single"])
+    ["multinomial.logpmf", "multinomial.pmf"],
+    *_grids("multinomial.logpmf", forms=["single", "batch"], grad_forms=["single"]),
 )
 def multinomial(primitive: str, dtype: str, form: str, variant: str) -> Harness:
     def draw(n: int, rng: Generator, surplus: int = 0, empty_class: bool = False) -> tuple[Any, ...]:
@@ -128,12 +136,17 @@ def normal_terms(x: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> np.ndarray
 
 @harnesses(
     ["multivariate_normal.logpdf", "multivariate_normal.pdf"],
-    *_grids("multivariate_normal.logpdf", ["matrix", "batch", "scalar"], ["matrix", "batch", "scalar"]),
+    *_grids(
+        "multivariate_normal.logpdf",
+        forms=["matrix", "batch", "scalar"],
+        grad_forms=["matrix", "batch", "scalar"],
+    ),
 )
 def multivariate_normal(primitive: str, dtype: str, form: str) -> Harness:
-    size, batch = 5, (POINTS,) if form == "batch" else ()
+    size = 5
+    batch = (POINTS,) if form == "batch" else ()
 
-    def draw(scale: float, deviations: float, rng: Generator) -> tuple[np.ndarray, ...]:
+    def draw(rng: Generator, scale: float, deviations: float) -> tuple[np.ndarray, ...]:
         axes = np.linalg.qr(rng.normal(size=(*batch, size, size))).Q
         cov = rng.uniform(1, 4) if form == "scalar" else (axes * np.linspace(1, 4, size)) @ axes.mT
         mean = rng.normal(size=(*batch, size))
@@ -146,10 +159,10 @@ def multivariate_normal(primitive: str, dtype: str, form: str) -> Harness:
         lambda x, mean, cov: getattr(jax.scipy.stats.multivariate_normal, method)(x, mean, _symmetric(cov)),
         # At these scales the determinant is out of float32's range.
         {
-            "central": partial(draw, 1, 1),
-            "far": partial(draw, 1, 100),
-            "small_scale": partial(draw, 2.0**-20, 1),
-            "large_scale": partial(draw, 2.0**20, 1),
+            "central": partial(draw, scale=1, deviations=1),
+            "far": partial(draw, scale=1, deviations=100),
+            "small_scale": partial(draw, scale=2.0**-20, deviations=1),
+            "large_scale": partial(draw, scale=2.0**20, deviations=1),
         },
         normal_terms,
     )
@@ -181,7 +194,8 @@ KERNEL_CALLS: dict[str, Function] = {
 )
 def kernel_estimate(primitive: str, dtype: str, bandwidth: str | float, weighted: bool) -> Harness:
     method = primitive.partition(".")[2]
-    size, samples = 1 if method == "integrate_box_1d" else 2, 40
+    size = 1 if method == "integrate_box_1d" else 2
+    samples = 40
 
     def estimate(module: Any, data: Any, weights: Any, x: Any) -> Any:
         return KERNEL_CALLS[method](module.gaussian_kde(data, bandwidth, weights if weighted else None), x)

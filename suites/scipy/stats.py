@@ -26,7 +26,7 @@ def _matching(*patterns: str) -> list[str]:
     return [key for key in ROWS if any(fnmatch(key, pattern) for pattern in patterns)]
 
 
-def _but(keys: Sequence[str], others: Sequence[str]) -> list[str]:
+def _without(keys: Sequence[str], others: Sequence[str]) -> list[str]:
     return [key for key in keys if key not in others]
 
 
@@ -38,10 +38,10 @@ SLOW = [
     *_matching("t.*", "beta.*", "truncnorm.*", "betabinom.*", "nbinom.*", "poisson.entropy"),
     *_matching("gamma.*cdf", "gamma.*sf", "chi2.*cdf", "chi2.*sf", "gennorm.cdf", "poisson.cdf"),
 ]
-QUICK, QUICK_LOG_DENSITIES = _but(list(ROWS), SLOW), _but(LOG_DENSITIES, SLOW)
+QUICK, QUICK_LOG_DENSITIES = _without(list(ROWS), SLOW), _without(LOG_DENSITIES, SLOW)
 # A density runs through the code of its logarithm, and a slow tail's logarithm through the code of the tail.
-DISTINCT = _but(
-    [*_but(QUICK, _matching("*.p?f")), *_matching("*.log*", "*.ppf", "gennorm.cdf", "poisson.cdf")],
+DISTINCT = _without(
+    [*_without(QUICK, _matching("*.p?f")), *_matching("*.log*", "*.ppf", "gennorm.cdf", "poisson.cdf")],
     _matching("truncnorm.ppf", "*/*"),
 )
 
@@ -49,8 +49,8 @@ DISTINCT = _but(
 @harnesses(
     [key.partition("/")[0] for key in ROWS],
     *grids_of(DISTINCT, dtype=["float32"]),
-    *grids_of(_but(LOG_DENSITIES + TAILS, SLOW), dtype=["float32"], variant=["grad"], order=[1]),
-    *grids_of(_but(list(ROWS), _matching("*/fixed_scale")), dtype=["float32"], tier="full"),
+    *grids_of(_without(LOG_DENSITIES + TAILS, SLOW), dtype=["float32"], variant=["grad"], order=[1]),
+    *grids_of(_without(list(ROWS), _matching("*/fixed_scale")), dtype=["float32"], tier="full"),
     *grids_of(DISTINCT, dtype=["float64"], tier="full"),
     *grids_of(
         [*LOG_DENSITIES, *TAILS, *QUICK, "poisson.entropy"],
