@@ -50,7 +50,7 @@ class Along:
 
     def laid(self, rows: np.ndarray) -> np.ndarray:
         order = (*self.others, *self.axes)
-        return rows.reshape([self.shape[each] for each in order]).transpose(np.argsort(order)).copy()
+        return rows.reshape([self.shape[each] for each in order]).transpose(np.argsort(order).tolist()).copy()
 
     def first_row(self, array: np.ndarray) -> np.ndarray:
         """It broadcasts to the whole."""

@@ -44,7 +44,9 @@ one_sequence = partial(single, batch=[1], heads=[ONE_HEAD])
 
 
 def having(*names: str, **axes: Any) -> Any:
-    return single(**{name: [OPTIONS[name]] for name in names} | axes)
+    """A grid with those options set as in OPTIONS."""
+    chosen: dict[str, Any] = {name: [OPTIONS[name]] for name in names}
+    return single(**(chosen | axes))
 
 
 def _shared_grids() -> list[Any]:

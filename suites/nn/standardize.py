@@ -77,7 +77,7 @@ class Standardize:
         along = self.along
         x = dtypes.widen(rounded(along.laid(rows(rng, along.rows, self.dtype)), self.dtype))
         kept = along.laid(mask(rng, along.rows, self.dtype)) if self.where else np.True_
-        others = {
+        others: dict[str, Any] = {
             "mean": rounded(x.mean(along.axes, keepdims=True, where=kept) + shift, self.dtype),
             "variance": rounded(rng.uniform(0.5, 4, along.kept), self.dtype),
             "where": kept,

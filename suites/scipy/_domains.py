@@ -106,7 +106,7 @@ PROBABILITIES = {
 }
 UNIT_INTERVAL: Regions = {
     **of_one(**PROBABILITIES, extreme=binades(-np.inf, -100)),
-    "round_numbers": (np.arange(1, 8) / 8,),
+    "round_numbers": ([eighths / 8 for eighths in range(1, 8)],),
     "special": ((*SPECIAL, 1, -0.5, 2.5),),
 }
 _BESIDE = signed(binades(-20, -3))

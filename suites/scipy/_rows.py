@@ -65,6 +65,7 @@ def _exact(row: Row, path: str, dtype: str, twice: Sequence[int]) -> Function:
 
     def exact(args: Sequence[np.ndarray], order: int) -> dict[Partial, Any]:
         plain = [arg if arg.dtype.kind == "i" else doubles([arg])[0] for arg in args]
+        found: dict[Partial, Any]
         if defined:
             found = defined(plain, order)
         else:

@@ -146,7 +146,7 @@ def multivariate_normal(primitive: str, dtype: str, form: str) -> Harness:
     size = 5
     batch = (POINTS,) if form == "batch" else ()
 
-    def draw(rng: Generator, scale: float, deviations: float) -> tuple[np.ndarray, ...]:
+    def draw(rng: Generator, scale: float, deviations: float) -> tuple[Any, ...]:
         axes = np.linalg.qr(rng.normal(size=(*batch, size, size))).Q
         cov = rng.uniform(1, 4) if form == "scalar" else (axes * np.linspace(1, 4, size)) @ axes.mT
         mean = rng.normal(size=(*batch, size))

@@ -59,7 +59,7 @@ def _largest_parameter(draws: np.ndarray, *parameters: np.ndarray) -> Any:
 
 
 def _of_shape(slopes: Any, scale: float = 1) -> Pathwise:
-    regions = {
+    regions: dict[str, Sequence[Parameters]] = {
         "ladder": log_spaced(scale * 0.25, scale * 100, count=24),
         "small": log_spaced(scale * 1e-4, scale * 0.1, count=8),
         "tiny": log_spaced(scale * 1e-16, scale * 1e-6, count=4),

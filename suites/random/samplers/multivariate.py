@@ -138,7 +138,7 @@ def multivariate_normal(dtype: str, method: str = "cholesky") -> Harness:
         "large": spread * 1e30,
     }
     if method != "cholesky":
-        spectra |= {f"singular#{number}": np.array([4, 1, 0]) for number in range(1, 5)}
+        spectra |= {f"singular#{number}": np.array([4.0, 1.0, 0.0]) for number in range(1, 5)}
 
     def arguments(variances: Any, rng: Generator) -> tuple[np.ndarray, ...]:
         cov = _covariance(rng, variances)
