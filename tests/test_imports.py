@@ -83,6 +83,10 @@ def test_a_clone_without_symlinks_says_so_and_builds_no_wheel(tmp_path):
                 "harness.semantics.",
                 "harness.model.comparators.Within",
                 "harness.model.formats.",
+                # What the judge of a sweep takes, and the seed of its fixed points.
+                "harness.model.records.Partial",
+                "harness.model.records.Pointwise",
+                "harness.model.declarations.stable_hash",
                 # The `programs` suite keeps what `fuzz` generates.
                 "harness.fuzzing.",
                 "harness.model.declarations.Grid",

@@ -44,7 +44,9 @@ one_sequence = partial(single, batch=[1], heads=[ONE_HEAD])
 
 
 def having(*names: str, **axes: Any) -> Any:
-    return single(**{name: [OPTIONS[name]] for name in names} | axes)
+    """A grid with those options set as in OPTIONS."""
+    chosen: dict[str, Any] = {name: [OPTIONS[name]] for name in names}
+    return single(**(chosen | axes))
 
 
 def _shared_grids() -> list[Any]:
@@ -103,8 +105,22 @@ def _declared(judge: Callable[[Attention, str], Harness]) -> Callable[..., Harne
         precision: str = "highest",
         implementation: str | None = None,
     ) -> Harness:
-        options = bias, mask, causal, scale, lengths, window, residual, precision, implementation
-        harness = judge(Attention(dtype, size, heads, batch, *options), variant)
+        call = Attention(
+            dtype=dtype,
+            size=size,
+            heads=heads,
+            batch=batch,
+            bias=bias,
+            mask=mask,
+            causal=causal,
+            scale=scale,
+            lengths=lengths,
+            window=window,
+            residual=residual,
+            precision=precision,
+            implementation=implementation,
+        )
+        harness = judge(call, variant)
         if implementation == "cudnn":
             return replace(harness, requires=Requires(feature="gpu"))
         return at_full_precision(harness) if dtype not in dtypes.HALF and precision == "highest" else harness
