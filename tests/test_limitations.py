@@ -10,7 +10,7 @@ from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure, Observation
 from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.lint import lint
-from jax_conformance.harness.tables.lookup import built_in_tables, for_case, in_force, load_tables
+from jax_conformance.harness.tables.lookup import FOLDER, built_in_tables, for_case, in_force, load_tables
 from jax_conformance.harness.tables.parsing import load_table
 
 HARNESS = Harness(abs, families((3,), "float32", [inputs.normal, inputs.with_nan]), reference=abs)
@@ -139,6 +139,10 @@ def test_an_entry_about_values_is_not_stale_where_none_were_seen(tmp_path):
         (entry(rest='expect = "assert"\nassert = { comparator = "ulp", ulps = "3" }'), "must be a number"),
         (entry(rest='expect = "assert"\nassert = { comparator = "ulp" }'), "ulps"),
         (entry(rest='expect = "wrong"\nintermittent = "yes"'), "must be true or false"),
+        (entry(rest='expect = "wrong"\nseverity = "wrong value"'), "did you mean 'wrong values'?"),
+        (entry(rest='expect = "wrong"\nseverity = "fault of the suite"'), "key 'severity': unknown value"),
+        (entry(rest='expect = "wrong"\nnature = "bug"'), "choose from documented, fault, stricter"),
+        (entry(rest='expect = "wrong"\nnature = true'), "key 'nature': must be text"),
         (entry('jax = "0.10"'), "not a version range"),
         (entry("dtype = []"), "empty list"),
         (entry("params = { shape = [[8, 9]] }"), '"8x9"'),
@@ -186,6 +190,35 @@ def test_built_in_tables_are_clean_and_say_their_source(device):
     assert lint(entries, every_case()) == []
     assert [each.name for each in entries if not (each.measured or each.documented)] == []
     assert [each.name for each in entries if each.reason.startswith("Draft")] == []
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.stem)
+def test_every_built_in_entry_has_a_nature(path):
+    assert [each.name for each in load_table(path) if not each.nature] == []
+
+
+@pytest.mark.parametrize(
+    ("rest", "severity", "nature"),
+    [
+        ('expect = "wrong"', "wrong values", ""),
+        ('expect = "timeout"', "crash or hang", ""),
+        ('expect = "assert"\nassert = { comparator = "exact" }', "loss of accuracy", ""),
+        (ERROR, "refusal", ""),
+        ('expect = "skip"\ndocumented = true', "refusal", "documented"),
+        ('expect = "pass"', "", ""),
+        ('expect = "wrong"\nSeverity = "Unspecified"\nnature = "STRICTER"', "unspecified", "stricter"),
+        ('expect = "crash"\ndocumented = true\nnature = "fault"', "crash or hang", "fault"),
+    ],
+)
+def test_severity_and_nature_are_written_or_follow_from_other_keys(tmp_path, rest, severity, nature):
+    (known,) = table(tmp_path, entry(rest=rest))
+    assert known.summary().items() >= {"severity": severity, "nature": nature}.items()
+
+
+def test_severity_and_nature_change_no_verdict(tmp_path):
+    text = entry(rest='expect = "wrong"\nseverity = "refusal"\nnature = "stricter"')
+    seen = ([wrong()], [], [raised()])
+    assert [status(tmp_path, text, *failures) for failures in seen] == ["limited", "stale", "fail"]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,8 @@ def test_one_inaccurate_primitive_is_one_root_cause(cli, tmp_path):
     assert failed >= {"erf_inv", "normal"}
     (line,) = to_do_list(done)
     assert line.startswith("loss of accuracy") and " erf_inv (lax.erf_inv.float32." in line
-    assert (tmp_path / "report.md").read_text().count("| loss of accuracy |") == 1
+    root_causes = (tmp_path / "report.md").read_text().partition("## Limitations")[0]
+    assert root_causes.count("| loss of accuracy |") == 1
 
 
 def test_declared_gaps_are_not_run_and_never_count_as_passes(cli, tmp_path):

@@ -3,10 +3,11 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from support import ROOT, failure, result, run_of, saved
+from support import ROOT, failure, result, run_of, saved, table
 
 from jax_conformance.harness.commands.main import main
 from jax_conformance.harness.model.results import load_run
+from jax_conformance.harness.reports.fault_summary import device_view
 from jax_conformance.harness.reports.junit import junit_xml
 from jax_conformance.harness.reports.render import render
 from jax_conformance.harness.reports.summary import console_summary
@@ -17,12 +18,13 @@ ENTRY |= {"intermittent": False, "match": [{"dtype": "float32"}]}
 
 
 def hostile_run():
+    texts = dict.fromkeys(["reason", "link", "severity", "nature"], MARKUP)
     return run_of(
         result("a", "fail", cause=MARKUP, failures=[failure(message=MARKUP)], stderr=MARKUP),
         result("b", "limited", limitations=[MARKUP]),
         result("c", "skipped", cause=MARKUP),
         device=MARKUP,
-        limitations={MARKUP: ENTRY | {"reason": MARKUP, "link": MARKUP, "match": [{"id": MARKUP}]}},
+        limitations={MARKUP: ENTRY | texts | {"match": [{"id": MARKUP}]}},
     )
 
 
@@ -78,6 +80,55 @@ def test_a_report_shows_each_bound_and_each_entry_that_has_none(form):
         [run_of(result("a", "limited", limitations=list(entries)), limitations=entries)], None, form
     )
     assert text.count("wrong, no bound") == 2 and "0.125" in text and "It reads stray memory." in text
+
+
+@pytest.mark.parametrize("form", ["md", "html"])
+def test_entries_come_worst_first_and_only_faults_count_as_faults(form):
+    entries = {
+        "e-refused": ENTRY | {"expect": "error", "documented": True},
+        "d-rough": ENTRY | {"severity": "loss of accuracy", "nature": "stricter"},
+        "c-fatal": ENTRY | {"severity": "crash or hang", "nature": "fault"},
+        "b-older": ENTRY,
+        "z-garbage": ENTRY | {"severity": "wrong values", "nature": "fault"},
+    }
+    run = run_of(result("a", "limited", limitations=list(entries)), limitations=entries)
+    text = render([run], None, form)
+    assert sorted(entries, key=text.index) == list(reversed(entries))
+    assert "2 faults, 1 documented, 1 stricter, 1 not classified" in text
+    older = {
+        "md": "| wrong values | not classified | b-older |",
+        "html": "b-older</th><td>wrong values</td><td>not classified</td>",
+    }
+    assert older[form] in text
+
+
+def test_the_committed_summary_is_current_and_short(tmp_path):
+    for _ in range(2):
+        assert main(["report", "--summary", f"--out={tmp_path / 'report.md'}"]) == 0
+    text = (tmp_path / "report.md").read_text(encoding="utf-8")
+    advice = "run `python run_conformance.py report --summary --out=docs/report.md`"
+    assert (ROOT / "docs/report.md").read_text(encoding="utf-8") == text, advice
+    assert len(text.split()) < 2500
+    assert main(["report", "--summary", "--device=cpu"]) == 2
+
+
+def test_the_summary_lists_the_faults_that_the_newest_measured_jax_has(tmp_path):
+    rows = [
+        ("fatal", 'id = "*"', "crash", "fault"),
+        ("rare", 'input = "huge"', "wrong", "fault"),
+        ("common", 'jax = ">=0.12"', "wrong", "fault"),
+        ("fixed", 'jax = "<0.12"', "wrong", "fault"),
+        ("legal", 'id = "*"', "wrong", "stricter"),
+    ]
+    text = "".join(
+        f'[{name}]\nmatch.{match}\nexpect = "{expect}"\nnature = "{nature}"\nreason = "Why."\n'
+        'measured = "IREE 3.14.0, JAX 0.9.2, 0.10.2 and 0.12.1 with SciPy 1.17.1"\n'
+        for name, match, expect, nature in rows
+    )
+    view = device_view("mine", table(tmp_path, text))
+    assert str(view["jax"]) == "0.12.1"
+    assert [entry.name for entry in view["worst"]] == ["common", "rare", "fatal"]
+    assert view["counts"] == {"wrong values": [3, 0, 1, 0], "crash or hang": [1, 0, 0, 0]}
 
 
 def test_only_a_pass_passes_in_junit():

@@ -66,6 +66,17 @@ def test_a_draft_is_few_and_narrow_and_made_once(tmp_path):
     assert drafted(tmp_path, run) == entries
 
 
+def test_a_draft_has_no_nature_and_keeps_the_one_that_it_is_given(tmp_path):
+    run = run_where(lambda case: case.primitive == "qr" and case.dtype == "float32")
+    assert "nature" not in drafted(tmp_path, run)["qr-wrong"]
+    with (tmp_path / "table.toml").open("a") as file:
+        file.write('Nature = "fault"\nseverity = "unspecified"\n')
+    entries = drafted(tmp_path, run_where(lambda case: case.primitive == "qr"))
+    assert list(entries) == ["format", "qr-wrong"] and len(entries["qr-wrong"]["match"]) == 2
+    assert (entries["qr-wrong"]["Nature"], entries["qr-wrong"]["severity"]) == ("fault", "unspecified")
+    assert drafted(tmp_path, run) == entries
+
+
 def test_one_error_is_one_entry_and_its_text_stays_text(tmp_path):
     text = 'no "kernel" \\ """ [x]'
     fault = failure("error", [], f"RuntimeError: {text}", type="RuntimeError")

@@ -10,7 +10,18 @@ from collections.abc import Sequence
 from jax_conformance.harness.commands.arguments import Parser
 from jax_conformance.harness.model.errors import UsageError, printable, suggestion
 
-COMMANDS = ("list", "lint", "report", "diff", "update-limitations", "repro", "probe", "check", "fuzz")
+COMMANDS = (
+    "list",
+    "lint",
+    "report",
+    "diff",
+    "update-limitations",
+    "repro",
+    "bug-reports",
+    "probe",
+    "check",
+    "fuzz",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,11 +1,13 @@
 """`report`: Markdown or HTML from stored results."""
 
+import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from jax_conformance.harness.commands.arguments import Parser, named_tables
 from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.reports.fault_summary import fault_summary
 from jax_conformance.harness.reports.merge import load_runs
 from jax_conformance.harness.reports.model import table_view
 from jax_conformance.harness.reports.render import render
@@ -21,7 +23,13 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add(options.TABLES)
     parser.add_argument("--format", type=str.lower, choices=("md", "html"), help="default: by --out, else md")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument("--summary", action="store_true", help="the worst faults in each built-in table")
     parsed = parser.parse_intermixed_args(argv)
+    if parsed.summary:
+        if parsed.folders or parsed.device or parsed.limitations or parsed.suite or _format(parsed) != "md":
+            parser.error("--summary is Markdown about the built-in tables, and takes only --out")
+        _write(fault_summary(), parsed.out)
+        return 0
     table = None
     if parsed.device or parsed.limitations:
         name = parsed.device or ", ".join(parsed.limitations)
@@ -29,13 +37,20 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     elif not parsed.folders:
         parser.error("name the folders of runs, or a table with --device=NAME")
     runs = load_runs(parsed.folders)
-    by_suffix = "html" if parsed.out and parsed.out.suffix.lower() == ".html" else "md"
-    text = render(runs, table, parsed.format or by_suffix)
-    if parsed.out:
-        write_report(text, parsed.out)
-    else:
-        sys.stdout.buffer.write(text.encode())
+    _write(render(runs, table, _format(parsed)), parsed.out)
     for run in runs:
         if problem := why_incomplete(run):
             raise UsageError(f"{run.header.title} {problem}")
     return 0
+
+
+def _format(parsed: argparse.Namespace) -> str:
+    by_suffix = "html" if parsed.out and parsed.out.suffix.lower() == ".html" else "md"
+    return str(parsed.format or by_suffix)
+
+
+def _write(text: str, out: Path | None) -> None:
+    if out:
+        write_report(text, out)
+    else:
+        sys.stdout.buffer.write(text.encode())

@@ -1,4 +1,4 @@
-"""What every report format shows, worked out once: the matrix, the limitations, the news."""
+"""What every report format shows, worked out once: the matrix and the limitations."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +9,18 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.results import NEWS, Result, Run
-from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.reports.summary import UNSUPPORTED, counted_as
-from jax_conformance.harness.tables.lookup import for_case, for_uses
+from jax_conformance.harness.tables.classification import (
+    FAULT,
+    NATURES,
+    default_nature,
+    default_severity,
+    rank,
+)
+from jax_conformance.harness.tables.lookup import for_untraced_case
 from jax_conformance.harness.tables.schema import Limitation
 
+NOT_CLASSIFIED = "not classified"
 _MARKS = {
     "limited": "L",
     "documented": "D",
@@ -98,16 +105,29 @@ def result_matrices(runs: Sequence[Run]) -> list[Matrix]:
 
 
 def _row(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
-    # The first release has no such key.
-    return {"unbounded": "", **entry, "name": name, "source": source_of(entry), "cases": 0, "by_device": {}}
+    # Results of earlier releases lack these keys.
+    defaults = {
+        "unbounded": "",
+        "severity": default_severity(entry.get("expect", "")),
+        "nature": default_nature(entry.get("documented", False)),
+    }
+    return {**defaults, **entry, "name": name, "source": source_of(entry), "cases": 0, "by_device": {}}
 
 
 def _ranked(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted(rows, key=lambda row: (-row["cases"], row["name"]))
+    return sorted(rows, key=lambda row: (rank(row["severity"], row["nature"]), -row["cases"], row["name"]))
+
+
+def nature_counts(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Such as "1 fault, 2 documented, 0 stricter, 3 not classified"."""
+    counts = Counter(row["nature"] if row["nature"] in NATURES else NOT_CLASSIFIED for row in rows)
+    faults = "1 fault" if counts[FAULT] == 1 else f"{counts[FAULT]} faults"
+    others = [f"{counts[word]} {word}" for word in (*NATURES, NOT_CLASSIFIED) if word != FAULT]
+    return ", ".join([faults, *others])
 
 
 def applied_limitations(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """The entries that bore on some case, by their cases in all runs. One that runs share has one row."""
+    """The entries that bore on some case, worst first. One that runs share has one row."""
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for run, device in zip(runs, labels(runs), strict=True):
         current = (result for result in run.results.values() if result.status != "stale")
@@ -139,14 +159,8 @@ def _is_stated(accuracy: Accuracy, case: Case) -> bool:
 def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]) -> TableView:
     covered: Counter[str] = Counter()
     named: dict[tuple[str, str, str, str], list[bool]] = defaultdict(list)
-    jaxpr_names = defaultdict(list)
-    for clause in (clause for entry in entries for clause in entry.match):
-        for primitive in clause.uses.primitives if clause.uses else ():
-            jaxpr_names[function_of(primitive)].append(primitive)
     for case in cases:
-        # Nothing is traced here, so a case is taken to use only its own primitive and dtype.
-        own = {primitive: [case.dtype] for primitive in (case.primitive, *jaxpr_names[case.primitive])}
-        names = [entry.name for entry in for_uses(for_case(entries, case), own)]
+        names = [entry.name for entry in for_untraced_case(entries, case)]
         names += [entry.name for entry in entries if entry.accuracy and _is_stated(entry.accuracy, case)]
         covered.update(names)
         named[case.suite, case.primitive, device, case.dtype].append(bool(names))

@@ -71,7 +71,8 @@ def render_template(name: str, /, **values: Any) -> str:
     environment.filters.update(
         verbatim=_Verbatim, code_block=_code_block, scope=_scope_text, cases=summary.cases_text, literal=repr
     )
-    environment.filters.update(expectation=_expectation, extent=_extent)
+    environment.filters.update(expectation=_expectation, extent=_extent, nature_counts=model.nature_counts)
+    environment.globals["NOT_CLASSIFIED"] = model.NOT_CLASSIFIED
     # A backend's message can hold a lone surrogate, which no file can.
     return environment.get_template(name).render(values).encode(errors="replace").decode()
 

@@ -1,7 +1,7 @@
 """Writes a folder that reproduces one case where this package is not installed.
 
 The folder carries the case's own source and not its compiled program: a fault in JAX's Python or in a
-lowering rule would be frozen into that, and the script could never see it mended.
+lowering rule would be frozen into that, and the script could never see it fixed.
 """
 
 import inspect
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -108,8 +108,9 @@ def _own_files(out: Path, settings: Settings) -> list[Path]:
 def _write_files(settings: Settings, case: Case, names: list[str], checked: Preflight, out: Path) -> str:
     inputs, blamed = _choose_inputs(settings, case, names, for_case(checked.entries, case))
     failures = _observe(settings, case, inputs, out, blamed)
-    if failures and failures[0].kind != "timeout" and case.variant == "jit" and not settings.compile_only:
-        _write_short(settings, case, blamed[0], out)
+    if failures and not why_never_short(settings, case, failures[0]):
+        for suffix, text in short_files(settings, case, blamed[0]).items():
+            (out / f"{SHORT}{suffix}").write_text(text, encoding="utf-8")
     values = {
         "case": case,
         "settings": settings,
@@ -137,13 +138,26 @@ def _write_files(settings: Settings, case: Case, names: list[str], checked: Pref
     return f"{case.id} {outcome}\nOn the CPU it {'fails' if cpu_fails else 'passes'}."
 
 
-def _write_short(settings: Settings, case: Case, name: str, out: Path) -> None:
-    """There is none for a fault in JAX's Python, since the traced program is then computed rightly."""
-    with closing(IsolatedWorker(settings)) as process:
-        program = process.call(_as_program, case.id, name)
-    for files in short_scripts(settings, [program] if program else []):
-        for suffix, text in files.items():
-            (out / f"{SHORT}{suffix}").write_text(text, encoding="utf-8")
+def why_never_short(settings: Settings, case: Case, failure: Failure) -> str:
+    """Empty if `short_files` is worth a try."""
+    if failure.kind == "timeout":
+        return "a hang is too slow to shrink"
+    if case.variant != "jit":
+        return f"only a jit case is shrunk, and this one is {case.variant}"
+    if settings.compile_only:
+        return "a case that is only compiled is not shrunk"
+    return ""
+
+
+def short_files(settings: Settings, case: Case, input_name: str) -> Mapping[str, str]:
+    """The fault in a few lines, and their StableHLO, by suffix.
+
+    There are none for a fault in JAX's Python, since the traced program is then computed rightly.
+    """
+    program = None
+    with closing(IsolatedWorker(settings)) as process, suppress(Died):
+        program = process.call(_as_program, case.id, input_name)
+    return short_scripts(settings, [program])[0] if program else {}
 
 
 def _as_program(worker: Worker, case_id: str, name: str) -> Program | None:

@@ -10,6 +10,7 @@ from jax_conformance.harness.reports.render import render
 
 _MARKDOWN = r"# JAX conformance report\n"
 _HTML = r"<!doctype html>\n(<.*\n){4}<title>JAX conformance report</title>"
+_FAULT_SUMMARY = r"# Known faults, by device\n"
 _JUNIT = r'<\?xml .*\n<testsuites name="[^"]*, JAX '
 _RESULTS = r'\{"format": \d+, "device": '
 _REPORTS = {"report.md": _MARKDOWN, "report.html": _HTML, "junit.xml": _JUNIT}
@@ -39,7 +40,7 @@ def write_reports(run: Run, folder: Path) -> None:
 
 
 def write_report(text: str, path: Path) -> None:
-    if not is_free(path) and not is_unedited(path, f"{_MARKDOWN}|{_HTML}"):
+    if not is_free(path) and not is_unedited(path, f"{_MARKDOWN}|{_HTML}|{_FAULT_SUMMARY}"):
         raise refuse_to_replace(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")

@@ -9,7 +9,7 @@ from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.loading import load_name, registered
-from jax_conformance.harness.model.uses import Uses
+from jax_conformance.harness.model.uses import Uses, function_of
 from jax_conformance.harness.tables.parsing import SHARED_LAYERS, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
 
@@ -97,6 +97,14 @@ def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
 def for_uses(entries: Iterable[Limitation], uses: Uses) -> list[Limitation]:
     """Narrows a case's entries once it is traced."""
     return _narrowed(entries, lambda clause: clause.covers_uses(uses))
+
+
+def for_untraced_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
+    """Takes the case to use only its own primitive and dtype."""
+    matching = for_case(entries, case)
+    features = [clause.uses for entry in matching for clause in entry.match if clause.uses]
+    own = [name for feature in features for name in feature.primitives if function_of(name) == case.primitive]
+    return for_uses(matching, {primitive: [case.dtype] for primitive in (case.primitive, *own)})
 
 
 def _narrowed(entries: Iterable[Limitation], keep: Callable[[Match], bool]) -> list[Limitation]:

@@ -22,6 +22,12 @@ from jax_conformance.harness.model.observations import BACKEND_STAGES
 from jax_conformance.harness.model.uses import Feature, Globs
 from jax_conformance.harness.semantics.widening import FUNCTIONS
 from jax_conformance.harness.tables.bounds import RELATIONS, Interval, Limits, ValueSet
+from jax_conformance.harness.tables.classification import (
+    NATURES,
+    SEVERITIES,
+    default_nature,
+    default_severity,
+)
 from jax_conformance.harness.tables.schema import (
     CASE_KEYS,
     EXPECTATIONS,
@@ -41,6 +47,8 @@ ACCURACY_KEYS = ("ulps", "ulps_at_highest", "float64")
 _ENTRY_KEYS = (
     "match",
     "expect",
+    "severity",
+    "nature",
     "reason",
     "error",
     "assert",
@@ -126,6 +134,10 @@ def _choice(key: str, value: Any, choices: Iterable[str]) -> str:
     return word
 
 
+def _optional_choice(table: Mapping[str, Any], key: str, choices: Iterable[str]) -> str:
+    return _choice(key, table[key], choices) if key in table else ""
+
+
 def _one_or_more(key: str, value: Any) -> list[Any]:
     if value == []:
         raise EntryError(key, "an empty list matches nothing")
@@ -166,6 +178,7 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
     written = {"match": scope} | {key: table[key] for key in decisive if key in table}
     if "bound" in table:
         written["bound"] = _one_or_more("bound", table["bound"])
+    documented = _typed("documented", table.get("documented", False), bool)
     return Limitation(
         name,
         file,
@@ -179,10 +192,12 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
         unbounded=words["unbounded"],
         intermittent=_typed("intermittent", table.get("intermittent", False), bool),
         examples=_globs("example", table["example"]) if "example" in table else (),
+        severity=_optional_choice(table, "severity", SEVERITIES) or default_severity(expect),
+        nature=_optional_choice(table, "nature", NATURES) or default_nature(documented),
         link=words["link"],
         measured=words["measured"],
-        documented=_typed("documented", table.get("documented", False), bool),
-        shared=_choice("shared", table["shared"], SHARED_LAYERS) if "shared" in table else "",
+        documented=documented,
+        shared=_optional_choice(table, "shared", SHARED_LAYERS),
         # Results are JSON, which has no infinity and no dates.
         written=json.loads(json.dumps(written, default=str), parse_constant=str),
     )
@@ -297,7 +312,7 @@ def _accuracy(name: str, table: Mapping[str, Any], clauses: Sequence[Match]) -> 
                 if not 0 <= _typed(place := f"{key}.{dtype}.{function}", ulps, float) < math.inf:
                     raise EntryError(place, f"must be a finite number of 0 or more, not {ulps!r}")
                 figures[Function(function, dtype, key == "ulps_at_highest")] = Figure(ulps, name)
-    in_pairs = "float64" in table and _choice("float64", table["float64"], ["two-float32"])
+    in_pairs = _optional_choice(table, "float64", ["two-float32"])
     if not figures and not in_pairs:
         raise EntryError("ulps", "is missing; give figures such as ulps.float32 = { exp = 116 }")
     return Accuracy(figures, name if in_pairs else "")

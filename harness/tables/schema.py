@@ -21,6 +21,18 @@ EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass", 
 FATAL = ("crash", "timeout")
 # Keys of `match` that are compared with the case's field of the same name.
 CASE_KEYS = ("suite", "primitive", "aspect", "dtype", "variant", "id")
+_SUMMARY_KEYS = (
+    "expect",
+    "severity",
+    "nature",
+    "reason",
+    "link",
+    "measured",
+    "documented",
+    "intermittent",
+    "shared",
+    "unbounded",
+)
 
 
 def family_of(input_name: str) -> str:
@@ -135,6 +147,9 @@ class Limitation:
     intermittent: bool = False
     # If only some of the matched cases fail, the ids of those that must.
     examples: Globs = ()
+    # Neither changes a verdict. An empty nature is one that nobody has classified.
+    severity: str = ""
+    nature: str = ""
     link: str = ""
     # What it was measured on, and whether JAX or the vendor documents it.
     measured: str = ""
@@ -190,5 +205,4 @@ class Limitation:
         return within(limits, Deviation.of(failure.measure))
 
     def summary(self) -> dict[str, Any]:
-        keys = ("expect", "reason", "link", "measured", "documented", "intermittent", "shared", "unbounded")
-        return {key: getattr(self, key) for key in keys} | dict(self.written)
+        return {key: getattr(self, key) for key in _SUMMARY_KEYS} | dict(self.written)

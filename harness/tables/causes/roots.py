@@ -8,7 +8,8 @@ from jax_conformance.harness.model.declarations import size_of_label
 from jax_conformance.harness.model.results import NEWS, Result, gist
 from jax_conformance.harness.model.uses import Feature, features_in, function_of
 from jax_conformance.harness.tables.causes import refusals, wrong_values
-from jax_conformance.harness.tables.causes.symptoms import Severity, Symptom, symptoms_of
+from jax_conformance.harness.tables.causes.symptoms import Symptom, symptoms_of
+from jax_conformance.harness.tables.classification import Severity
 
 MOST_EXAMPLES = 4
 

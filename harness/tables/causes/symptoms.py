@@ -4,28 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.results import Result, error_size, gist
+from jax_conformance.harness.tables.classification import Severity
 
 # An error that leaves the first four bits right is a loss of accuracy, and a larger one a wrong value.
 LARGEST_INACCURACY = 2.0**-4
 RecordedFailure = Mapping[str, Any]
-
-
-class Severity(IntEnum):
-    WRONG_VALUES = 0
-    CRASH_OR_HANG = 1
-    LOSS_OF_ACCURACY = 2
-    REFUSAL = 3
-    # Not what XLA does, where StableHLO specifies nothing.
-    UNSPECIFIED = 4
-    FAULT_OF_THE_SUITE = 5
-
-    def __str__(self) -> str:
-        return self.name.lower().replace("_", " ")
 
 
 @dataclass(frozen=True, eq=False)

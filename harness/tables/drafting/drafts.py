@@ -59,10 +59,10 @@ def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _name(cause: RootCause) -> str:
     subject = cause.name if cause.features else cause.smallest.result.primitive
-    return _slug(f"{subject}-{cause.kind}")
+    return slug(f"{subject}-{cause.kind}")
 
 
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
@@ -118,7 +118,7 @@ def _refusals(causes: Sequence[RootCause], evidence: Evidence) -> Iterator[_Draf
             symptoms = [symptom for part in parts for symptom in part.symptoms]
             for symptom in symptoms:
                 del stems[symptom]
-            name = _slug(" ".join(phrase.split()[:6]) + ("" if are_missing else " at times"))
+            name = slug(" ".join(phrase.split()[:6]) + ("" if are_missing else " at times"))
             yield _Draft(name, symptoms, by_features(parts, evidence, are_missing), phrase)
         for cause in alike:
             if rest := [symptom for symptom in cause.symptoms if symptom in stems]:
@@ -158,7 +158,9 @@ def extended(entry: Mapping[str, Any], draft: Mapping[str, Any]) -> dict[str, An
 
     def kind(body: Mapping[str, Any]) -> tuple[Any, ...]:
         error = body.get("error", {})
-        return set(body), body.get("expect"), set(error), error.get("stage")
+        # The owner may classify a draft before writing its reason.
+        keys = {key for key in body if key.lower() not in ("severity", "nature")}
+        return keys, body.get("expect"), set(error), error.get("stage")
 
     if kind(entry) != kind(draft):
         return None
