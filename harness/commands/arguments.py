@@ -35,6 +35,12 @@ def add_program_options(parser: Parser) -> None:
     parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help="default: %(default)s")
 
 
+def add_case_options(parser: Parser) -> None:
+    """Those of `repro` and `bug-reports`."""
+    parser.add(options.pick("--device", "--seed", "--timeout", "--suite", "--limitations"))
+    parser.add(options.pick("--compile-only", "--topology", "--target-config"))
+
+
 def device_settings(parser: Parser, parsed: argparse.Namespace) -> Settings:
     if not parsed.device:
         parser.error("say which device to use, such as --device=cpu")

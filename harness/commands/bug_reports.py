@@ -4,18 +4,16 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from jax_conformance.harness.commands.arguments import Parser, device_settings
+from jax_conformance.harness.commands.arguments import Parser, add_case_options, device_settings
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import exclusive
-from jax_conformance.harness.runner import options
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:
     """Writes a Markdown file, with a script, for each entry in force that is a fault and has no link."""
     parser.add_argument("entries", nargs="*", metavar="ENTRY", help="default: all such entries")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add(options.pick("--device", "--seed", "--timeout", "--suite", "--limitations"))
-    parser.add(options.pick("--compile-only", "--topology", "--target-config"))
+    add_case_options(parser)
     parsed = parser.parse_intermixed_args(argv)
     settings = device_settings(parser, parsed)
     from jax_conformance.harness.reports.bug_reports import write_bug_reports

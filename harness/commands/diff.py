@@ -24,4 +24,4 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     for folder, run in ((parsed.old, old), (parsed.new, new)):
         if (problem := why_incomplete(run)) and not regressed:
             raise UsageError(f"{folder} {problem}")
-    return int(regressed)
+    return 1 if regressed else 0

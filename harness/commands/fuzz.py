@@ -15,6 +15,7 @@ from jax_conformance.harness.runner import options
 from jax_conformance.harness.tables.lookup import load_tables
 
 DEFAULT_PROGRAMS = 2000
+MOST_ERRORS_SHOWN = 5
 
 
 def _minutes(text: str) -> float:
@@ -58,7 +59,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         findings = campaign.findings()
 
         def progress() -> str:
-            new = sum(not finding.known for finding in findings)
+            new = len([finding for finding in findings if not finding.known])
             return (
                 f"{campaign.ran:,} programs in {time.monotonic() - started:.0f} s: "
                 f"{campaign.failed:,} failed, from {new} new and {len(findings) - new} known causes"
@@ -76,9 +77,10 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         finally:
             save()
     lines = [*findings_text(findings, parsed.out), f"{progress()}; see {parsed.out / FINDINGS_FILE}"]
-    for index, message in sorted(campaign.errors.items())[:5]:
+    for index, message in sorted(campaign.errors.items())[:MOST_ERRORS_SHOWN]:
         lines.append(f"program {index} was not judged, by a fault of jax-conformance: {message}")
-    lines += ["interrupted; what was found is kept"] if campaign.was_interrupted else []
+    if campaign.was_interrupted:
+        lines.append("interrupted; what was found is kept")
     print(printable("\n".join(lines)))
     if any(not finding.known for finding in findings):
         return 1

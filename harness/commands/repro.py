@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jax_conformance.harness.commands.arguments import Parser, device_settings
+from jax_conformance.harness.commands.arguments import Parser, add_case_options, device_settings
 from jax_conformance.harness.model.errors import printable
-from jax_conformance.harness.runner import options
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:
@@ -13,8 +12,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument("case_id", metavar="CASE_ID")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--input", metavar="NAME", help="default: the first that fails")
-    parser.add(options.pick("--device", "--seed", "--timeout", "--suite", "--limitations"))
-    parser.add(options.pick("--compile-only", "--topology", "--target-config"))
+    add_case_options(parser)
     parsed = parser.parse_args(argv)
     settings = device_settings(parser, parsed)
     from jax_conformance.harness.reports.repro import write_repro

@@ -15,7 +15,7 @@ from jax_conformance.harness.model.ownership import remove_own, script_openings
 from jax_conformance.harness.model.settings import FINDINGS_FILE, FINDINGS_FORMAT, Settings
 
 SCRIPTS = "findings"
-SEVERITY = ("wrong", "crash", "timeout", "error")
+KINDS_WORST_FIRST = ("wrong", "crash", "timeout", "error")
 
 
 @dataclass
@@ -80,7 +80,7 @@ def findings_text(findings: Sequence[Finding], folder: Path) -> list[str]:
     """New ones first, and the worst of those first."""
     lines = []
     for finding in sorted(
-        findings, key=lambda x: (bool(x.known), SEVERITY.index(x.shown.fault.failure.kind))
+        findings, key=lambda x: (bool(x.known), KINDS_WORST_FIRST.index(x.shown.fault.failure.kind))
     ):
         shown, failure = finding.shown, finding.shown.fault.failure
         status = f"known as [{finding.known}]" if finding.known else "NEW"

@@ -16,7 +16,12 @@ GROWTH_FACTOR = 2.0
 GROWTH_SHARE = 0.05
 # The first release kept no more of a case's failures than this.
 TRUNCATED_AT = 40
+# Of each group, without --all.
+CASES_NAMED = 2
 REGRESSIONS = "Regressions"
+FIXES = "Fixes"
+STREAMS = "Random streams that changed"
+GROWTH = "Errors that grew, and still pass"
 
 
 @dataclass(frozen=True)
@@ -61,22 +66,22 @@ def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> 
     worse = same_inputs and before and (fresh or grew) and not new.status == old.status == "limited"
     # A case that passed alone may only have been another's victim.
     now_fails_alone = new.recheck == "confirmed" and old.recheck not in ("", "confirmed")
-    is_news = new.status in NEWS and (old.status not in NEWS or now_fails_alone)
-    if (was_right and _is_faulty(new)) or is_news or worse:
+    is_new_failure = new.status in NEWS and (old.status not in NEWS or now_fails_alone)
+    if (was_right and _is_faulty(new)) or is_new_failure or worse:
         yield Change(REGRESSIONS, new, _why(new))
     elif _is_faulty(old) and is_right:
-        yield Change("Fixes", new, _why(old))
+        yield Change(FIXES, new, _why(old))
     elif old.observed == "ok" and new.observed in ("none", "compiled"):
         yield Change("No longer judged", new, new.cause or new.status)
     if any(check.startswith("stream") for _, check, _ in fresh):
-        yield Change("Random streams that changed", new, "no longer the known function of the key")
+        yield Change(STREAMS, new, "no longer the known function of the key")
     elif (
         new.suite == "random"
         and same_device
         and _comparable(old, new, same_inputs)
         and old.digest != new.digest
     ):
-        yield Change("Random streams that changed", new, "other bits from the same keys")
+        yield Change(STREAMS, new, "other bits from the same keys")
     if same_inputs and old.status == new.status == "pass":
         for check, (error, tolerance) in new.checks.items():
             was = old.checks.get(check, [None])[0]
@@ -84,7 +89,7 @@ def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> 
                 continue
             if error >= GROWTH_FACTOR * was and error - was >= GROWTH_SHARE * tolerance:
                 detail = f"{was:g} to {error:g}, of {tolerance:g} allowed"
-                yield Change("Errors that grew, and still pass", new, f"check {check}", detail)
+                yield Change(GROWTH, new, f"check {check}", detail)
 
 
 def _comparable(old: Result, new: Result, same_inputs: bool) -> bool:
@@ -110,8 +115,9 @@ def _section(title: str, changes: Sequence[Change], every_case: bool) -> Iterato
     yield f"\n{title}: {cases_text(len({change.result.id for change in changes}))}"
     for (primitive, summary), group in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])):
         yield f"  {primitive}, {cases_text(len(group))}: {summary.removeprefix(f'{primitive}: ')}"
-        for change in group if every_case else group[:2]:
-            yield f"    {change.result.id}" + f": {change.detail}" * bool(change.detail)
+        for change in group if every_case else group[:CASES_NAMED]:
+            detail = f": {change.detail}" if change.detail else ""
+            yield f"    {change.result.id}{detail}"
 
 
 def _agreement(pairs: Sequence[tuple[Result, Result]], every_case: bool) -> Iterator[str]:
@@ -127,7 +133,8 @@ def _agreement(pairs: Sequence[tuple[Result, Result]], every_case: bool) -> Iter
         "in none": [name for name in total if not agreeing[name]],
     }
     yield from (f"  {title}: {', '.join(sorted(names))}" for title, names in shares.items() if names)
-    yield from (f"    {result.id}" for result in equal if every_case)
+    if every_case:
+        yield from (f"    {result.id}" for result in equal)
 
 
 def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
@@ -140,14 +147,13 @@ def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
     same_device = not {"device", "device kind"} & set(differing)
     if not same_inputs:
         lines.append("  The seeds differ, so bits and errors are not compared.")
-    olds, news = ({key: each.uncleared() for key, each in run.results.items()} for run in (old, new))
-    pairs = [(olds[key], result) for key, result in sorted(news.items()) if key in olds]
-    sections: dict[str, list[Change]] = {
-        title: []
-        for title in (REGRESSIONS, "Fixes", "Random streams that changed", "Errors that grew, and still pass")
-    }
+    old_results, new_results = (
+        {key: each.uncleared() for key, each in run.results.items()} for run in (old, new)
+    )
+    pairs = [(old_results[key], new_results[key]) for key in sorted(new_results) if key in old_results]
+    sections: dict[str, list[Change]] = {title: [] for title in (REGRESSIONS, FIXES, STREAMS, GROWTH)}
     changes = [change for pair in pairs for change in _changes(*pair, same_inputs, same_device)]
-    added = [result for key, result in news.items() if key not in olds]
+    added = [result for key, result in new_results.items() if key not in old_results]
     changes += [
         Change("Failures in cases that the old run lacks", r, r.cause) for r in added if r.status in NEWS
     ]

@@ -47,7 +47,9 @@ def dtype_order(names: Iterable[str]) -> list[str]:
 
 
 def source_of(entry: Mapping[str, Any]) -> str:
-    return "measured" if entry.get("measured") else "documented" if entry.get("documented") else "unstated"
+    if entry.get("measured"):
+        return "measured"
+    return "documented" if entry.get("documented") else "unstated"
 
 
 def has_no_bound(entry: Mapping[str, Any]) -> bool:
@@ -70,12 +72,17 @@ def outcome(result: Result, run: Run) -> str:
 def labels(runs: Sequence[Run]) -> list[str]:
     """For each run, the shortest name that tells it from the others."""
     headers = [run.header for run in runs]
-    devices = [h.device + " compiler" * bool(h.flags.get("compile_only")) for h in headers]
+    devices = [f"{h.device} compiler" if h.flags.get("compile_only") else h.device for h in headers]
     versioned = [f"{device}, JAX {h.versions.get('jax')}" for device, h in zip(devices, headers, strict=True)]
-    return [
-        short if devices.count(short) == 1 else longer if versioned.count(longer) == 1 else header.title
-        for short, longer, header in zip(devices, versioned, headers, strict=True)
-    ]
+    names = []
+    for short, longer, header in zip(devices, versioned, headers, strict=True):
+        if devices.count(short) == 1:
+            names.append(short)
+        elif versioned.count(longer) == 1:
+            names.append(longer)
+        else:
+            names.append(header.title)
+    return names
 
 
 def _matrices(cells: Mapping[tuple[str, str, str, str], str]) -> list[Matrix]:
@@ -92,7 +99,9 @@ def _matrices(cells: Mapping[tuple[str, str, str, str], str]) -> list[Matrix]:
 
 
 def _cell(counts: Counter[str]) -> str:
-    marks = "!" * any(counts[status] for status in NEWS) + "".join(m for s, m in _MARKS.items() if counts[s])
+    marks = "".join(mark for status, mark in _MARKS.items() if counts[status])
+    if any(counts[status] for status in NEWS):
+        marks = f"!{marks}"
     return f"{counts['pass']}/{counts.total()} {marks}".strip()
 
 
@@ -164,7 +173,11 @@ def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]
         names += [entry.name for entry in entries if entry.accuracy and _is_stated(entry.accuracy, case)]
         covered.update(names)
         named[case.suite, case.primitive, device, case.dtype].append(bool(names))
-    affected = {key[:2] for key, flags in named.items() if any(flags)}
-    cells = {key: f"{sum(flags)}/{len(flags)}" for key, flags in named.items() if key[:2] in affected}
+    affected = {(suite, primitive) for (suite, primitive, _, _), flags in named.items() if any(flags)}
+    cells = {
+        (suite, primitive, device, dtype): f"{flags.count(True)}/{len(flags)}"
+        for (suite, primitive, _, dtype), flags in named.items()
+        if (suite, primitive) in affected
+    }
     rows = (_row(entry.name, entry.summary()) | {"cases": covered[entry.name]} for entry in entries)
     return TableView(device, _matrices(cells), _ranked(rows))

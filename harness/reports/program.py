@@ -48,8 +48,10 @@ def save_findings(
 
 def _height(excess: float | None) -> float:
     """From 0, for an exact result, to 1, for one with no finite error."""
-    if excess is None or excess == 0:
-        return 1.0 if excess is None else 0.0
+    if excess is None:
+        return 1.0
+    if excess == 0:
+        return 0.0
     return (min(max(math.log10(excess), LOWEST), HIGHEST) - LOWEST + 1) / (HIGHEST - LOWEST + 2)
 
 

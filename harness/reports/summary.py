@@ -48,13 +48,12 @@ def why_incomplete(run: Run) -> str:
 def exit_code(run: Run) -> int:
     if why_incomplete(run):
         return 2
-    return int(
-        bool(with_status(run, *NEWS) or (run.header.flags.get("strict") and with_status(run, "stale")))
-    )
+    fails_as_stale = run.header.flags.get("strict") and with_status(run, "stale")
+    return 1 if with_status(run, *NEWS) or fails_as_stale else 0
 
 
 def cases_text(count: int) -> str:
-    return f"{count:,} case{'s' * (count != 1)}"
+    return "1 case" if count == 1 else f"{count:,} cases"
 
 
 def notes(run: Run, *, with_skips: bool = False) -> list[str]:

@@ -50,8 +50,10 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
         if scopes or entry.examples:
             own = [case for each in entry.match for case in _covered(each, by_primitive)]
             # Building a case to learn its inputs is slow, and the entry's own are likely to have them.
-            found += [problem("bound", each, own) and problem("bound", each, cases) for each in scopes]
-            found += [problem("example", Match({"id": entry.examples}), own)] if entry.examples else []
+            doubtful = [each for each in scopes if problem("bound", each, own)]
+            found += [problem("bound", each, cases) for each in doubtful]
+            if entry.examples:
+                found.append(problem("example", Match({"id": entry.examples}), own))
         problems += [f"{entry.file}: entry [{entry.name}], {text}" for text in found if text]
     return problems
 
@@ -93,7 +95,9 @@ def _check_traits(key: str, traits: Iterable[str]) -> None:
     known = {*built_in_rules(), "cond", "while", "scan", *FAMILIES, CONSTANT, SHARDED, UNEVEN, DONATED}
     for trait in traits:
         quality = trait.partition(":")[2]
-        words = [(name, known) for name in primitives_in(trait)] + ([(quality, QUALITIES)] if quality else [])
+        words = [(name, known) for name in primitives_in(trait)]
+        if quality:
+            words.append((quality, QUALITIES))
         for word, choices in words:
             if word not in choices:
                 raise EntryError(key, f"{word!r} is in no program's traits{suggestion(word, choices)}")

@@ -36,14 +36,17 @@ def built_in_tables() -> dict[str, Path]:
 def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitation]:
     """The user's entries, the built-in ones for `device`, and other devices' for code that it shares."""
     built_in = built_in_tables()
-    paths = dict.fromkeys([*map(Path, user_files), *([built_in[device]] if device in built_in else [])])
+    paths = list(map(Path, user_files))
+    if device in built_in:
+        paths.append(built_in[device])
     entries: dict[str, Limitation] = {}
-    for entry in (entry for path in paths for entry in _scoped(path)):
+    for entry in (entry for path in dict.fromkeys(paths) for entry in _scoped(path)):
         if entries.setdefault(entry.name, entry) is not entry:
             raise UsageError(
                 f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
             )
-    for lender, layers in _BORROWED.get(device, {"cpu": ("jax",)}).items() if device else ():
+    lenders = _BORROWED.get(device, {"cpu": ("jax",)}) if device else {}
+    for lender, layers in lenders.items():
         # An entry of the same name takes the place of a borrowed one.
         for entry in _scoped(built_in[lender]):
             if entry.shared in layers:

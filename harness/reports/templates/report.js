@@ -3,12 +3,12 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const filters = document.getElementById("filters");
 const dialog = document.getElementById("cell");
-// Gravest first. A sign goes with each colour, so that the page reads without colour.
+// Worst first. A sign goes with each colour, so that the page reads without colour.
 const SIGNS = {
   crash: "✗", timeout: "✗", fail: "✗", error: "✗", "not-run": "?", stale: "T",
   limited: "▲", documented: "D", compiled: "C", pass: "✓", skipped: "–", unsupported: "U",
 };
-const GRAVITY = Object.keys(SIGNS);
+const WORST_FIRST = Object.keys(SIGNS);
 const CASES_A_PAGE = 200;
 
 const results = data.runs.flatMap((run, device) =>
@@ -27,11 +27,11 @@ function make(tag, attributes, ...children) {
 }
 
 const groupBy = (items, key) => Map.groupBy(items, (item) => item[key]);
-const gravest = (items) => GRAVITY.find((status) => items.some((item) => item.status === status));
+const worstStatus = (items) => WORST_FIRST.find((status) => items.some((item) => item.status === status));
 const chip = (status, text) => make("span", { class: `chip ${status}` }, `${SIGNS[status]} ${text}`);
 
 function cellButton(cases) {
-  const status = gravest(cases);
+  const status = worstStatus(cases);
   const passed = cases.filter((each) => each.status === "pass").length;
   const { primitive, dtype, device } = cases[0];
   const title = `${primitive}, ${dtype}, ${data.runs[device].title}`;
@@ -141,7 +141,7 @@ function sizePlots(cases) {
 }
 
 function openCell(title, cases) {
-  const waiting = cases.toSorted((a, b) => GRAVITY.indexOf(a.status) - GRAVITY.indexOf(b.status));
+  const waiting = cases.toSorted((a, b) => WORST_FIRST.indexOf(a.status) - WORST_FIRST.indexOf(b.status));
   const more = make("button", {}, "More cases");
   more.onclick = () => {
     more.before(...waiting.splice(0, CASES_A_PAGE).map(caseDetails));

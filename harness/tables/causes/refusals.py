@@ -92,7 +92,10 @@ class _Evidence:
                 # Among equals, what stopped most cases under any message is the likeliest.
                 rank = score, self.stopped[feature], feature.dtypes == (COMPLEX,), own
                 ranked.append((rank, feature, symptoms))
-        return max(ranked, key=lambda each: each[0])[1:] if ranked else None
+        if not ranked:
+            return None
+        _, feature, symptoms = max(ranked, key=lambda each: each[0])
+        return feature, symptoms
 
 
 def explain(symptoms: Sequence[Symptom], results: Iterable[Result]) -> dict[Symptom, Feature]:
@@ -111,5 +114,6 @@ def explain(symptoms: Sequence[Symptom], results: Iterable[Result]) -> dict[Symp
     explained: dict[Symptom, Feature] = {}
     for group in by_message.values():
         while found := evidence.best([symptom for symptom in group if symptom not in explained]):
-            explained |= dict.fromkeys(found[1], found[0])
+            feature, its_symptoms = found
+            explained |= dict.fromkeys(its_symptoms, feature)
     return explained

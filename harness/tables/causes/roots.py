@@ -99,7 +99,8 @@ def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[R
     def add(symptom: Symptom, name: str, feature: Feature | None = None) -> None:
         cause = causes.setdefault((symptom.kind, name), RootCause(symptom.kind, name))
         cause.symptoms.append(symptom)
-        cause.features.update([feature] if feature else [])
+        if feature:
+            cause.features.add(feature)
 
     by_kind = defaultdict(list)
     for result in sorted((each for each in results if each.status in NEWS), key=lambda each: each.id):

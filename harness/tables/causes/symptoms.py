@@ -57,9 +57,14 @@ def symptoms_of(result: Result) -> list[Symptom]:
     return [Symptom(result, kind, failures) for (kind, _), failures in groups.items()]
 
 
+def tolerance_of(result: Result, check: str) -> float | None:
+    _, tolerance = result.checks.get(check, (None, None))
+    return tolerance
+
+
 def _is_inaccuracy(result: Result, failure: RecordedFailure) -> bool:
     # Checks of rounding count in eps and allow at least a fraction of one. Statistical tests do neither.
-    tolerance = result.checks.get(failure["check"], [None, None])[1] or 0
+    tolerance = tolerance_of(result, failure["check"]) or 0
     counts_ulps = tolerance >= 0.5 or failure["check"] == "stream"
     in_eps = counts_ulps and result.dtype in dtypes.ALL and dtypes.is_inexact(result.dtype)
     is_few_eps = in_eps and error_size(failure) * dtypes.eps(result.dtype) <= LARGEST_INACCURACY

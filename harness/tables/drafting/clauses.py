@@ -8,6 +8,8 @@ from typing import Any
 from jax_conformance.harness.model.declarations import size_of_label
 from jax_conformance.harness.model.results import Result
 
+# One table of an entry's `match`, as it is written.
+Clause = dict[str, Any]
 # For each key that it constrains, the values that a clause admits.
 Box = dict[str, Any]
 Traits = Mapping[str, Any]
@@ -80,26 +82,24 @@ def _with_thresholds(box: Box, barred: Sequence[Traits]) -> Box:
 
 def cover(
     failed: Sequence[Result], sound: Iterable[Result], *, thresholds: bool = True
-) -> list[tuple[dict[str, Any], list[Result]]]:
+) -> list[tuple[Clause, list[Result]]]:
     """Clauses, each with the failed cases that it covers."""
     primitives = {result.primitive for result in failed}
     barred = [_traits(result) for result in sound if result.primitive in primitives]
     left = [(result, _traits(result)) for result in failed]
     clauses = []
     while left:
-        first = left[0][0]
+        first, _ = left[0]
         box = _best_box([traits for _, traits in left], barred)
         box = _with_thresholds(box, barred) if thresholds else box
         covered = [result for result, traits in left if _inside(box, traits)] if box else [first]
         clauses.append((_clause(box or {"id": {first.id}}), covered))
         done = {result.id for result in covered}
-        left = [pair for pair in left if pair[0].id not in done]
+        left = [(result, traits) for result, traits in left if result.id not in done]
     return clauses
 
 
-def cover_by_size(
-    failed: Sequence[Result], others: Sequence[Result]
-) -> list[tuple[dict[str, Any], list[Result]]]:
+def cover_by_size(failed: Sequence[Result], others: Sequence[Result]) -> list[tuple[Clause, list[Result]]]:
     """For time-outs: a function that is too slow at one size is too slow past it, in any dtype or variant."""
     clauses, left = [], list(failed)
     for suite, function in sorted({(result.suite, result.primitive) for result in failed}):
@@ -119,9 +119,9 @@ def cover_by_size(
     return clauses + cover(left, others)
 
 
-def with_version_ranges(by_release: Mapping[str, Sequence[dict[str, Any]]]) -> list[dict[str, Any]]:
+def with_version_ranges(by_release: Mapping[str, Sequence[Clause]]) -> list[Clause]:
     """One list of clauses, in which those that only some JAX releases need say so."""
-    match: list[dict[str, Any]] = []
+    match: list[Clause] = []
     for release, clauses in by_release.items():
         for clause in clauses:
             if not all(clause in others for others in by_release.values()):
@@ -137,8 +137,8 @@ def one_or_list(values: Iterable[Any]) -> Any:
     return ordered[0] if len(ordered) == 1 else ordered
 
 
-def _clause(box: Box) -> dict[str, Any]:
-    clause: dict[str, Any] = {}
+def _clause(box: Box) -> Clause:
+    clause: Clause = {}
     for key, values in reversed(box.items()):
         if key.startswith(_PARAM):
             wanted = {"min": values.size} if isinstance(values, _AtLeast) else one_or_list(values)

@@ -28,6 +28,7 @@ from jax_conformance.harness.tables.drafting.scopes import (
 # So many causes whose messages share a phrase are one fact, such as "no rule for this primitive".
 CAUSES_OF_ONE_FACT = 3
 DRAFT = "Draft, cause not yet known."
+LONGEST_QUOTATION = 300
 
 
 @dataclass(frozen=True)
@@ -134,14 +135,17 @@ def _entry(draft: _Draft, evidence: Evidence) -> dict[str, Any]:
         entry["error"] = messages.expected_error(failures, draft.phrase)
     if first.kind == "wrong" and (bounds := _bounds(draft.symptoms, evidence)):
         entry["bound"] = bounds
-    if draft.scope.examples:
-        entry["example"] = draft.scope.examples if draft.scope.examples[1:] else draft.scope.examples[0]
+    if examples := draft.scope.examples:
+        entry["example"] = examples if len(examples) > 1 else examples[0]
     if draft.scope.intermittent:
         entry["intermittent"] = True
-    observed = first.message[: 3 * messages.LONGEST]
-    entry["reason"] = f"{DRAFT} {first.result.id} gave: {observed}"
+    entry["reason"] = draft_reason(first.result.id, first.message)
     entry["measured"] = evidence.title
     return entry
+
+
+def draft_reason(source: str, message: str) -> str:
+    return f"{DRAFT} {source} gave: {message[:LONGEST_QUOTATION]}"
 
 
 def is_draft(entry: Mapping[str, Any]) -> bool:

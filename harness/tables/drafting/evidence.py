@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jax_conformance.harness.model.declarations import TIERS
 from jax_conformance.harness.model.results import Result, Run
 from jax_conformance.harness.tables.causes.symptoms import Symptom
 
@@ -50,7 +49,7 @@ def _has_whole_selection(runs: Sequence[Run]) -> bool:
     shards = defaultdict(set)
     for run in runs:
         asked = run.header.settings()
-        if asked.tier != TIERS[0] and asked.sample == 1:
+        if asked.tier != "smoke" and asked.sample == 1:
             index, count = map(int, run.header.shard.split("/"))
             shards[count].add(index)
     return any(len(indices) == count for count, indices in shards.items())

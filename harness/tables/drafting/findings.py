@@ -1,7 +1,6 @@
 """Drafts entries for the new findings of `fuzz`."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 from jax_conformance.harness.model.errors import UsageError, one_line
 from jax_conformance.harness.model.settings import FINDINGS_FORMAT
 from jax_conformance.harness.model.traits import primitives_in
-from jax_conformance.harness.tables.drafting.drafts import DRAFT
-from jax_conformance.harness.tables.drafting.messages import LONGEST, stated_cause, stem
+from jax_conformance.harness.tables.drafting.drafts import draft_reason, slug
+from jax_conformance.harness.tables.drafting.messages import stated_cause, stem
 
 MAX_BYTES = 50_000_000
+PRIMITIVES_IN_A_NAME = 4
 
 
 def entries_for(path: Path) -> list[tuple[str, dict[str, Any]]]:
@@ -38,7 +38,7 @@ def _drafted(path: Path, finding: dict[str, Any]) -> Iterator[tuple[str, dict[st
     entry = {"match": [{"program": traits, **says_why} for traits in forms], "expect": kind}
     if kind == "error":
         entry["error"] = {"type": finding["type"], "message": stem(message)}
-    entry["reason"] = f"{DRAFT} {finding['repro']} of seed {finding['seed']} gave: {message[: 3 * LONGEST]}"
+    entry["reason"] = draft_reason(f"{finding['repro']} of seed {finding['seed']}", message)
     entry["measured"] = f"{finding['device_kind']}, JAX {finding['jax']}"
     names = dict.fromkeys(name for trait in forms[0] for name in primitives_in(trait))
-    yield re.sub(r"[^a-z0-9]+", "-", "-".join(["fuzz", *list(names)[:4], kind])), entry
+    yield slug("-".join(["fuzz", *list(names)[:PRIMITIVES_IN_A_NAME], kind])), entry

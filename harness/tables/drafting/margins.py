@@ -10,6 +10,7 @@ from typing import Any
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.results import Result
+from jax_conformance.harness.tables.causes.symptoms import tolerance_of
 from jax_conformance.harness.tables.drafting.clauses import one_or_list
 from jax_conformance.harness.tables.schema import family_of
 
@@ -18,6 +19,9 @@ from jax_conformance.harness.tables.schema import family_of
 LEAST_MARGIN = 4
 SCALAR_MARGIN = 8
 MOST_MARGIN = 64
+MANY_ELEMENTS = 8
+# A share has room for this many elements besides its margin.
+SPARE_ELEMENTS = 8
 # Past this relative error, margin included, a limit in ULP would admit zeros and other garbage.
 GROSS = 0.2
 # An input family whose limit is this many times the median one does not set the limit of the others.
@@ -37,7 +41,11 @@ def draft_bounds(
         if "extent" not in failure and failure.get("error") is None:
             return []
         family = family_of(failure["inputs"][0]) if failure["inputs"] else ""
-        for group in failure.get("extent") or [{"count": 1, "of": 1, "error": [failure["error"]] * 2}]:
+        # With no extent, the one error is both the median and the worst.
+        groups = failure.get("extent") or [
+            {"count": 1, "of": 1, "error": [failure["error"], failure["error"]]}
+        ]
+        for group in groups:
             limits = _limits(group)
             if is_by_kind(limits):
                 by_kind.append({"check": [glob.escape(failure["check"])], **limits})
@@ -93,7 +101,7 @@ def _limits(group: Mapping[str, Any]) -> Limits:
         limits["error"] = _with_margin(group["error"], group["count"])
     if "absolute" in group and (gross or "observed" in group):
         limits["absolute"] = _with_margin(group["absolute"], group["count"])
-    share = (LEAST_MARGIN * group["count"] + 8) / group["of"]
+    share = (LEAST_MARGIN * group["count"] + SPARE_ELEMENTS) / group["of"]
     if (gross or "observed" in group) and share <= 0.5:
         limits["share"] = _rounded_up(share)
     # Values that are too far apart for a float can be admitted in no other way.
@@ -102,7 +110,7 @@ def _limits(group: Mapping[str, Any]) -> Limits:
 
 def _is_misplaced(result: Result, check: str, group: Mapping[str, Any]) -> bool:
     """Whether an exact check met quite another value. Its distance is then the data's, not the fault's."""
-    is_exact = result.checks.get(check, [None, None])[1] == 0
+    is_exact = tolerance_of(result, check) == 0
     return bool(is_exact and group.get("compared") and group.get("relative", [math.inf])[-1] > GROSS)
 
 
@@ -115,14 +123,16 @@ def dtypes_like(name: str) -> str:
 def _with_margin(sizes: Sequence[float], count: int) -> float:
     median, worst = sizes
     spread = worst / median if median else MOST_MARGIN
-    least = LEAST_MARGIN if count >= SCALAR_MARGIN else SCALAR_MARGIN
+    least = LEAST_MARGIN if count >= MANY_ELEMENTS else SCALAR_MARGIN
     return _rounded_up(worst * min(max(spread, least), MOST_MARGIN))
 
 
 def _rounded_up(value: float) -> float:
     """To 1, 2 or 5 times a power of ten, so that like limits are equal and can share a line."""
+    if value == 0:
+        return value
     if not 1e-300 < value < 1e308:
-        return value and min(max(value, 1e-300), 1.79e308)
+        return min(max(value, 1e-300), 1.79e308)
     power = math.floor(math.log10(value))
     return next(limit for digit in (1, 2, 5, 10) if (limit := float(f"{digit}e{power}")) >= value)
 

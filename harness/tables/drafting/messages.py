@@ -51,10 +51,8 @@ def most_shared(stems: Iterable[tuple[Owner, str]], shortest: int = SHORTEST_SHA
 
 def expected_error(failures: Sequence[RecordedFailure], shared: str = "") -> Mapping[str, Any]:
     """The `error` key of an entry for these exceptions. `shared` is a phrase that all of them have."""
-    left, quoted = (
-        set() if shared else {stem(each["message"]) for each in failures},
-        [shared] if shared else [],
-    )
+    quoted = [shared] if shared else []
+    left = set() if shared else {stem(each["message"]) for each in failures}
     while left:
         phrase, count = most_shared(((text, text) for text in left), SHORTEST)
         quoted.append(phrase if count > 1 else min(left))

@@ -1,17 +1,14 @@
 """Narrows one clause of an entry. Conditions are only added or tightened, so it can match nothing new."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jax_conformance.harness.model.declarations import Case, label
 from jax_conformance.harness.model.results import bare_result
 from jax_conformance.harness.model.uses import any_glob
-from jax_conformance.harness.tables.drafting.clauses import cover, with_version_ranges
+from jax_conformance.harness.tables.drafting.clauses import Clause, cover, with_version_ranges
 from jax_conformance.harness.tables.parsing import parse_clause
 from jax_conformance.harness.tables.schema import CASE_KEYS, family_of
-
-Clause = dict[str, Any]
 
 
 def matched_cases(written: Clause, cases: Iterable[Case]) -> list[Case]:
@@ -22,12 +19,16 @@ def matched_cases(written: Clause, cases: Iterable[Case]) -> list[Case]:
 
 def narrowed(written: Clause, cases: Sequence[Case], stale: Mapping[str, set[str]]) -> list[Clause]:
     """Clauses for those of the clause's `cases` that are not stale. `stale` has ids by JAX release."""
-    by_release = defaultdict(list)
+    by_release: dict[str, list[Clause]] = {}
     for release, ids in stale.items():
         results = [bare_result(case, "ok", "pass") for case in cases]
-        kept, gone = ([r for r in results if (r.id in ids) == is_stale] for is_stale in (False, True))
-        by_release[release] = [written] if not gone else []
-        for box, covered in cover(kept, gone, thresholds=False) if gone else ():
+        kept = [result for result in results if result.id not in ids]
+        gone = [result for result in results if result.id in ids]
+        if not gone:
+            by_release[release] = [written]
+            continue
+        by_release[release] = []
+        for box, covered in cover(kept, gone, thresholds=False):
             left = {result.id for result in covered}
             tighter = _tightened(written, box, cases)
             by_release[release].append(_pruned(tighter, [case for case in cases if case.id in left]))

@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jax_conformance.harness.model.declarations import TIERS, Case
+from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.results import Result
 from jax_conformance.harness.model.uses import any_glob
-from jax_conformance.harness.tables.drafting.narrowing import Clause, listed, spelling
+from jax_conformance.harness.tables.drafting.clauses import Clause
+from jax_conformance.harness.tables.drafting.narrowing import listed, spelling
 from jax_conformance.harness.tables.parsing import parse_clause
+
+_STANDARD_RUN = ("smoke", "standard")
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Pruned:
 
 def _with_primitives(clause: Clause, primitives: Sequence[Any]) -> Clause:
     key = spelling(clause, "uses")
-    value = list(primitives) if primitives[1:] else primitives[0]
+    value = list(primitives) if len(primitives) > 1 else primitives[0]
     return clause | {key: clause[key] | {spelling(clause[key], "primitive"): value}}
 
 
@@ -61,7 +64,9 @@ def pruned(
 
     def is_fixed(key: tuple[int, Any]) -> bool:
         functions = {cases[case_id].primitive for case_id in stale_in[key]}
-        theirs = (case for case in cases.values() if case.primitive in functions and case.tier in TIERS[:2])
+        theirs = (
+            case for case in cases.values() if case.primitive in functions and case.tier in _STANDARD_RUN
+        )
         return bool(functions) and excuses[key] <= accounted and all(has_result(case.id) for case in theirs)
 
     kept = [key for key in parts if not is_fixed(key)]
@@ -75,6 +80,7 @@ def pruned(
     partial = [key for key in kept if stale_in[key] - gone and excuses[key] - accounted]
     gone = gone.union(*(stale_in[key] for key in partial))
     left = [each for each in examples if not any(any_glob((each.lower(),), case_id) for case_id in gone)]
-    wanted = partial if left else kept if examples or partial else []
+    # An entry that needs examples, and has none left, gets one for each of its parts.
+    wanted = kept if not left and (examples or partial) else partial
     fresh = {min(excuses[key], key=lambda case_id: (len(case_id), case_id)) for key in wanted if excuses[key]}
     return Pruned(replacements, [*left, *sorted(fresh - set(left))])

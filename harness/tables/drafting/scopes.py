@@ -10,6 +10,7 @@ from jax_conformance.harness.tables.causes.refusals import REFUSALS_OF_A_FACT
 from jax_conformance.harness.tables.causes.roots import RootCause
 from jax_conformance.harness.tables.causes.symptoms import Symptom
 from jax_conformance.harness.tables.drafting.clauses import (
+    Clause,
     cover,
     cover_by_size,
     one_or_list,
@@ -20,7 +21,6 @@ from jax_conformance.harness.tables.drafting.margins import dtypes_like
 from jax_conformance.harness.tables.schema import family_of
 
 MANY_FAMILIES = 4
-Clause = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ def by_features(causes: Sequence[RootCause], evidence: Evidence, are_missing: bo
         for names, group in sorted(primitives.items()):
             narrowing = {"dtype": one_or_list(names)} if names else {}
             found.append({"uses": {"primitive": one_or_list(group), **narrowing}})
-        return found + ([{"primitive": one_or_list(functions)}] if functions else [])
+        if functions:
+            found.append({"primitive": one_or_list(functions)})
+        return found
 
     def example(cause: RootCause) -> str:
         lasting = list(filter(evidence.is_in_every_release, cause.symptoms))
@@ -109,7 +111,8 @@ def by_cases(symptoms: Sequence[Symptom], evidence: Evidence) -> Scope:
     def clauses(release: str, shown: list[Symptom]) -> list[Clause]:
         ids = {symptom.result.id for symptom in shown}
         tried = [results[0] for _, results in sorted(evidence.tried[release].items())]
-        failed, others = ([each for each in tried if (each.id in ids) == wanted] for wanted in (True, False))
+        failed = [each for each in tried if each.id in ids]
+        others = [each for each in tried if each.id not in ids]
         covers = cover_by_size(failed, others) if shown[0].kind == "timeout" else cover(failed, others)
         found = []
         for clause, covered in covers:
@@ -127,7 +130,7 @@ def _checks(symptoms: Sequence[Symptom]) -> Clause:
 
 def _inputs(symptoms: Sequence[Symptom]) -> Clause:
     failures = [failure for symptom in symptoms for failure in symptom.failures]
-    # After a death, the inputs that were not reached may be as fatal.
+    # After a crash or a hang, the inputs that were not reached may be as fatal.
     families = {family_of(name) for each in failures for name in (*each["inputs"], *each.get("untried", ()))}
     # So many that the fault is not about the input, and the bounds say what may happen on each.
     if len(families) >= MANY_FAMILIES and all("extent" in failure for failure in failures):
