@@ -1,4 +1,4 @@
-"""What every report format shows, worked out once: the matrix, the limitations, the news."""
+"""What every report format shows, worked out once: the matrix and the limitations."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +9,18 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.results import FAILING, Result, Run
-from jax_conformance.harness.model.uses import function_of
 from jax_conformance.harness.reports.summary import UNSUPPORTED, counted_as
-from jax_conformance.harness.tables.lookup import for_case, for_uses
+from jax_conformance.harness.tables.classification import (
+    FAULT,
+    NATURES,
+    default_nature,
+    default_severity,
+    rank,
+)
+from jax_conformance.harness.tables.lookup import for_untraced_case
 from jax_conformance.harness.tables.schema import Limitation
 
+NOT_CLASSIFIED = "not classified"
 _MARKS = {
     "limited": "L",
     "documented": "D",
@@ -40,7 +47,9 @@ def dtype_order(names: Iterable[str]) -> list[str]:
 
 
 def source_of(entry: Mapping[str, Any]) -> str:
-    return "measured" if entry.get("measured") else "documented" if entry.get("documented") else "unstated"
+    if entry.get("measured"):
+        return "measured"
+    return "documented" if entry.get("documented") else "unstated"
 
 
 def has_no_bound(entry: Mapping[str, Any]) -> bool:
@@ -63,12 +72,17 @@ def outcome(result: Result, run: Run) -> str:
 def labels(runs: Sequence[Run]) -> list[str]:
     """For each run, the shortest name that tells it from the others."""
     headers = [run.header for run in runs]
-    devices = [h.device + " compiler" * bool(h.flags.get("compile_only")) for h in headers]
+    devices = [f"{h.device} compiler" if h.flags.get("compile_only") else h.device for h in headers]
     versioned = [f"{device}, JAX {h.versions.get('jax')}" for device, h in zip(devices, headers, strict=True)]
-    return [
-        short if devices.count(short) == 1 else longer if versioned.count(longer) == 1 else header.title
-        for short, longer, header in zip(devices, versioned, headers, strict=True)
-    ]
+    names = []
+    for short, longer, header in zip(devices, versioned, headers, strict=True):
+        if devices.count(short) == 1:
+            names.append(short)
+        elif versioned.count(longer) == 1:
+            names.append(longer)
+        else:
+            names.append(header.title)
+    return names
 
 
 def _matrices(cells: Mapping[tuple[str, str, str, str], str]) -> list[Matrix]:
@@ -85,9 +99,9 @@ def _matrices(cells: Mapping[tuple[str, str, str, str], str]) -> list[Matrix]:
 
 
 def _cell(counts: Counter[str]) -> str:
-    marks = "!" * any(counts[status] for status in FAILING) + "".join(
-        m for s, m in _MARKS.items() if counts[s]
-    )
+    marks = "".join(mark for status, mark in _MARKS.items() if counts[status])
+    if any(counts[status] for status in FAILING):
+        marks = f"!{marks}"
     return f"{counts['pass']}/{counts.total()} {marks}".strip()
 
 
@@ -100,16 +114,29 @@ def result_matrices(runs: Sequence[Run]) -> list[Matrix]:
 
 
 def _row(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
-    # The first release has no such key.
-    return {"unbounded": "", **entry, "name": name, "source": source_of(entry), "cases": 0, "by_device": {}}
+    # Results of earlier releases lack these keys.
+    defaults = {
+        "unbounded": "",
+        "severity": default_severity(entry.get("expect", "")),
+        "nature": default_nature(entry.get("documented", False)),
+    }
+    return {**defaults, **entry, "name": name, "source": source_of(entry), "cases": 0, "by_device": {}}
 
 
 def _ranked(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted(rows, key=lambda row: (-row["cases"], row["name"]))
+    return sorted(rows, key=lambda row: (rank(row["severity"], row["nature"]), -row["cases"], row["name"]))
+
+
+def nature_counts(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Such as "1 fault, 2 documented, 0 stricter, 3 not classified"."""
+    counts = Counter(row["nature"] if row["nature"] in NATURES else NOT_CLASSIFIED for row in rows)
+    faults = "1 fault" if counts[FAULT] == 1 else f"{counts[FAULT]} faults"
+    others = [f"{counts[word]} {word}" for word in (*NATURES, NOT_CLASSIFIED) if word != FAULT]
+    return ", ".join([faults, *others])
 
 
 def applied_limitations(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """The entries that bore on some case, by their cases in all runs. One that runs share has one row."""
+    """The entries that bore on some case, worst first. One that runs share has one row."""
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for run, device in zip(runs, labels(runs), strict=True):
         current = (result for result in run.results.values() if result.status != "stale")
@@ -141,18 +168,16 @@ def _is_stated(accuracy: Accuracy, case: Case) -> bool:
 def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]) -> TableView:
     covered: Counter[str] = Counter()
     named: dict[tuple[str, str, str, str], list[bool]] = defaultdict(list)
-    jaxpr_names = defaultdict(list)
-    for clause in (clause for entry in entries for clause in entry.match):
-        for primitive in clause.uses.primitives if clause.uses else ():
-            jaxpr_names[function_of(primitive)].append(primitive)
     for case in cases:
-        # Nothing is traced here, so a case is taken to use only its own primitive and dtype.
-        own = {primitive: [case.dtype] for primitive in (case.primitive, *jaxpr_names[case.primitive])}
-        names = [entry.name for entry in for_uses(for_case(entries, case), own)]
+        names = [entry.name for entry in for_untraced_case(entries, case)]
         names += [entry.name for entry in entries if entry.accuracy and _is_stated(entry.accuracy, case)]
         covered.update(names)
         named[case.suite, case.primitive, device, case.dtype].append(bool(names))
-    affected = {key[:2] for key, flags in named.items() if any(flags)}
-    cells = {key: f"{sum(flags)}/{len(flags)}" for key, flags in named.items() if key[:2] in affected}
+    affected = {(suite, primitive) for (suite, primitive, _, _), flags in named.items() if any(flags)}
+    cells = {
+        (suite, primitive, device, dtype): f"{flags.count(True)}/{len(flags)}"
+        for (suite, primitive, _, dtype), flags in named.items()
+        if (suite, primitive) in affected
+    }
     rows = (_row(entry.name, entry.summary()) | {"cases": covered[entry.name]} for entry in entries)
     return TableView(device, _matrices(cells), _ranked(rows))

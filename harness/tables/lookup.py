@@ -9,7 +9,7 @@ from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.loading import load_name, registered
-from jax_conformance.harness.model.uses import Uses
+from jax_conformance.harness.model.uses import Uses, function_of
 from jax_conformance.harness.tables.parsing import SHARED_LAYERS, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
 
@@ -36,14 +36,17 @@ def built_in_tables() -> dict[str, Path]:
 def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitation]:
     """The user's entries, the built-in ones for `device`, and other devices' for code that it shares."""
     built_in = built_in_tables()
-    paths = dict.fromkeys([*map(Path, user_files), *([built_in[device]] if device in built_in else [])])
+    paths = list(map(Path, user_files))
+    if device in built_in:
+        paths.append(built_in[device])
     entries: dict[str, Limitation] = {}
-    for entry in (entry for path in paths for entry in _scoped(path)):
+    for entry in (entry for path in dict.fromkeys(paths) for entry in _scoped(path)):
         if entries.setdefault(entry.name, entry) is not entry:
             raise UsageError(
                 f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
             )
-    for lender, layers in _BORROWED.get(device, {"cpu": ("jax",)}).items() if device else ():
+    lenders = _BORROWED.get(device, {"cpu": ("jax",)}) if device else {}
+    for lender, layers in lenders.items():
         # An entry of the same name takes the place of a borrowed one.
         for entry in _scoped(built_in[lender]):
             if entry.shared in layers:
@@ -97,6 +100,14 @@ def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
 def for_uses(entries: Iterable[Limitation], uses: Uses) -> list[Limitation]:
     """Narrows a case's entries once it is traced."""
     return _narrowed(entries, lambda clause: clause.covers_uses(uses))
+
+
+def for_untraced_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
+    """Takes the case to use only its own primitive and dtype."""
+    matching = for_case(entries, case)
+    features = [clause.uses for entry in matching for clause in entry.match if clause.uses]
+    own = [name for feature in features for name in feature.primitives if function_of(name) == case.primitive]
+    return for_uses(matching, {primitive: [case.dtype] for primitive in (case.primitive, *own)})
 
 
 def _narrowed(entries: Iterable[Limitation], keep: Callable[[Match], bool]) -> list[Limitation]:

@@ -8,7 +8,8 @@ from jax_conformance.harness.model.declarations import size_of_label
 from jax_conformance.harness.model.results import FAILING, Result, gist
 from jax_conformance.harness.model.uses import Feature, features_in, function_of
 from jax_conformance.harness.tables.causes import refusals, wrong_values
-from jax_conformance.harness.tables.causes.symptoms import Severity, Symptom, symptoms_of
+from jax_conformance.harness.tables.causes.symptoms import Symptom, symptoms_of
+from jax_conformance.harness.tables.classification import Severity
 
 MOST_EXAMPLES = 4
 
@@ -98,7 +99,8 @@ def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[R
     def add(symptom: Symptom, name: str, feature: Feature | None = None) -> None:
         cause = causes.setdefault((symptom.kind, name), RootCause(symptom.kind, name))
         cause.symptoms.append(symptom)
-        cause.features.update([feature] if feature else [])
+        if feature:
+            cause.features.add(feature)
 
     by_kind = defaultdict(list)
     for result in sorted((each for each in results if each.status in FAILING), key=lambda each: each.id):

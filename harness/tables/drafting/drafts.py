@@ -28,6 +28,7 @@ from jax_conformance.harness.tables.drafting.scopes import (
 # So many causes whose messages share a phrase are one fact, such as "no rule for this primitive".
 CAUSES_OF_ONE_FACT = 3
 DRAFT = "Draft, cause not yet known."
+LONGEST_QUOTATION = 300
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,10 @@ def new_entries(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _name(cause: RootCause) -> str:
     subject = cause.name if cause.features else cause.smallest.result.primitive
-    return _slug(f"{subject}-{cause.kind}")
+    return slug(f"{subject}-{cause.kind}")
 
 
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
@@ -118,7 +119,7 @@ def _refusals(causes: Sequence[RootCause], evidence: Evidence) -> Iterator[_Draf
             symptoms = [symptom for part in parts for symptom in part.symptoms]
             for symptom in symptoms:
                 del stems[symptom]
-            name = _slug(" ".join(phrase.split()[:6]) + ("" if are_missing else " at times"))
+            name = slug(" ".join(phrase.split()[:6]) + ("" if are_missing else " at times"))
             yield _Draft(name, symptoms, by_features(parts, evidence, are_missing), phrase)
         for cause in alike:
             if rest := [symptom for symptom in cause.symptoms if symptom in stems]:
@@ -134,14 +135,17 @@ def _entry(draft: _Draft, evidence: Evidence) -> dict[str, Any]:
         entry["error"] = messages.expected_error(failures, draft.phrase)
     if first.kind == "wrong" and (bounds := _bounds(draft.symptoms, evidence)):
         entry["bound"] = bounds
-    if draft.scope.examples:
-        entry["example"] = draft.scope.examples if draft.scope.examples[1:] else draft.scope.examples[0]
+    if examples := draft.scope.examples:
+        entry["example"] = examples if len(examples) > 1 else examples[0]
     if draft.scope.intermittent:
         entry["intermittent"] = True
-    observed = first.message[: 3 * messages.LONGEST]
-    entry["reason"] = f"{DRAFT} {first.result.id} gave: {observed}"
+    entry["reason"] = draft_reason(first.result.id, first.message)
     entry["measured"] = evidence.title
     return entry
+
+
+def draft_reason(source: str, message: str) -> str:
+    return f"{DRAFT} {source} gave: {message[:LONGEST_QUOTATION]}"
 
 
 def is_draft(entry: Mapping[str, Any]) -> bool:
@@ -158,7 +162,9 @@ def extended(entry: Mapping[str, Any], draft: Mapping[str, Any]) -> dict[str, An
 
     def kind(body: Mapping[str, Any]) -> tuple[Any, ...]:
         error = body.get("error", {})
-        return set(body), body.get("expect"), set(error), error.get("stage")
+        # The owner may classify a draft before writing its reason.
+        keys = {key for key in body if key.lower() not in ("severity", "nature")}
+        return keys, body.get("expect"), set(error), error.get("stage")
 
     if kind(entry) != kind(draft):
         return None
