@@ -75,9 +75,9 @@ def _execute(worker: Worker, entry_name: str, case_id: str, inputs: list[str]) -
     (case,) = cases_by_id(settings.suite, [case_id])
 
     def on_stage(stage: str, names: Sequence[str], seen: Observation) -> None:
-        worker.box.mark(stage, names, seen.judged)
+        worker.crash_log.mark(stage, names, seen.judged)
 
-    with worker.box.recording(settings.timeout), worker.accuracy.formats(case.x64):
+    with worker.crash_log.recording(settings.timeout), worker.accuracy.formats(case.x64):
         subject = Subject(case, case.harness(), inputs, settings.seed, accuracy=worker.accuracy)
         seen = execute(subject, worker.backend, compile_only=settings.compile_only, on_stage=on_stage)
         entries = for_case([entry for entry in worker.entries if entry.name == entry_name], case)

@@ -112,7 +112,11 @@ def by_differences(
 
     Derivatives are NaN unless the function is defined, and has no kink, on both sides in every argument.
     """
-    by_order = [[()], [(i,) for i in wrt], list(itertools.combinations_with_replacement(twice, 2))]
+    by_order: list[list[Partial]] = [
+        [()],
+        [(i,) for i in wrt],
+        list(itertools.combinations_with_replacement(twice, 2)),
+    ]
 
     @cache
     def at(point: tuple[Any, ...], partials: tuple[Partial, ...]) -> list[Any]:

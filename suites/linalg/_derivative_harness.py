@@ -70,6 +70,7 @@ def of_pairs(harness: Harness) -> Harness:
     """The derivative of a vmapped function, in which the rule itself sees a batch axis."""
     one = harness.reference
     assert one is not None
+    assert isinstance(harness.tolerance, Residual)
 
     def stacked(members: Sequence[Any]) -> Any:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
@@ -82,7 +83,7 @@ def of_pairs(harness: Harness) -> Harness:
         fn=jax.vmap(harness.fn),
         inputs={"regular#1": pair, "regular#2": pair},
         reference=lambda *args: stacked([one(*member) for member in zip(*args, strict=True)]),
-        tolerance=replace(harness.tolerance, scale=lambda *args: np.float64(1)),  # type: ignore[call-arg]
+        tolerance=replace(harness.tolerance, scale=lambda *args: np.float64(1)),
     )
 
 

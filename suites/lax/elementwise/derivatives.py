@@ -75,7 +75,9 @@ def _value(name: str, dtype: str) -> Callable[..., Any]:
     """It only says where a derivative is demanded, so it need not be sharp."""
     if dtypes.kind(dtype) == "c":
         return _off_the_cuts(oracle_of(name, dtype).reference or np.copy)
-    rough = oracle_of("fmuladd" if name == "fma" else name, "float32").reference or np.copy
+    rough: Callable[..., Any] = (
+        oracle_of("fmuladd" if name == "fma" else name, "float32").reference or np.copy
+    )
     return lambda *args: rough(*doubles(args))
 
 
