@@ -53,12 +53,14 @@ def crossed_gradients(
 ) -> list[Any]:
     """Gradients on a mesh and with `vmap`. Each argument in `alone` is also the only one that is batched.
 
-    Without `layouts` all wait for the full tier.
+    Without `layouts` the mesh waits for the full tier.
     """
-    batched = {"variant": ["grad_vmap"], "vmap_only": alone[:1]} if alone else {"variant": ["vmap_grad"]}
-    first = [{"variant": ["sharded_grad"], "layout": layouts}, batched] if layouts else []
+    batched: dict[str, Any] = (
+        {"variant": ["grad_vmap"], "vmap_only": alone[:1]} if alone else {"variant": ["vmap_grad"]}
+    )
     return [
-        *(standard(**each, **axes) for each in first),
+        *([standard(variant=["sharded_grad"], layout=layouts, **axes)] if layouts else []),
+        standard(**batched, **axes),
         *([full(variant=BATCHED_GRADS, vmap_only=alone, **axes)] if alone else []),
         full(variant=BATCHED_GRADS, **axes),
         full(variant=["sharded_grad"], layout=more_layouts, **axes),

@@ -110,6 +110,10 @@ def eigh(symmetrize_input: bool = True) -> Quantity:
     )
 
 
+def eigvalsh() -> Quantity:
+    return Quantity(lambda a: jnp.linalg.eigvalsh(a), lambda a: np.linalg.eigvalsh(hermitian_part(a)))
+
+
 def qr(full_matrices: bool = False, pivoting: bool = False) -> Quantity:
     def finish(q: Any, r: Any, *order: Any) -> Any:
         pivots = r.diagonal()

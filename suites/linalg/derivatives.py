@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_conformance import Harness, grid, harnesses
+from jax_conformance import Harness, dtypes, grid, harnesses
 from jax_conformance.suites.linalg import _differentiable as quantities
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._derivative_harness import first_order, of_pairs, second_order
@@ -150,6 +150,27 @@ def degenerate_spectrum(primitive: str, dtype: str, shape: Shape) -> Harness:
     }[primitive]
     families = {name: matrices.HERMITIAN[name] for name in ("identity", "repeated", "half_rank")}
     return first_order(quantity, dtype, shape, families)
+
+
+def _with_one_tiny(power: float) -> matrices.Spectrum:
+    return lambda count, dtype: np.append(np.linspace(1, 0.25, count - 1), dtypes.eps(dtype) ** power)
+
+
+def _singular_value_slopes(args: Any, tangents: Any) -> Any:
+    """A difference would step over the kink at zero."""
+    u, _, vh = np.linalg.svd(args[0])
+    return np.diagonal(u.T @ tangents[0] @ vh.T)
+
+
+@harnesses(["svd", "eigvalsh"], _rows(["float32", "float64"]), aspect="tiny_value_derivative")
+def tiny_value(primitive: str, dtype: str, shape: Shape) -> Harness:
+    """A tiny value has as large a slope as the others. The matrices are real, or its phase would be noise."""
+    spectrum = matrices.with_singular_values if primitive == "svd" else matrices.with_eigenvalues
+    families = {"tiny": spectrum(_with_one_tiny(0.4)), "tinier": spectrum(_with_one_tiny(0.75))}
+    if primitive == "eigvalsh":
+        return first_order(quantities.eigvalsh(), dtype, shape, families)
+    harness = first_order(quantities.svd(compute_uv=False), dtype, shape, families)
+    return replace(harness, derivative=replace(harness.derivative, jvp=_singular_value_slopes))
 
 
 @harnesses(

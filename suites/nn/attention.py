@@ -52,7 +52,10 @@ def having(*names: str, **axes: Any) -> Any:
 def _shared_grids() -> list[Any]:
     """For values and for derivatives."""
     return [
+        # A kernel skips the tiles that an option rules out, so each such option meets several tiles.
         one_sequence(size=[TILED], causal=[True]),
+        one_sequence(size=[TILED], mask=["11TS"]),
+        one_sequence(size=[TILED], window=[(129, 0)], lengths=["both"]),
         having("bias", "causal", "heads", dtype=["bfloat16"]),
         single(size=[SQUARE], heads=[(8, 4)], causal=[True], variant=["sharded"], layout=["x_y"]),
         single(size=[SQUARE], causal=[True], variant=["sharded"], layout=["xy"], tier="full"),
@@ -60,7 +63,6 @@ def _shared_grids() -> list[Any]:
         having("bias", "mask", "causal", dtype=dtypes.FLOAT, tier="full"),
         one_sequence(dtype=["float32", "float16"], size=[TILED, DECODING], mask=["11TS"], tier="full"),
         one_sequence(dtype=["bfloat16"], size=[LONG, ALIGNED], causal=[True], tier="full"),
-        one_sequence(size=[TILED], window=[(129, 0)], lengths=["both"], tier="full"),
         single(heads=[MULTI_QUERY], bias=["11TS", "1N1S", "B1T1"], tier="full"),
         single(precision=["default"], causal=[True], tier="full"),
         # The sizes and options that cuDNN takes in every release.

@@ -205,13 +205,7 @@ SPECIAL = {
 }
 
 
-@harnesses(
-    list(SPECIAL),
-    on_grad(dtype=["float32"]),
-    on_grad(primitive=["igamma", "betainc", "bessel_i0e", "bessel_i1e"], dtype=["float64"]),
-    on_grad(dtype=["float64"], tier="full"),
-    aspect=ASPECT,
-)
+@harnesses(list(SPECIAL), on_grad(dtype=DOUBLE_AND_SINGLE), aspect=ASPECT)
 def special_function(primitive: str, dtype: str) -> Harness:
     def fn(*args: Any) -> Any:
         return getattr(lax, primitive)(*(arg.astype(dtype) for arg in args))
