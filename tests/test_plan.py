@@ -10,7 +10,7 @@ from jax_conformance import grid, harnesses
 from jax_conformance.harness.commands.main import main
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Selection
-from jax_conformance.harness.runner.plan import every_case, plan
+from jax_conformance.harness.runner.plan import every_case, plan, suite_cases
 from jax_conformance.suites.lax._grids import crossed
 
 TOY = f"--suite={ROOT}/tests/fixtures/toy.py"
@@ -121,10 +121,14 @@ def test_help_does_not_import_jax():
 
 
 def test_the_smoke_tier_touches_every_primitive():
-    """`scipy` and `nn` are built on the primitives, and some of their functions take seconds to compile."""
+    """`scipy`, `nn` and these modules hold functions that are built on the primitives."""
+    modules = ("wrappers", "products", "special_matrices", "matrix_functions")
+    built_on = [case for name in modules for case in suite_cases(f"jax_conformance.suites.linalg.{name}")]
     cases = [case for case in every_case() if case.suite not in ("scipy", "nn")]
     in_smoke = {(case.suite, case.primitive) for case in cases if case.tier == "smoke"}
-    assert {(case.suite, case.primitive) for case in cases} - in_smoke == set()
+    assert {(case.suite, case.primitive) for case in cases} - in_smoke <= {
+        ("linalg", case.primitive) for case in built_on
+    }
 
 
 def test_a_sample_has_the_smoke_tier_and_an_even_share_of_the_rest():

@@ -120,7 +120,8 @@ def _should_have_shown(entry: Limitation, observation: Observation) -> bool:
     if observation.compiled_only:
         return entry.error is not None and entry.error.stage in ("trace", "compile")
     # A function's wrong value need not show in its derivatives.
-    if entry.expect in ("wrong", "assert") and all(map(DERIVATIVE_CHECK.fullmatch, observation.worst)):
+    is_sweep = bool(observation.worst) and all(map(DERIVATIVE_CHECK.fullmatch, observation.worst))
+    if entry.expect in ("wrong", "assert") and is_sweep:
         return any(c.check and c.covers_check(check) for c in entry.match for check in observation.worst)
     return observation.judged > 0
 

@@ -118,7 +118,7 @@ def round_trip(primitive: str, impl: str, shape: tuple[int, ...]) -> Harness:
 
 @harnesses(
     ["key_impl", "key_dtype"],
-    grid(dtype=["uint32"], impl=["philox4x32"]),
+    grid(dtype=["uint32"], impl=["philox4x32"], tier="smoke"),
     grid(dtype=["uint32"], impl=DERIVED_EXACTLY, tier="full"),
 )
 def naming_a_generator(primitive: str, impl: str) -> Harness:
