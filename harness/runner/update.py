@@ -167,15 +167,21 @@ def _is_in_force(clause: Match, run: Run) -> bool:
 
 
 def _replacement(written: Clause, clause: Match, stale: Staleness, runs: Sequence[Run]) -> list[Clause]:
-    """The clause itself, unless every case that it matches has run."""
+    """The clause itself, unless every case that it matches has run, or needs what the device lacks."""
     in_force = [run for run in runs if _is_in_force(clause, run)]
     known = {case.id: case for run in in_force for case in every_case(run.header.settings().suite)}
     cases = matched_cases(written, known.values())
-    ran = {key for run in in_force for key, result in run.results.items() if result.observed != "none"}
-    if not cases or any(case.id not in ran for case in cases):
+    ids = {case.id for case in cases}
+    results = [run.results[key] for run in in_force for key in ids & run.results.keys()]
+    ran = {result.id for result in results if result.observed != "none"}
+    cannot_run = {result.id for result in results if result.status == "skipped" and not result.limitations}
+    if not ran or ids - ran - cannot_run:
         return [written]
-    by_release = {
-        release: {case.id for case in cases if stale.get((release, case.id)) == {True}}
-        for release in sorted(set(map(release_of, in_force)))
-    }
-    return narrowed(written, cases, by_release)
+
+    def fixed_in(release: str) -> set[str]:
+        """Those that cannot run stay in the clause for as long as any other does."""
+        fixed = {key for key in ran if stale.get((release, key)) == {True}}
+        return ids if fixed == ran else fixed
+
+    releases = sorted(set(map(release_of, in_force)))
+    return narrowed(written, cases, {release: fixed_in(release) for release in releases})
