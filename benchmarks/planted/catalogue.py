@@ -67,6 +67,8 @@ QUICK = (
     "top_k_prefers_the_later_tie",
     "sort_is_unstable_past_1024",
     "max_drops_a_nan_on_the_right",
+    "pow_slope_in_the_base_divides_the_value_by_the_base",
+    "grouped_attention_deals_query_heads_in_turn",
     "cholesky_fails_with_nan_everywhere",
     "nan_has_the_other_sign",
 )
