@@ -267,7 +267,7 @@ def random_vector(size, fn=jnp.negative, **others):
 
 @pytest.mark.parametrize(
     ("size", "tier", "judged"),
-    [(5, "standard", 3), (2000, "standard", 2), (5000, "full", 1), (5, "smoke", 1)],
+    [(5, "standard", 2), (2000, "standard", 2), (5000, "full", 1), (5, "smoke", 1)],
 )
 def test_a_small_input_is_drawn_again(size, tier, judged):
     ones = {"ones": lambda rng: (np.ones(size, "float32"),)}
@@ -283,7 +283,7 @@ def test_a_lone_input_is_drawn_twice_so_that_a_stale_output_shows(size, tier):
 
 def test_equal_arguments_count_once():
     ones = dict.fromkeys(["ones", "ones_too"], lambda rng: (np.ones(5, "float32"),))
-    assert observe(random_vector(5, **ones)).judged == 3 + 1
+    assert observe(random_vector(5, **ones)).judged == 2 + 1
     assert observe(random_vector(0)).judged == 1
 
 

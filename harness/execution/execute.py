@@ -39,7 +39,7 @@ from jax_conformance.harness.model.uses import Uses
 # A small input sees little of its family, and costs little beside the compilation. So it is drawn again,
 # until its arguments and outputs have had this many elements. Smoke cases are not, to stay quick.
 ELEMENTS_OF_AN_INPUT = 8192
-MOST_DRAWS = 3
+MOST_DRAWS = 2
 
 # Told the stage, the current inputs and what has been seen so far, so that a death loses none of it.
 StageListener = Callable[[str, Sequence[str], Observation], None]

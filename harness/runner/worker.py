@@ -1,5 +1,6 @@
 """What one worker process does: open the device once, then turn cases into results."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -66,6 +67,8 @@ class Worker:
         self.entries = in_force(entries, kind, jax.__version__)
         self.accuracy = accuracy_of(self.entries)
         self.notice = unknown_kind_notice(entries, kind, jax.__version__)
+        # The plan and JAX's modules live as long as the process, and each full collection would scan them.
+        gc.freeze()
 
     def run(self, case: Case) -> Result:
         started = time.perf_counter()

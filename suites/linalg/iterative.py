@@ -37,7 +37,7 @@ def _sizes(dtype: str) -> dict[str, tuple[float, float]]:
 
 @harnesses(
     ["cg", "bicgstab", "gmres"],
-    grid(dtype=FLOAT32, preconditioned=[True], tier="smoke"),
+    grid(dtype=FLOAT32, preconditioned=[True]),
     grid(dtype=["float32", "complex128"], preconditioned=BOTH, tier="full"),
 )
 def krylov(primitive: str, dtype: str, preconditioned: bool) -> Harness:

@@ -96,10 +96,8 @@ def usual_grids(
             chosen(shape=[BASE_SHAPE], variant=["sharded"], layout=["y", "_y", "xy"]),
         ]
     if smooth := [name for name, row in table.items() if row.derivative and dtypes.is_inexact(main)]:
-        grids += [
-            on_main(primitive=smooth, shape=[(33,)], variant=["grad"]),
-            on_main(primitive=smooth, shape=[(33,)], variant=["eager_grad"], tier="full"),
-        ]
+        # The standard tier has the sweeps in `derivatives.py`.
+        grids.append(on_main(primitive=smooth, shape=[(33,)], variant=["grad", "eager_grad"], tier="full"))
     return grids
 
 

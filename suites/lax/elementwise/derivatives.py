@@ -137,7 +137,8 @@ def at_highest_accuracy(primitive: str, dtype: str) -> Harness:
 
 @harnesses(
     [name for name in complex_plane.FUNCTIONS if name in SLOPES and name not in OF_PARTS],
-    on_grad(dtype=dtypes.COMPLEX),
+    on_grad(dtype=["complex64"]),
+    on_grad(dtype=["complex128"], tier="full"),
     aspect=ASPECT,
 )
 def holomorphic_function(primitive: str, dtype: str) -> Harness:

@@ -153,6 +153,7 @@ on_base = partial(grid, dtype=["float32"], shape=[BASE_SHAPE])
         dtype=["float32"],
         shape=[(33,)],
         variant=["grad"],
+        tier="full",
     ),
     on_base(primitive=["igamma", "zeta", "polygamma"], broadcast=["outer"], variant=["eager"]),
     # A loop that runs until every element has converged is where batches and shards could interfere.
