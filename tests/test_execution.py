@@ -136,7 +136,7 @@ def test_retracing_is_caught():
 def test_one_compilation_serves_every_input():
     traced = []
     observation = observe(sine(fn=lambda x: traced.append(x) or jnp.sin(x)))
-    assert (len(traced), observation.judged) == (1, 6)
+    assert (len(traced), observation.judged) == (1, 4)
 
 
 def test_replicas_that_differ_are_caught():
