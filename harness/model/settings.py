@@ -132,13 +132,18 @@ class Settings:
             words.append(f"--timeout={self.timeout:g}")
         if self.exhaustive:
             words.append("--exhaustive")
+        words += self.target_and_suite_options()
+        words += [f"--limitations={path}" for path in self.limitations]
+        # A folder of its own, or the rerun would replace the results that named it.
+        return f"{self.launcher} {shlex.join(words)} --out={DEFAULT_OUT}/rerun"
+
+    def target_and_suite_options(self) -> list[str]:
+        """Those that any command needs, besides the device, to find a case and compile it alike."""
+        words = []
         if self.compile_only:
             words.append("--compile-only")
         if self.topology:
             words.append(f"--topology={self.topology}")
         if self.target_config:
             words.append(f"--target-config={self.target_config}")
-        words += [f"--suite={source}" for source in self.suite]
-        words += [f"--limitations={path}" for path in self.limitations]
-        # A folder of its own, or the rerun would replace the results that named it.
-        return f"{self.launcher} {shlex.join(words)} --out={DEFAULT_OUT}/rerun"
+        return words + [f"--suite={source}" for source in self.suite]

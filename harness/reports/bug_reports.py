@@ -107,11 +107,5 @@ def _repro_command(settings: Settings, found: FailingCase) -> str:
     words = ["repro", found.case.id, f"--device={settings.device}", f"--input={found.input}"]
     if settings.seed:
         words.append(f"--seed={settings.seed}")
-    if settings.compile_only:
-        words.append("--compile-only")
-    if settings.topology:
-        words.append(f"--topology={settings.topology}")
-    if settings.target_config:
-        words.append(f"--target-config={settings.target_config}")
-    words += [f"--suite={source}" for source in settings.suite]
+    words += settings.target_and_suite_options()
     return f"{settings.launcher} {shlex.join(words)} --out=fault"
