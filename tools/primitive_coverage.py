@@ -32,13 +32,13 @@ LEFT_OUT = {
 INTRODUCTION = """\
 # Coverage of `jax.lax`
 
-This page lists every primitive that `jax.lax` or `jax.lax.linalg` exports, by its exported name without `_p`.
-A primitive counts as covered only if it is in the traced program of a case, whatever the case calls itself.
-The second column is a name for `--only` that selects such a case; other names may reach the primitive too.
-An older JAX lacks some of these primitives, and skips their cases.
+This page lists every primitive that `jax.lax` or `jax.lax.linalg` exports, without the `_p` of its name.
+A primitive counts as covered only if it appears in the traced program of some case, whatever that case is
+named. To run such a case, pass the second column to `--only`. Other cases may use the primitive too.
+An older JAX lacks some of these primitives, and their cases are then skipped.
 
-`python -m tools.primitive_coverage` writes the page. `tests/test_lax_coverage.py` traces the cases again,
-and fails if the page is no longer true.
+`python -m tools.primitive_coverage` generates this page. `tests/test_lax_coverage.py` traces the cases again,
+and fails if the page is out of date.
 """
 
 
@@ -112,9 +112,9 @@ def render(covered: dict[str, str]) -> str:
     return "\n".join(
         [
             INTRODUCTION,
-            "## Left out\n\n| Primitive | Why |\n|---|---|",
+            "## Left out\n\n| Primitive | Reason |\n|---|---|",
             *(f"| `{label}` | {reason} |" for label, reason in sorted(LEFT_OUT.items())),
-            "\n## Covered\n\n| Primitive | Reached by |\n|---|---|",
+            "\n## Covered\n\n| Primitive | Name for `--only` |\n|---|---|",
             *(f"| `{label}` | `{name}` |" for label, name in sorted(covered.items())),
             "",
         ]
