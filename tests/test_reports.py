@@ -115,8 +115,8 @@ def test_the_committed_summary_is_current_and_short(tmp_path):
 def test_the_summary_lists_the_faults_that_the_newest_measured_jax_has(tmp_path):
     rows = [
         ("fatal", 'id = "*"', "crash", "fault"),
-        ("rare", 'input = "huge"', "wrong", "fault"),
-        ("common", 'jax = ">=0.12"', "wrong", "fault"),
+        ("worst", 'input = "huge"', "wrong", "fault"),
+        ("lesser", 'jax = ">=0.12"', "wrong", "fault"),
         ("fixed", 'jax = "<0.12"', "wrong", "fault"),
         ("legal", 'id = "*"', "wrong", "stricter"),
     ]
@@ -127,7 +127,7 @@ def test_the_summary_lists_the_faults_that_the_newest_measured_jax_has(tmp_path)
     )
     view = device_view("mine", table(tmp_path, text))
     assert str(view["jax"]) == "0.12.1"
-    assert [entry.name for entry in view["worst"]] == ["common", "rare", "fatal"]
+    assert [entry.name for entry in view["worst"]] == ["worst", "lesser", "fatal"]
     assert view["counts"] == {"wrong values": [3, 0, 1, 0], "crash or hang": [1, 0, 0, 0]}
 
 

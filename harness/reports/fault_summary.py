@@ -31,7 +31,8 @@ def device_view(name: str, entries: Sequence[Limitation]) -> dict[str, Any]:
         for entry in entries
         if entry.nature == FAULT and any(clause.jax.contains(newest) for clause in entry.match)
     ]
-    faults.sort(key=lambda entry: (rank(entry.severity, entry.nature), _needs_special_input(entry)))
+    # The sort is stable, so a table puts its worst faults first.
+    faults.sort(key=lambda entry: rank(entry.severity, entry.nature))
     counts = Counter((entry.severity, entry.nature) for entry in entries)
     rows = {
         severity: [counts[severity, nature] for nature in (*NATURES, "")] for severity in (*SEVERITIES, "")
@@ -48,7 +49,3 @@ def device_view(name: str, entries: Sequence[Limitation]) -> dict[str, Any]:
 def _newest_jax(entries: Sequence[Limitation]) -> Version:
     lists = [found for entry in entries for found in _JAX_RELEASES.findall(entry.measured)]
     return max(Version(release) for each in lists for release in re.findall(r"[\d.]+", each))
-
-
-def _needs_special_input(entry: Limitation) -> bool:
-    return all(clause.input for clause in entry.match if not clause.program)
