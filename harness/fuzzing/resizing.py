@@ -28,7 +28,9 @@ _AXES = ("axis", "axes", "dimension", "dimensions", "permutation", "broadcast_di
 
 
 def _values(draft: Draft) -> list[Value]:
-    return [value for each in draft.equations for value in (*each.inputs, *each.outputs)]
+    """An argument that is returned as it is may be all that is left of a program."""
+    touched = [value for each in draft.equations for value in (*each.inputs, *each.outputs)]
+    return [*touched, *draft.graph.outputs]
 
 
 def _changed(
