@@ -36,6 +36,7 @@ def function_in(source: str) -> Callable[..., Any]:
     names = namespace()
     exec(compile(source, "<string>", "exec"), names)
     function: Callable[..., Any] = names["f"]
+    vars(function)["source"] = source
     return function
 
 

@@ -28,32 +28,42 @@ LONGEST_COMMENT = 600
 
 def files_of(shrunk: Shrunk, settings: Settings, *, is_platform: bool) -> dict[str, str]:
     """By suffix, and sealed."""
-    files = {".py": sealed(_script(shrunk.fault, shrunk.expected, settings, is_platform=is_platform), "# {}")}
-    return files | ({".mlir": sealed(shrunk.stablehlo, "// {}")} if shrunk.stablehlo else {})
+    fault = shrunk.fault
+    ending, remark = _assertions(fault, shrunk.expected), f": {fault.failure.message}"
+    script = script_of(fault.program, fault.failure.kind, ending, settings, remark, is_platform=is_platform)
+    return {".py": script} | ({".mlir": sealed(shrunk.stablehlo, "// {}")} if shrunk.stablehlo else {})
 
 
-def _script(fault: Fault, expected: Arrays, settings: Settings, *, is_platform: bool) -> str:
-    """A device that is no JAX platform can be reached only through its backend."""
-    program, failure = fault.program, fault.failure
+def script_of(
+    program: Program,
+    kind: str,
+    ending: Sequence[str],
+    settings: Settings,
+    remark: str = "",
+    *,
+    is_platform: bool,
+) -> str:
+    """Sealed. `ending` judges `got`. A device that is no JAX platform is reached through its backend."""
     flags = f" and XLA_FLAGS={os.environ['XLA_FLAGS']}" if os.environ.get("XLA_FLAGS") else ""
-    imports = ["import jax", "import numpy as np", "from jax import lax"]
+    imports = ["import jax", "import numpy as np"]
+    imports += ["from jax import lax"] if "lax." in program.source else []
     imports += ["from jax.sharding import PartitionSpec as P"] if program.mesh else []
     setup = ['jax.config.update("jax_enable_x64", True)'] if program.x64 else []
-    if failure.kind == "timeout":
+    if kind == "timeout":
         imports.insert(0, "import faulthandler")
         setup.append(f"faulthandler.dump_traceback_later({settings.timeout:g}, exit=True)")
     opening, call = (_on_platform if is_platform else _on_backend)(program, settings)
     parts = [
         [
             SCRIPT_DOCSTRING,
-            _comment(f"On {settings.device}, with JAX {jax.__version__}{flags}: {failure.message}"),
+            _comment(f"On {settings.device}, with JAX {jax.__version__}{flags}{remark}"),
         ],
         imports + ([] if is_platform else ["from jax_conformance import open_device"]),
         setup + opening,
         [program.source],
-        [*call, *_assertions(fault, expected)],
+        [*call, *ending],
     ]
-    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+    return sealed("\n\n".join("\n".join(lines) for lines in parts), "# {}")
 
 
 def _comment(text: str) -> str:

@@ -10,8 +10,9 @@ from jax_conformance.harness.model.files import replacing
 from jax_conformance.harness.model.ownership import is_free, is_unedited, refuse_to_replace, sealed
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.reports.failing_case import FailingCase, find_failing_case
+from jax_conformance.harness.reports.public_call import has_right_answer
 from jax_conformance.harness.reports.render import render_template
-from jax_conformance.harness.reports.repro import short_files, why_never_short
+from jax_conformance.harness.reports.short_script import Short, public_call, shrunk_program
 from jax_conformance.harness.runner.preflight import Preflight, preflight
 from jax_conformance.harness.tables.classification import FAULT, rank
 from jax_conformance.harness.tables.drafting.drafts import slug
@@ -20,9 +21,6 @@ from jax_conformance.harness.tables.schema import Limitation
 LONGEST_FILE_NAME = 100
 # It demands the seal, since anybody's report may have such headings.
 _OPENING = r"# .*\n\n(?s:.*)## What happens\n(?s:.*)\n<!-- jax-conformance sha256 "
-_NOT_SHRUNK = (
-    "the traced program did not shrink to a few lines that fail, as happens when the fault is in JAX's Python"
-)
 
 
 def write_bug_reports(settings: Settings, names: Sequence[str], out: Path) -> Iterator[str]:
@@ -80,15 +78,13 @@ def _require_replaceable(path: Path) -> None:
 def _bug_report(settings: Settings, entry: Limitation, checked: Preflight) -> tuple[str, str]:
     """The text, and what keeps it from being ready to file, if anything does."""
     found, tried = find_failing_case(settings, entry, checked.entries)
-    script = shortfall = ""
+    short, shortfall = None, ""
     if not tried:
         shortfall = "no case shows the fault here, since the entry matches none that may be run"
     elif not found:
         shortfall = f"no case shows the fault here, of {len(tried)} tried"
-    elif obstacle := why_never_short(settings, found.case, found.failure):
-        shortfall = f"there is no short script: {obstacle}"
-    elif not (script := short_files(settings, found.case, found.input).get(".py", "")):
-        shortfall = f"there is no short script: {_NOT_SHRUNK}"
+    elif not (short := _short(settings, entry, found)):
+        shortfall = f"there is no short script: {_why_not_short(settings, found)}"
     text = render_template(
         "bug_report.md.j2",
         entry=entry,
@@ -96,11 +92,29 @@ def _bug_report(settings: Settings, entry: Limitation, checked: Preflight) -> tu
         found=found,
         tried=tried,
         # Its last line is a seal, which means nothing upstream.
-        script=script.rstrip().rpartition("\n")[0],
+        script=short.files[".py"].rstrip().rpartition("\n")[0] if short else "",
+        output=short.output if short else "",
         shortfall=shortfall,
         command=_repro_command(settings, found) if found else "",
     )
     return sealed(text), shortfall
+
+
+def _short(settings: Settings, entry: Limitation, found: FailingCase) -> Short | None:
+    failing = settings, found.case, found.input, found.failure
+    if short := public_call(*failing):
+        return short
+    # Otherwise whatever the shrinker finds, in minutes, is likely to be another fault than the entry's.
+    is_in_the_program = entry.shared != "jax" and has_right_answer(found.failure)
+    return shrunk_program(*failing) if is_in_the_program else None
+
+
+def _why_not_short(settings: Settings, found: FailingCase) -> str:
+    if settings.compile_only:
+        return "the case is only compiled"
+    if not has_right_answer(found.failure):
+        return f"the check {found.failure.check} gives no right values to compare with"
+    return "the call did not come down to a few lines that fail"
 
 
 def _repro_command(settings: Settings, found: FailingCase) -> str:

@@ -1,5 +1,6 @@
 """Finds a case that fails as a limitation says. Each case runs in a process of its own."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -9,9 +10,11 @@ from jax_conformance.harness.execution.execute import execute
 from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.execution.verdict import MAX_MESSAGE, excusing
 from jax_conformance.harness.model.declarations import TIERS, Case
+from jax_conformance.harness.model.measures import ACCURACY
 from jax_conformance.harness.model.observations import Failure, Observation
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.model.uses import any_glob
+from jax_conformance.harness.reports.public_call import has_right_answer
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id, every_case
 from jax_conformance.harness.runner.worker import Worker
@@ -19,6 +22,7 @@ from jax_conformance.harness.tables.lookup import for_case, for_untraced_case, f
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
 MOST_CASES = 4
+LARGEST_PLAIN_SIZE = 9
 
 
 @dataclass(frozen=True)
@@ -49,15 +53,29 @@ def _candidates(
         cases = [case for case in cases if any_glob(entry.examples, case.id) and for_case([entry], case)]
     else:
         cases = [case for case in cases if for_untraced_case([entry], case)]
-    # Only a jit case gets a short script.
-    cases.sort(key=lambda case: (TIERS.index(case.tier), case.variant != "jit", len(case.id), case.id))
+    cases.sort(key=_plainness)
     avoided = [e for e in in_force if e.expect == "skip" or (e.expect in FATAL and e.name != entry.name)]
     for case in cases:
         withheld = for_untraced_case(avoided, case)
         inputs = [name for name in case.harness().inputs if not any(e.covers_input([name]) for e in withheld)]
         (narrowed,) = for_case([entry], case)
-        if inputs and narrowed.covers_input(inputs):
-            yield case, inputs
+        if covered := [name for name in inputs if narrowed.covers_input([name])]:
+            # The first input is run twice, and one that shows a fault may be slow.
+            yield case, list(dict.fromkeys([inputs[0], *covered]))
+
+
+def _plainness(case: Case) -> tuple[object, ...]:
+    """Those come first that make the shortest script: few numbers, a usual dtype, and a plain call."""
+    largest_size = max(map(int, re.findall(r"\d+", str(list(case.params.values())))), default=0)
+    return (
+        case.primitive != "shrunk",
+        largest_size > LARGEST_PLAIN_SIZE,
+        case.variant != "jit",
+        case.dtype != "float32",
+        TIERS.index(case.tier),
+        len(case.id),
+        case.id,
+    )
 
 
 def _known_failure(settings: Settings, entry: Limitation, case: Case, inputs: list[str]) -> Failure | None:
@@ -85,9 +103,15 @@ def _execute(worker: Worker, entry_name: str, case_id: str, inputs: list[str]) -
 
 
 def _first_excused(failures: Sequence[Failure], entries: Sequence[Limitation]) -> Failure | None:
-    for failure in failures:
+    for failure in sorted(failures, key=_clearness):
         # What the device's stated accuracy allows is no fault.
         if not failure.within and excusing(failure, entries):
             measure = failure.measure and replace(failure.measure, rejudge=None)
             return replace(failure, measure=measure, message=failure.message[:MAX_MESSAGE])
     return None
+
+
+def _clearness(failure: Failure) -> tuple[bool, bool, float]:
+    """One that a short script can show comes first, and of those the worst."""
+    error = failure.measure.error if failure.measure else 0.0
+    return not has_right_answer(failure), failure.check.startswith(ACCURACY), -error

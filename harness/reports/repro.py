@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,6 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.execution.execute import execute
-from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.fuzzing.borrowing import borrowed
-from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.declarations import EXHAUSTIVE, Case
 from jax_conformance.harness.model.errors import UsageError, suggestion
@@ -32,13 +29,12 @@ from jax_conformance.harness.model.observations import Failure, Observation
 from jax_conformance.harness.model.ownership import exclusive, is_free, is_unedited, refuse_to_replace, sealed
 from jax_conformance.harness.model.records import REDRAWN
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.programs.tracing import trace
 from jax_conformance.harness.reports.render import render_template
+from jax_conformance.harness.reports.short_script import public_call, shrunk_program
 from jax_conformance.harness.runner import replay
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id, every_case
 from jax_conformance.harness.runner.preflight import Preflight, preflight
-from jax_conformance.harness.runner.shrinking import short_scripts
 from jax_conformance.harness.runner.worker import Worker
 from jax_conformance.harness.tables.lookup import accuracy_of, for_case
 from jax_conformance.harness.tables.schema import FATAL, Limitation
@@ -108,8 +104,11 @@ def _own_files(out: Path, settings: Settings) -> list[Path]:
 def _write_files(settings: Settings, case: Case, names: list[str], checked: Preflight, out: Path) -> str:
     inputs, blamed = _choose_inputs(settings, case, names, for_case(checked.entries, case))
     failures = _observe(settings, case, inputs, out, blamed)
-    if failures and not why_never_short(settings, case, failures[0]):
-        for suffix, text in short_files(settings, case, blamed[0]).items():
+    # A script of a hang would keep the user waiting for one more time-out.
+    if failures and failures[0].kind != "timeout":
+        failing = settings, case, blamed[0], failures[0]
+        short = shrunk_program(*failing) or public_call(*failing)
+        for suffix, text in short.files.items() if short else ():
             (out / f"{SHORT}{suffix}").write_text(text, encoding="utf-8")
     values = {
         "case": case,
@@ -136,40 +135,6 @@ def _write_files(settings: Settings, case: Case, names: list[str], checked: Pref
     (out / "README.md").write_text(sealed(notes), encoding="utf-8")
     outcome = f"fails on {settings.device}: {failures[0]}" if failures else f"passes on {settings.device}"
     return f"{case.id} {outcome}\nOn the CPU it {'fails' if cpu_fails else 'passes'}."
-
-
-def why_never_short(settings: Settings, case: Case, failure: Failure) -> str:
-    """Empty if `short_files` is worth a try."""
-    if failure.kind == "timeout":
-        return "a hang is too slow to shrink"
-    if case.variant != "jit":
-        return f"only a jit case is shrunk, and this one is {case.variant}"
-    if settings.compile_only:
-        return "a case that is only compiled is not shrunk"
-    return ""
-
-
-def short_files(settings: Settings, case: Case, input_name: str) -> Mapping[str, str]:
-    """The fault in a few lines, and their StableHLO, by suffix.
-
-    There are none for a fault in JAX's Python, since the traced program is then computed rightly.
-    """
-    program = None
-    with closing(IsolatedWorker(settings)) as process, suppress(Died):
-        program = process.call(_as_program, case.id, input_name)
-    return short_scripts(settings, [program])[0] if program else {}
-
-
-def _as_program(worker: Worker, case_id: str, name: str) -> Program | None:
-    (case,) = cases_by_id(worker.settings.suite, [case_id])
-    # A function that cannot be traced has no short form.
-    with suppress(Exception), worker.accuracy.formats(case.x64), jax.enable_x64(case.x64):
-        harness = case.harness()
-        args = Subject(case, harness, [name], worker.settings.seed).arguments(name)
-        with harness.context(worker.backend) if harness.context else nullcontext():
-            traced = trace(harness.fn, args)
-        return borrowed(traced.graph, traced.args)
-    return None
 
 
 def _choose_inputs(
