@@ -267,7 +267,7 @@ def random_vector(size, fn=jnp.negative, **others):
 
 @pytest.mark.parametrize(
     ("size", "tier", "judged"),
-    [(5, "standard", 2), (2000, "standard", 2), (5000, "full", 1), (5, "smoke", 1)],
+    [(2048, "standard", 2), (2049, "full", 1), (5, "smoke", 1)],
 )
 def test_a_small_input_is_drawn_again(size, tier, judged):
     ones = {"ones": lambda rng: (np.ones(size, "float32"),)}
@@ -287,7 +287,7 @@ def test_equal_arguments_count_once():
     assert observe(random_vector(0)).judged == 1
 
 
-def test_a_fault_in_a_later_draw_is_named_and_ends_the_draws():
+def test_a_fault_in_the_second_draw_is_named():
     calls = itertools.count()
     seen = observe(random_vector(5), running(lambda outputs, _: outputs + (next(calls) == 1)))
     assert [failure.inputs for failure in seen.failures if failure.check == "values"] == [("normal@1",)]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from jax_conformance.harness.model.settings import TPU_MODEL, table_name, usable
 
 VIRTUAL_CPU_DEVICES = 8
 _MOST_WORKERS = {"cpu": 16, "gpu": 4}
+_sharding_on = cache(jax.sharding.make_single_device_sharding)
 
 
 class Backend:
@@ -68,7 +69,11 @@ class Backend:
     def put(self, array: np.ndarray, place: Any) -> Any:
         """Moves an argument to a device or a sharding."""
         # The CPU may adopt the host's buffer, and a write to it would then change the oracle's copy too.
-        return jax.device_put(array.copy(), place)
+        copy = array.copy()
+        if isinstance(place, jax.sharding.Sharding):
+            return jax.device_put(copy, place)
+        # The same transfer as `device_put`, for a third of its time in Python.
+        return jax.make_array_from_callback(copy.shape, _sharding_on(place), lambda _: copy)
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         # A generated program may donate its arguments.

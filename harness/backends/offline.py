@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 from jax.experimental.topologies import get_topology_desc
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError
@@ -99,7 +99,7 @@ class AsOnDevice(Backend):
         return jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if mesh else nullcontext()
 
     def put(self, array: np.ndarray, place: Any) -> Any:
-        sharding = place if isinstance(place, jax.sharding.Sharding) else SingleDeviceSharding(place)
+        sharding = place if isinstance(place, jax.sharding.Sharding) else make_single_device_sharding(place)
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:

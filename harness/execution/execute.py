@@ -23,6 +23,7 @@ from jax_conformance.harness.execution.program import (
     Trial,
     fingerprint,
     redrawn,
+    same_bits,
 )
 from jax_conformance.harness.execution.survey import survey, unsupported
 from jax_conformance.harness.execution.variants import build_program, requirements
@@ -36,10 +37,9 @@ from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, 
 from jax_conformance.harness.model.records import REDRAWN, Requires
 from jax_conformance.harness.model.uses import Uses
 
-# A small input sees little of its family, and costs little beside the compilation. So it is drawn again,
-# until its arguments and outputs have had this many elements. Smoke cases are not, to stay quick.
-ELEMENTS_OF_AN_INPUT = 8192
-MOST_DRAWS = 2
+# A small input sees little of its family, and costs little beside the compilation. So it is drawn twice
+# if its arguments and outputs have at most this many elements. In smoke cases it is not, to stay quick.
+MOST_ELEMENTS_REDRAWN = 4096
 
 # Told the stage, the current inputs and what has been seen so far, so that a death loses none of it.
 StageListener = Callable[[str, Sequence[str], Observation], None]
@@ -193,25 +193,21 @@ class _Execution:
             self._check_budget(first[0])
 
     def _draw_again(self, trial: Trial, outputs: Any) -> None:
-        """Stops at the input's first failure, and at once if the input is not random."""
+        """Judges a second draw of a random input that passed."""
         name, trial_of = trial.inputs[0], self.program.trial_of
         if not trial_of or REDRAWN in name:
             return
         elements = sum(array.size for array in (*trial.args, *jax.tree.leaves(outputs)))
-        draws = min(MOST_DRAWS, ELEMENTS_OF_AN_INPUT // max(elements, 1))
-        if self.subject.case.tier == SMOKE:
-            draws = 1
+        is_small = elements <= MOST_ELEMENTS_REDRAWN and self.subject.case.tier != SMOKE
         # Only a second set of arguments can tell a right output from the previous call's.
-        if len(self.subject.inputs) == 1:
-            draws = max(draws, 2)
-        for repeat in range(1, draws):
-            if any(each.inputs == trial.inputs and not each.within for each in self.observation.failures):
-                return
-            self._enter("inputs")
-            trial = trial_of(redrawn(name, repeat))
-            if trial.fingerprint in self.distinct_arguments:
-                return
-            self._try(trial)
+        is_alone = len(self.subject.inputs) == 1
+        failed = any(each.inputs == trial.inputs and not each.within for each in self.observation.failures)
+        if failed or not (is_small or is_alone):
+            return
+        self._enter("inputs")
+        second = trial_of(redrawn(name, 1))
+        if second.fingerprint not in self.distinct_arguments:
+            self._try(second)
 
     def _count(self, trial: Trial) -> None:
         """Two families may give the same arguments, as all do for an empty shape."""
@@ -246,7 +242,7 @@ class _Execution:
             self._placement(leaves),
             holds(
                 "inputs-unchanged",
-                fingerprint(placed) == trial.fingerprint,
+                same_bits(placed, trial.args),
                 "an argument on the device differs from what was passed",
             ),
         ]

@@ -28,10 +28,16 @@ def fingerprint(arrays: Any) -> bytes:
     """Equal for arrays that are equal bit for bit, but for the sign and payload of a NaN."""
     digest = hashlib.sha256()
     for array in map(np.asarray, jax.tree.leaves(arrays)):
-        if dtypes.is_inexact(array.dtype) and (nan := np.isnan(array)).any():
+        if dtypes.is_inexact(array.dtype) and np.count_nonzero(nan := np.isnan(array)):
             array = np.where(nan, dtypes.cast(np.nan, array.dtype), array)
         digest.update(array.tobytes())
     return digest.digest()
+
+
+def same_bits(ours: Sequence[Any], theirs: Sequence[np.ndarray]) -> bool:
+    """As equal fingerprints, and much faster where the bytes are equal."""
+    is_copy = all(np.asarray(a).tobytes() == b.tobytes() for a, b in zip(ours, theirs, strict=True))
+    return is_copy or fingerprint(ours) == fingerprint(theirs)
 
 
 def redrawn(name: str, repeat: int) -> str:

@@ -52,7 +52,8 @@ class Comparator(ABC):
         judge = self if dtypes.is_inexact(resolved) else Exact()
 
         def filled(right: ArrayLike) -> np.ndarray:
-            return np.broadcast_to(dtypes.widen(np.ma.filled(right, 0)), got.shape)
+            wide = dtypes.widen(np.ma.filled(right, 0))
+            return wide if wide.shape == got.shape else np.broadcast_to(wide, got.shape)
 
         def errors_from(right: ArrayLike) -> np.ndarray:
             errors = judge.errors(got, filled(right), resolved, scale)
@@ -78,7 +79,8 @@ class Comparator(ABC):
 def _real_distance(observed: np.ndarray, expected: np.ndarray, dtype: np.dtype) -> np.ndarray:
     distance = np.abs(observed - expected)
     # Any backend may flush a subnormal result.
-    distance = np.where(observed == 0, np.maximum(distance - dtypes.tiny(dtype), 0), distance)
+    if np.count_nonzero(is_zero := observed == 0):
+        distance = np.where(is_zero, np.maximum(distance - dtypes.tiny(dtype), 0), distance)
     if np.isfinite(distance).all():
         return distance
     # Infinity stands one step past the largest value, so that an honest overflow is a small error.

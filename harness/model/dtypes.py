@@ -1,11 +1,11 @@
 """Dtype groups, by NumPy name, and host arithmetic on them."""
 
-from typing import Any
+from functools import cache
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jax_conformance.harness.model.formats import finfo
 from jax_conformance.harness.model.formats import limits as _limits
 
 __all__ = [
@@ -48,8 +48,10 @@ REAL = BOOL + INTEGER + FLOAT
 NUMERIC = INTEGER + INEXACT
 ALL = BOOL + NUMERIC
 NEEDS_X64 = ("int64", "uint64", "float64", "complex128")
+_WIDE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
 
 
+@cache
 def kind(dtype: DTypeLike) -> str:
     """One of b, i, u, f and c. NumPy's own `kind` is V for bfloat16 and the other narrow types."""
     resolved = np.dtype(dtype)
@@ -63,10 +65,6 @@ def is_inexact(dtype: DTypeLike) -> bool:
 def bits(dtype: DTypeLike) -> int:
     """The width of one element in memory."""
     return 8 * np.dtype(dtype).itemsize
-
-
-def finfo(dtype: DTypeLike) -> Any:
-    return ml_dtypes.finfo(np.dtype(dtype))
 
 
 def eps(dtype: DTypeLike) -> float:
@@ -84,6 +82,7 @@ def huge(dtype: DTypeLike) -> float:
     return float(_limits(dtype).max)
 
 
+@cache
 def real_of(dtype: DTypeLike) -> str:
     return str(finfo(dtype).dtype.name) if kind(dtype) == "c" else np.dtype(dtype).name
 
@@ -101,7 +100,7 @@ def cast(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
 def widen(values: ArrayLike) -> np.ndarray:
     """Inexact values in at least double precision; integers and booleans as they are."""
     array = np.asarray(values)
-    wide = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}.get(kind(array.dtype))
+    wide = _WIDE.get(kind(array.dtype))
     return array if wide is None or array.itemsize >= wide.itemsize else cast(array, wide)
 
 
@@ -113,5 +112,5 @@ def extend(values: ArrayLike) -> np.ndarray:
 
 def spacing(magnitude: ArrayLike, dtype: DTypeLike) -> np.ndarray:
     """The size of one unit in the last place of `dtype`, at each magnitude."""
-    _, exponent = np.frexp(np.clip(np.abs(magnitude), tiny(dtype), huge(dtype)))
+    _, exponent = np.frexp(np.minimum(np.maximum(np.abs(magnitude), tiny(dtype)), huge(dtype)))
     return np.asarray(np.ldexp(eps(dtype), exponent - 1))

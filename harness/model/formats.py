@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -45,9 +46,14 @@ def is_paired(dtype: DTypeLike) -> bool:
     return _in_pairs.get() and np.dtype(dtype) in _DOUBLES
 
 
+@cache
+def finfo(dtype: DTypeLike) -> Any:
+    return ml_dtypes.finfo(np.dtype(dtype))
+
+
 def limits(dtype: DTypeLike) -> Any:
-    """The precision and range that the device has. `dtypes.finfo` gives the layout of the bits."""
-    return _Pair() if is_paired(dtype) else ml_dtypes.finfo(np.dtype(dtype))
+    """The precision and range that the device has. `finfo` gives the layout of the bits."""
+    return _Pair() if is_paired(dtype) else finfo(dtype)
 
 
 def held(array: np.ndarray) -> np.ndarray:

@@ -65,8 +65,12 @@ def at_most(
 ) -> Measure:
     """The worst of `errors`, with its place. `describe` adds words about that index, on failure only."""
     values = np.asarray(errors)
-    # True says that something is wrong and not how far, so no limit in a table may admit it.
-    values = np.where(values, np.inf, 0.0) if values.dtype == bool else values.astype(np.float64, copy=False)
+    if values.dtype == bool:
+        if not np.count_nonzero(values):
+            return Measure(check, 0.0, tolerance, size=values.size)
+        # True says that something is wrong and not how far, so no limit in a table may admit it.
+        values = np.where(values, np.inf, 0.0)
+    values = values.astype(np.float64, copy=False)
     worst = float(values.max(initial=0.0))
     if worst <= tolerance:
         return Measure(check, worst, tolerance, size=values.size)
@@ -81,4 +85,6 @@ def at_most(
 
 def holds(check: str, condition: ArrayLike, otherwise: str = "") -> Measure:
     """A condition that must be true everywhere. A failure names the first index at which it is not."""
+    if condition is True:
+        return Measure(check, 0.0, 0.0)
     return at_most(check, np.logical_not(condition), 0.0, lambda _: otherwise)

@@ -17,7 +17,7 @@ from jax_conformance.harness.tables.classification import (
     default_severity,
     rank,
 )
-from jax_conformance.harness.tables.lookup import for_untraced_case
+from jax_conformance.harness.tables.lookup import by_function, for_untraced_case
 from jax_conformance.harness.tables.schema import Limitation
 
 NOT_CLASSIFIED = "not classified"
@@ -168,9 +168,11 @@ def _is_stated(accuracy: Accuracy, case: Case) -> bool:
 def table_view(device: str, entries: Sequence[Limitation], cases: Sequence[Case]) -> TableView:
     covered: Counter[str] = Counter()
     named: dict[tuple[str, str, str, str], list[bool]] = defaultdict(list)
+    candidates = by_function(entries)
     for case in cases:
-        names = [entry.name for entry in for_untraced_case(entries, case)]
-        names += [entry.name for entry in entries if entry.accuracy and _is_stated(entry.accuracy, case)]
+        nearby = candidates(case.suite, case.primitive)
+        names = [entry.name for entry in for_untraced_case(nearby, case)]
+        names += [entry.name for entry in nearby if entry.accuracy and _is_stated(entry.accuracy, case)]
         covered.update(names)
         named[case.suite, case.primitive, device, case.dtype].append(bool(names))
     affected = {(suite, primitive) for (suite, primitive, _, _), flags in named.items() if any(flags)}

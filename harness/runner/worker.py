@@ -1,6 +1,5 @@
 """What one worker process does: open the device once, then turn cases into results."""
 
-import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,8 +21,10 @@ from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.model.uses import Uses
 from jax_conformance.harness.runner.chips import claim_chip
 from jax_conformance.harness.runner.crash_log import CrashLog
+from jax_conformance.harness.runner.memory import MemoryKeeper
 from jax_conformance.harness.tables.lookup import (
     accuracy_of,
+    by_function,
     for_case,
     for_uses,
     in_force,
@@ -31,9 +32,6 @@ from jax_conformance.harness.tables.lookup import (
     unknown_kind_notice,
 )
 from jax_conformance.harness.tables.schema import FATAL, Limitation
-
-# Eager calls leave about a megabyte a case in JAX's caches.
-CASES_BETWEEN_CLEARS = 200
 
 
 def opening_timeout(timeout: float) -> float:
@@ -53,7 +51,7 @@ def _configure_cache(folder: str | None) -> None:
 class Worker:
     def __init__(self, settings: Settings, folder: Path, opener: Callable[[], Backend] | None = None) -> None:
         """`opener` gives another backend than the one that the settings name."""
-        self.settings, self.crash_log, self.cases_run = settings, CrashLog(folder), 0
+        self.settings, self.crash_log = settings, CrashLog(folder)
         _configure_cache(settings.compilation_cache)
         if settings.one_chip_each:
             claim_chip(folder.parent)
@@ -65,10 +63,10 @@ class Worker:
         self.backend = once_free(attempt)
         entries, kind = load_tables(self.backend.name, settings.limitations), self.backend.kind
         self.entries = in_force(entries, kind, jax.__version__)
+        self.candidates = by_function(self.entries)
         self.accuracy = accuracy_of(self.entries)
         self.notice = unknown_kind_notice(entries, kind, jax.__version__)
-        # The plan and JAX's modules live as long as the process, and each full collection would scan them.
-        gc.freeze()
+        self.memory = MemoryKeeper()
 
     def run(self, case: Case) -> Result:
         started = time.perf_counter()
@@ -78,15 +76,14 @@ class Worker:
                 result = self._run(case)
             except (Exception, SystemExit) as error:
                 result = decide(case, Observation([suite_fault(error)]))
-        self.cases_run += 1
-        if self.cases_run % CASES_BETWEEN_CLEARS == 0:
-            jax.clear_caches()
+        self.memory.after_case()
         result = replace(result, seconds=round(time.perf_counter() - started, 3))
         return result.with_rerun(self.settings.rerun_command)
 
     def _run(self, case: Case) -> Result:
         harness = case.harness()
-        entries = [e for e in for_case(self.entries, case) if e.covers_input(list(harness.inputs))]
+        entries = for_case(self.candidates(case.suite, case.primitive), case)
+        entries = [entry for entry in entries if entry.covers_input(list(harness.inputs))]
         uses: Uses = {}
         if any(entry.needs_trace and entry.expect in ("skip", *FATAL) for entry in entries):
             self.crash_log.mark("trace")
@@ -135,7 +132,10 @@ class _Recorder:
         self.failures_kept = len(seen.failures)
         if stage == "judge":
             self.survived.update(current_inputs)
+        untried = self._untried(current_inputs) if stage == "run" else ()
+        self.crash_log.mark(stage, current_inputs, seen.judged, untried)
+
+    def _untried(self, current_inputs: Sequence[str]) -> list[str]:
         # A death on an input that has been through once is not that input's doing, so none is safe.
         safe = set() if self.survived.issuperset(current_inputs) else self.survived
-        untried = [name for name in self.inputs if name not in safe and name not in current_inputs]
-        self.crash_log.mark(stage, current_inputs, seen.judged, untried if stage == "run" else ())
+        return [name for name in self.inputs if name not in safe and name not in current_inputs]

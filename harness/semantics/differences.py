@@ -99,10 +99,11 @@ def _partials_at(
 
 
 def _to_numpy(value: Any) -> Any:
-    real, imaginary = (
-        to_long_double(x) if mpmath.isfinite(x) else float(x) for x in (value.real, value.imag)
-    )
-    return real + 1j * imaginary if imaginary else real
+    def part(x: Any) -> Any:
+        return to_long_double(x) if mpmath.isfinite(x) else float(x)
+
+    imaginary = part(value.imag) if value.imag else 0
+    return part(value.real) + 1j * imaginary if imaginary else part(value.real)
 
 
 def by_differences(

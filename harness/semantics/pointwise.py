@@ -9,7 +9,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Ulp
 from jax_conformance.harness.model.deviations import SLIGHT
-from jax_conformance.harness.model.measures import ACCURACY, Measure
+from jax_conformance.harness.model.measures import ACCURACY, Measure, at_most
 from jax_conformance.harness.model.records import Partial, Pointwise
 from jax_conformance.harness.semantics.registry import excess_of_program
 
@@ -61,7 +61,8 @@ class PointwiseJudge:
         return self.pointwise.exact(sharp, order)
 
     def _right(self, partial: Partial) -> np.ndarray:
-        return np.broadcast_to(np.ma.filled(self.exact.get(partial, 0.0), np.nan), self.wide[0].shape)
+        right, shape = np.ma.filled(self.exact.get(partial, 0.0), np.nan), self.wide[0].shape
+        return right if right.shape == shape else np.broadcast_to(right, shape)
 
     def _is_open(self, partial: Partial) -> Any:
         """A derivative is demanded where it, and all that it is made from, is in range."""
@@ -124,6 +125,12 @@ class PointwiseJudge:
 
         size = self._own_size(partial).astype(np.longdouble)
         error = errors(size)
+        if (error <= self.ulps).all():
+            yield replace(
+                at_most(check, error, self.ulps), errors=error, size=0 if is_open.all() else error.size
+            )
+            yield Measure(ACCURACY + check, 0.0, self.ulps, size=0)
+            return
         # The conditioning costs several more evaluations, and matters only here.
         if (doubtful := (error > self.ulps) & np.isfinite(error)).any():
             size[doubtful] += self._conditioning(partial, doubtful)

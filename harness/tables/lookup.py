@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import jax_conformance
@@ -81,6 +82,20 @@ def unknown_kind_notice(entries: Iterable[Limitation], kind: str, jax_version: s
         f"no accuracy figures are known for the device kind {kind!r}, so it gets no other kind's allowance; "
         'to state its own, add an entry with expect = "accuracy"'
     )
+
+
+def by_function(entries: Sequence[Limitation]) -> Callable[[str, str], list[Limitation]]:
+    """Gives the few entries that `for_case` need search, for a case's suite and primitive."""
+
+    @cache
+    def candidates(suite: str, primitive: str) -> list[Limitation]:
+        return [
+            entry
+            for entry in entries
+            if entry.accuracy or any(clause.may_cover(suite, primitive) for clause in entry.match)
+        ]
+
+    return candidates
 
 
 def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:

@@ -87,6 +87,12 @@ class Match:
             and not any(exception.covers_case(case) for exception in self.unless)
         )
 
+    def may_cover(self, suite: str, primitive: str) -> bool:
+        """Whether it can cover some case of that function."""
+        names = {"suite": suite, "primitive": primitive}
+        stated = (key for key in names if key in self.fields)
+        return not self.program and all(any_glob(self.fields[key], names[key]) for key in stated)
+
     def covers_uses(self, uses: Uses) -> bool:
         return not self.uses or bool(self.uses.found_in(uses))
 

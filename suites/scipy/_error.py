@@ -30,16 +30,21 @@ def _is_far(x: Any) -> bool:
     return bool(x * x > mp.mp.prec)
 
 
+def _exp(y: Any) -> Any:
+    """mpmath raises e to a whole number by squaring, which is slow for a huge one."""
+    return mp.exp(mp.fadd(y, 0.5, exact=True)) / mp.exp(0.5)
+
+
 def erfcx(x: Any) -> Any:
     if _is_far(x):
-        return mp.hyp2f0(1, 0.5, -1 / (x * x)) / (x * mp.sqrt(mp.pi)) + (2 * mp.exp(x * x) if x < 0 else 0)
+        return mp.hyp2f0(1, 0.5, -1 / (x * x)) / (x * mp.sqrt(mp.pi)) + (2 * _exp(x * x) if x < 0 else 0)
     return mp.erfc(x) * mp.exp(x * x)
 
 
 def erfc(x: Any) -> Any:
     if not _is_far(x):
         return mp.erfc(x)
-    return erfcx(x) * mp.exp(-x * x) if x > 0 else 2 - erfc(-x)
+    return erfcx(x) * _exp(-x * x) if x > 0 else 2 - erfc(-x)
 
 
 def ndtr(x: Any) -> Any:

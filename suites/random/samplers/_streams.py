@@ -188,11 +188,11 @@ def places_to_compare(draws: np.ndarray, count: int) -> np.ndarray:
         return np.arange(draws.size)
     edge = 32
     flat = draws.ravel()
-    least, greatest = np.sort(flat)[[edge, -edge]]
-    extremes = np.flatnonzero((flat < least) | (flat > greatest))
-    spread = np.linspace(0, draws.size - 1, count).astype(np.intp)
-    ends = np.r_[:edge, draws.size - edge : draws.size]
-    return np.unique(np.concatenate([spread, ends, extremes]))
+    least, greatest = np.partition(flat, edge)[edge], np.partition(flat, -edge)[-edge]
+    chosen = (flat < least) | (flat > greatest)
+    chosen[np.linspace(0, draws.size - 1, count).astype(np.intp)] = True
+    chosen[:edge] = chosen[-edge:] = True
+    return np.flatnonzero(chosen)
 
 
 def agrees(
