@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from jax_conformance import Backend
+from jax_conformance.harness.runner.memory import OBJECTS_BETWEEN_COLLECTIONS
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,6 +18,12 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 # Before any test touches JAX, while the CPU can still be given its virtual devices.
 Backend("cpu")
+
+
+def pytest_collection_finish():
+    # As in a worker: the collector would otherwise scan all of JAX and every case, again and again.
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Runs programs in another process, which may die at any step, and shrinks those that fail."""
 
-import gc
 import statistics
 import time
 import warnings
@@ -48,9 +47,6 @@ _PRELOAD = "jax_conformance.harness.runner.fuzz_preload"
 def _session(worker: Worker) -> Session:
     # Not within a step, where the device's float64 format would reach the rules' constants.
     built_in_rules()
-    # Tracing makes many short-lived objects, and the collector would search all of JAX for cycles each time.
-    gc.freeze()
-    gc.set_threshold(50_000)
     return Session(Executor(worker.backend, worker.entries))
 
 
