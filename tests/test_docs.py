@@ -228,7 +228,7 @@ def test_the_tutorial_runs_as_shown(tmp_path):
         code, printed = done.returncode, done.stdout.splitlines()
         assert code != 2, done.stderr
         assert [line for line in shown if line != "..." and line not in printed] == [], done.stdout
-    assert (tmp_path / "fault/repro.py").exists()
+    assert (tmp_path / "fault/short.py").exists()
 
 
 def anchors(page):

@@ -1,42 +1,71 @@
-"""The CPU backend, logging what each case spends in it and how large the worker has grown."""
+"""The CPU backend, in a worker that logs what each case costs and how large the process has grown."""
 
+import json
 import os
 import resource
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from jax_conformance import Backend
+from jax_conformance.harness.execution import execute, survey
+from jax_conformance.harness.execution.program import Trial
+from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.results import Result
+from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.tables.schema import family_of
+
+# Of the current case: CPU seconds by stage, programs compiled, and redraws.
+spent: Counter[str] = Counter()
+
+
+def clocked(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(*args: Any) -> Any:
+        started = time.process_time()
+        try:
+            return function(*args)
+        finally:
+            spent[stage] += time.process_time() - started
+
+    return timed
 
 
 class Stopwatch(Backend):
     def __init__(self) -> None:
         super().__init__("cpu")
         self.features.add("eager")
-        self.log = Path(os.environ["STOPWATCH_LOGS"], f"{os.getpid()}.log")
-        self.compiling = self.running = 0.0
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
-        started = time.process_time()
-        try:
-            return super().compile(fn, args)
-        finally:
-            self.compiling += time.process_time() - started
+        program = clocked("compiling", super().compile)(fn, args)
+        spent["programs"] += 1
+        return program
 
     def run(self, program: Callable[..., Any], args: Sequence[Any]) -> Any:
-        started = time.process_time()
-        try:
-            return super().run(program, args)
-        finally:
-            self.running += time.process_time() - started
+        return clocked("running", super().run)(program, args)
 
-    @contextmanager
-    def scope(self, mesh: Any) -> Iterator[None]:
-        with super().scope(mesh):
-            yield
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        with self.log.open("a") as log:
-            print(self.compiling, self.running, resident, peak, file=log)
+
+def count_redraws(execution: Any, trial: Trial) -> None:
+    before = execution.observation.judged
+    plain_count(execution, trial)
+    if family_of(trial.inputs[0]) != trial.inputs[0]:
+        spent["redraws"] += execution.observation.judged - before
+
+
+def run_and_log(worker: Worker, case: Case) -> Result:
+    spent.clear()
+    result = plain_run(worker, case)
+    # A compilation reuses the engine's trace. An eager call does not, so there it is the engine's own cost.
+    if case.variant == "eager":
+        del spent["tracing"]
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    with Path(os.environ["STOPWATCH_LOGS"], f"{os.getpid()}.jsonl").open("a") as log:
+        print(json.dumps({"id": case.id, "spent": spent, "resident": resident, "peak": peak}), file=log)
+    return result
+
+
+survey.trace = clocked("tracing", survey.trace)
+plain_count, execute._Execution._count = execute._Execution._count, count_redraws
+plain_run, Worker.run = Worker.run, run_and_log

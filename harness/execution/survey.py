@@ -16,11 +16,15 @@ _CALL = "jit"
 _HIGH_LEVEL = "call_hi_primitive"
 
 
+def trace(fn: Callable[..., Any], specs: Sequence[jax.ShapeDtypeStruct]) -> Any:
+    return jax.jit(fn).trace(*specs)
+
+
 def survey(fn: Callable[..., Any], specs: Sequence[jax.ShapeDtypeStruct]) -> Uses:
     """Of a function that does not trace, only the arguments are known. The backend meets that error next."""
     found: dict[str, set[str]] = defaultdict(set, {ARGUMENT: set(_dtype_names(specs))})
     with suppress(Exception):
-        traced = jax.jit(fn).trace(*specs)
+        traced = trace(fn, specs)
         found[ARGUMENT].update(_dtype_names(traced.jaxpr.out_avals))
         equations = list(_equations(traced.jaxpr, set()))
         if any(eqn.primitive.name == _HIGH_LEVEL for eqn in equations):
