@@ -2,10 +2,10 @@
 
 from planting import Change
 
-from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.declarations import Case, tiers_up_to
 from jax_conformance.harness.runner.plan import every_case
 
-TIERS_TRIED = ("smoke", "standard")
+TIERS_TRIED = tiers_up_to("standard")
 
 
 def cases_for(change: Change) -> list[Case]:

@@ -96,7 +96,7 @@ def against_the_bare_loop(standard: Timed) -> Iterator[str]:
     answers = [json.loads(loop.communicate()[0]) for loop in loops]
     calls = sum((Counter(answer["calls"]) for answer in answers), Counter[str]())
     theirs = calls.total() / sum(answer["seconds"] for answer in answers)
-    yield f"on {len(calls)} shared primitives, the bare loop makes {calls.total():,} calls, {theirs:.1f} a CPU-s"
+    yield f"{len(calls)} shared primitives, the bare loop: {calls.total():,} calls, {theirs:.1f} a CPU-s"
     shared = [result for result in standard.results if result.primitive in calls]
     # The shared primitives bear their share of everything that the run spent, start-up and reports included.
     share = sum(each.seconds for each in shared) / sum(each.seconds for each in standard.results)

@@ -57,7 +57,7 @@ def run_and_log(worker: Worker, case: Case) -> Result:
     spent.clear()
     result = plain_run(worker, case)
     # A compilation reuses the engine's trace. An eager call does not, so there it is the engine's own cost.
-    if case.variant == "eager":
+    if case.variant.startswith("eager"):
         del spent["tracing"]
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

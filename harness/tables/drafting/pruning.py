@@ -8,14 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.declarations import Case, tiers_up_to
 from jax_conformance.harness.model.results import Result
 from jax_conformance.harness.model.uses import any_glob
 from jax_conformance.harness.tables.drafting.clauses import Clause
 from jax_conformance.harness.tables.drafting.narrowing import listed, spelling
 from jax_conformance.harness.tables.parsing import parse_clause
-
-_STANDARD_RUN = ("smoke", "standard")
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,9 @@ def pruned(
     def is_fixed(key: tuple[int, Any]) -> bool:
         functions = {cases[case_id].primitive for case_id in stale_in[key]}
         theirs = (
-            case for case in cases.values() if case.primitive in functions and case.tier in _STANDARD_RUN
+            case
+            for case in cases.values()
+            if case.primitive in functions and case.tier in tiers_up_to("standard")
         )
         return bool(functions) and excuses[key] <= accounted and all(has_result(case.id) for case in theirs)
 
