@@ -95,6 +95,12 @@ def test_an_overwritten_argument_is_caught():
     assert failed_checks(observe(sine(), running(overwrite))) == {"inputs-unchanged"}
 
 
+def test_a_write_to_the_hosts_own_array_is_seen():
+    backend = running(lambda out, args: np.copyto(args[0], out) or out)
+    backend.put = lambda array, place: array
+    assert "inputs-unchanged" in failed_checks(observe(sine(), backend))
+
+
 def test_a_second_call_must_repeat_unless_the_harness_says_otherwise():
     def drifting():
         calls = Counter()

@@ -70,7 +70,7 @@ class Backend:
         """Moves an argument to a device or a sharding."""
         # The CPU may adopt the host's buffer, and a write to it would then change the oracle's copy too.
         copy = array.copy()
-        if isinstance(place, jax.sharding.Sharding):
+        if not isinstance(place, jax.Device) or copy.dtype == jax.dtypes.float0:
             return jax.device_put(copy, place)
         # The same transfer as `device_put`, for a third of its time in Python.
         return jax.make_array_from_callback(copy.shape, _sharding_on(place), lambda _: copy)

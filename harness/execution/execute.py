@@ -23,7 +23,6 @@ from jax_conformance.harness.execution.program import (
     Trial,
     fingerprint,
     redrawn,
-    same_bits,
 )
 from jax_conformance.harness.execution.survey import survey, unsupported
 from jax_conformance.harness.execution.variants import build_program, requirements
@@ -235,6 +234,7 @@ class _Execution:
         """Runs one trial, checks how it was run, and returns the outputs on the host."""
         executable = self._executable(trial)
         self._enter("run", trial.inputs)
+        passed = trial.fingerprint
         placed = self._placed(trial.args)
         outputs = self.backend.run(executable, placed)
         leaves = jax.tree.leaves(outputs)
@@ -242,7 +242,7 @@ class _Execution:
             self._placement(leaves),
             holds(
                 "inputs-unchanged",
-                same_bits(placed, trial.args),
+                fingerprint(placed) == passed,
                 "an argument on the device differs from what was passed",
             ),
         ]

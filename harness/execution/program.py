@@ -34,12 +34,6 @@ def fingerprint(arrays: Any) -> bytes:
     return digest.digest()
 
 
-def same_bits(ours: Sequence[Any], theirs: Sequence[np.ndarray]) -> bool:
-    """As equal fingerprints, and much faster where the bytes are equal."""
-    is_copy = all(np.asarray(a).tobytes() == b.tobytes() for a, b in zip(ours, theirs, strict=True))
-    return is_copy or fingerprint(ours) == fingerprint(theirs)
-
-
 def redrawn(name: str, repeat: int) -> str:
     return f"{name}{REDRAWN}{repeat}" if repeat else name
 

@@ -1,11 +1,12 @@
 """Dtype groups, by NumPy name, and host arithmetic on them."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jax_conformance.harness.model.formats import finfo
+from jax_conformance.harness.model.formats import finfo as _finfo
 from jax_conformance.harness.model.formats import limits as _limits
 
 __all__ = [
@@ -52,10 +53,15 @@ _WIDE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
 
 
 @cache
+def _name(dtype: np.dtype) -> str:
+    """NumPy works it out anew each time, which is slow."""
+    return dtype.name
+
+
 def kind(dtype: DTypeLike) -> str:
     """One of b, i, u, f and c. NumPy's own `kind` is V for bfloat16 and the other narrow types."""
     resolved = np.dtype(dtype)
-    return resolved.kind if resolved.kind != "V" else resolved.name.removeprefix("b")[0]
+    return resolved.kind if resolved.kind != "V" else _name(resolved).removeprefix("b")[0]
 
 
 def is_inexact(dtype: DTypeLike) -> bool:
@@ -65,6 +71,10 @@ def is_inexact(dtype: DTypeLike) -> bool:
 def bits(dtype: DTypeLike) -> int:
     """The width of one element in memory."""
     return 8 * np.dtype(dtype).itemsize
+
+
+def finfo(dtype: DTypeLike) -> Any:
+    return _finfo(np.dtype(dtype))
 
 
 def eps(dtype: DTypeLike) -> float:
@@ -82,9 +92,8 @@ def huge(dtype: DTypeLike) -> float:
     return float(_limits(dtype).max)
 
 
-@cache
 def real_of(dtype: DTypeLike) -> str:
-    return str(finfo(dtype).dtype.name) if kind(dtype) == "c" else np.dtype(dtype).name
+    return _name(finfo(dtype).dtype if kind(dtype) == "c" else np.dtype(dtype))
 
 
 def complex_of(dtype: DTypeLike) -> str:

@@ -47,13 +47,13 @@ def is_paired(dtype: DTypeLike) -> bool:
 
 
 @cache
-def finfo(dtype: DTypeLike) -> Any:
-    return ml_dtypes.finfo(np.dtype(dtype))
+def finfo(dtype: np.dtype) -> Any:
+    return ml_dtypes.finfo(dtype)
 
 
 def limits(dtype: DTypeLike) -> Any:
     """The precision and range that the device has. `finfo` gives the layout of the bits."""
-    return _Pair() if is_paired(dtype) else finfo(dtype)
+    return _Pair() if is_paired(dtype) else finfo(np.dtype(dtype))
 
 
 def held(array: np.ndarray) -> np.ndarray:

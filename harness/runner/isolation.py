@@ -53,7 +53,7 @@ class IsolatedWorker:
         settings: Settings,
         start_method: str = "forkserver",
         opener: Opener | None = None,
-        preload: str = __name__,
+        preload: str = f"{__package__}.preload",
     ) -> None:
         """The first worker's `preload` names a module that all of them find imported."""
         self.settings = settings

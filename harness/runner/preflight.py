@@ -53,7 +53,8 @@ def preflight(settings: Settings, start_method: str = "forkserver") -> Preflight
     if settings.compilation_cache:
         # JAX would only warn of a folder that it cannot use.
         Path(settings.compilation_cache).mkdir(parents=True, exist_ok=True)
-    with closing(IsolatedWorker(settings, start_method)) as process:
+    # A clean run starts no other such worker, so it need not wait for the rules to load.
+    with closing(IsolatedWorker(settings, start_method, preload=__name__)) as process:
         device = process.call(_describe)
     entries = in_force(load_tables(device.name, settings.limitations), device.kind, jax.__version__)
     return Preflight(cases, entries, device, _versions() | {"jax": jax.__version__})

@@ -40,7 +40,6 @@ SIBLINGS = 2
 BORROWED_ATTEMPTS = {"wrong": 80, "error": 40, "crash": 12}
 LONGEST_SCRIPT = 20_000
 _TRIVIAL = Program("def f(a):\n    return [lax.add(a, a)]", [[np.ones(2, np.float32)]])
-_PRELOAD = "jax_conformance.harness.runner.fuzz_preload"
 
 
 @cache
@@ -87,7 +86,7 @@ class Remote:
         """Raises Died, or HarnessError for a fault of this package's own."""
         if self.is_closed:
             raise InterruptedError
-        self._process = process = self._process or IsolatedWorker(self.settings, preload=_PRELOAD)
+        self._process = process = self._process or IsolatedWorker(self.settings)
         try:
             answer = process.call(_step, limits or {}, method, *args)
         except (Died, BrokenPipeError) as death:

@@ -78,6 +78,8 @@ def _primitive_names() -> set[str]:
 
     # Cases import it only as they run.
     importlib.import_module("jax.experimental.pallas.tpu")
+    # A worker hides its old objects from the collector.
+    gc.unfreeze()
     loaded = (each.name.lower() for each in gc.get_objects() if issubclass(type(each), Primitive))
     return {ARGUMENT, *built_in_rules(), *loaded}
 

@@ -55,10 +55,14 @@ def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitatio
     return list(entries.values())
 
 
-def _scoped(path: Path) -> list[Limitation]:
+@cache
+def own_table(path: Path) -> Sequence[Limitation]:
     """This package's tables are about JAX's functions, and not about others of the same name."""
-    suites = BUILT_IN_SUITES if path.parent == FOLDER else ()
-    return [replace(entry, suites=suites) for entry in load_table(path)]
+    return tuple(replace(entry, suites=BUILT_IN_SUITES) for entry in load_table(path))
+
+
+def _scoped(path: Path) -> Sequence[Limitation]:
+    return own_table(path) if path.parent == FOLDER else load_table(path)
 
 
 def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list[Limitation]:
