@@ -1,18 +1,27 @@
+import signal
 import subprocess
 import sys
+from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
-from support import ROOT, TOY, faulty, table
+from support import ROOT, TOY, case_of, faulty, observe, table
 
+from jax_conformance import Backend, Harness, Raises, Ulp
 from jax_conformance.harness.commands.main import main
+from jax_conformance.harness.execution.program import Subject
 from jax_conformance.harness.fuzzing.editing import Draft
 from jax_conformance.harness.fuzzing.program import Program
 from jax_conformance.harness.fuzzing.resizing import smaller_sizes
 from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.ownership import exclusive
+from jax_conformance.harness.reports import public_call, recording
 from jax_conformance.harness.reports.bug_reports import _chosen
+from jax_conformance.harness.reports.short_script import _ending
+from jax_conformance.harness.runner.plan import cases_by_id
 
 MARKUP = "<img src=x> [a](b) **c** ```"
 
@@ -80,3 +89,109 @@ def test_only_faults_with_no_link_are_chosen(tmp_path):
     for name, words in {"filed": "ticket 7", "unknown": "nature", "garbag": "did you mean"}.items():
         with pytest.raises(UsageError, match=words):
             _chosen(entries, [name])
+
+
+class OneTooMany(Backend):
+    def run(self, program, args):
+        return jax.tree.map(lambda x: np.array(x) + x.dtype.type(1), super().run(program, args))
+
+    def holds(self, output):
+        return True
+
+
+@pytest.fixture
+def watched(monkeypatch):
+    """Only these, since `watch_public_functions` cannot be undone."""
+    for name in ("lax.top_k", "lax.asinh", "numpy.where", "random.bits", "random.wrap_key_data", "grad"):
+        module, _, key = f"jax.{name}".rpartition(".")
+        monkeypatch.setattr(
+            f"jax.{name}", recording._watched(getattr(sys.modules[module], key), f"jax.{name}")
+        )
+
+
+def toy(fn, reference, values, dtype="float32", **fields):
+    inputs = {"x": lambda rng: (np.array(values, dtype),)}
+    return Harness(fn=fn, inputs=inputs, reference=reference, **fields)
+
+
+def drafted(harness, failure=None):
+    failure = failure or observe(harness, OneTooMany()).failures[0]
+    return list(public_call.drafts(Subject(case_of(harness), harness, ["x"], 0), OneTooMany(), failure))
+
+
+def run_on_a_healthy_cpu(program, ending):
+    exec(
+        "\n".join([program.source, "got = jax.jit(f)(*args)", *ending]),
+        {"jax": jax, "np": np, "args": program.args},
+    )
+
+
+@pytest.mark.parametrize(
+    ("fn", "reference", "text"),
+    [
+        (lambda x: jax.numpy.where(x == 0, 1, x), lambda x: np.where(x == 0, 1, x), "(a == 0)"),
+        (lambda x: (-2.0) ** x, lambda x: (-2.0) ** x, "((-2.0) ** a)"),
+        (lambda x: x * np.float16(0.1), lambda x: x * float(np.float16(0.1)), "np.float16(0.1)"),
+    ],
+)
+def test_a_draft_is_the_case_s_own_program(watched, fn, reference, text):
+    program, ending = drafted(toy(fn, reference, [0, 2], tolerance=Ulp(2)))[0]
+    assert text in program.source
+    run_on_a_healthy_cpu(program, ending)
+
+
+@pytest.mark.parametrize("failure", [None, Failure("crash", "run", "")])
+def test_a_draft_of_another_program_is_dropped(monkeypatch, failure):
+    harness = toy(lambda x: x * 2, lambda x: x * 2, [1, 3])
+    assert drafted(harness, failure)
+    monkeypatch.setattr(public_call, "expressions", lambda *_: ["(a + 2)"])
+    assert not drafted(harness, failure)
+
+
+def test_a_draft_sets_what_the_context_does(watched):
+    def bits(key):
+        return jax.random.bits(jax.random.wrap_key_data(key), (2,), "uint32")
+
+    # Threefry of the counters (0, 1), with a key of zeros.
+    right = np.array([928981903, 3453687069], "uint32")
+    harness = toy(
+        bits, lambda _: right, [0, 0], "uint32", context=lambda _: jax.threefry_partitionable(False)
+    )
+    ((program, ending),) = drafted(harness)
+    assert jax.config.jax_threefry_partitionable
+    try:
+        run_on_a_healthy_cpu(program, ending)
+    finally:
+        jax.config.update("jax_threefry_partitionable", True)
+
+
+def test_a_float64_derivative_is_right_where_its_formula_overflows_a_double(watched):
+    if np.finfo(np.longdouble).max == np.finfo(np.float64).max:
+        pytest.skip("this host has no long double")
+    (case,) = cases_by_id((), ["lax.asinh.derivatives.float64.grad"])
+    inputs = {"x": lambda rng: (np.array([2.75e234]),)}
+    harness = replace(case.harness(), fn=lambda x: jax.lax.asinh(x), inputs=inputs)
+    failures = observe(harness, OneTooMany(), dtype="float64", variant="grad").failures
+    failure = next(each for each in failures if each.check == "d0-reverse")
+    _, ending = next(public_call.drafts(Subject(case, harness, ["x"], 0), OneTooMany(), failure))
+    assert ending[0].startswith("right = np.float64(3.6363636363636")
+
+
+def test_an_invalid_call_gets_no_draft(watched):
+    refusal = Failure("error", "compile", "no top_k")
+
+    def sizes(k, **fields):
+        harness = toy(lambda x: jax.lax.top_k(x, k)[0], lambda x: x[::-1][:k], range(8), **fields)
+        return [program.args[0].size for program, _ in drafted(harness, refusal)]
+
+    assert sizes(2) == [3, 8] and sizes(5) == [8]
+    assert not sizes(9, raises=Raises(ValueError, "k"))
+
+
+def test_a_script_must_die_as_its_case_did():
+    aborted = Failure("crash", "run", "the process died of SIGABRT: Check failed")
+    assert _ending(aborted, -signal.SIGABRT, "")
+    assert not _ending(aborted, -signal.SIGKILL, "") and not _ending(aborted, 1, "")
+    exited = Failure("crash", "run", "the process exited with code 1")
+    assert _ending(exited, 1, "") and not _ending(exited, 12, "")
+    assert not _ending(exited, 1, '  File "<stdin>", line 1\nSyntaxError: invalid syntax')

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.execution.oracle import signature_faults
-from jax_conformance.harness.execution.pointwise import differentiated_pointwise
+from jax_conformance.harness.execution.pointwise import differentiated_pointwise, varying
 from jax_conformance.harness.execution.program import Arguments, NamedMeasures, Program, Subject, Trial
 from jax_conformance.harness.model import dtypes, formats, inputs
 from jax_conformance.harness.model.comparators import Residual
@@ -33,6 +33,10 @@ def _largest(values: Any) -> float:
     return float(np.abs(dtypes.widen(values)).max(initial=0.0))
 
 
+def varied_positions(harness: Harness, args: Sequence[np.ndarray]) -> Sequence[int]:
+    return harness.derivative.wrt or [i for i, arg in enumerate(args) if dtypes.is_inexact(arg.dtype)]
+
+
 def differentiated(subject: Subject) -> Program:
     harness = subject.harness
     if harness.pointwise:
@@ -40,18 +44,15 @@ def differentiated(subject: Subject) -> Program:
     if not harness.reference:
         raise HarnessError("`grad` needs a reference; declare a quantity that is unique, with its reference")
     sample = subject.arguments(subject.inputs[0])
-    count = len(sample)
-    wrt = harness.derivative.wrt or [i for i, arg in enumerate(sample) if dtypes.is_inexact(arg.dtype)]
+    count, wrt = len(sample), varied_positions(harness, sample)
+
+    def with_inexact_leaves(*args: Any) -> Any:
+        outputs = harness.fn(*args)
+        return _inexact_leaves(outputs), outputs
 
     def fn(*flat: Any) -> Any:
         args, tangents, cotangents = flat[:count], flat[count : count + len(wrt)], flat[count + len(wrt) :]
-
-        def varied(*chosen: Any) -> Any:
-            replaced = dict(zip(wrt, chosen, strict=True))
-            outputs = harness.fn(*(replaced.get(i, arg) for i, arg in enumerate(args)))
-            return _inexact_leaves(outputs), outputs
-
-        chosen = tuple(args[i] for i in wrt)
+        varied, chosen = varying(with_inexact_leaves, args, wrt), tuple(args[i] for i in wrt)
         _, pushed, outputs = jax.jvp(varied, chosen, tangents, has_aux=True)
         primal, pull_back, _ = jax.vjp(varied, *chosen, has_aux=True)
         return (

@@ -10,13 +10,16 @@ import numpy as np
 from jax_conformance.harness.execution.oracle import signature_faults
 from jax_conformance.harness.execution.program import NamedMeasures, Program, Subject, Trial
 from jax_conformance.harness.model import dtypes, formats
+from jax_conformance.harness.model.measures import derivative_positions
 from jax_conformance.harness.model.records import Pointwise, Spec
 from jax_conformance.harness.semantics.pointwise import PointwiseJudge
 
 Function = Callable[..., Any]
 
 
-def _of_some(fn: Function, args: Sequence[Any], positions: Sequence[int]) -> Function:
+def varying(fn: Function, args: Sequence[Any], positions: Sequence[int]) -> Function:
+    """`fn` of the arguments at `positions` alone. The others stay as in `args`."""
+
     def varied(*chosen: Any) -> Any:
         replaced = dict(zip(positions, chosen, strict=True))
         return fn(*(replaced.get(i, arg) for i, arg in enumerate(args)))
@@ -26,11 +29,11 @@ def _of_some(fn: Function, args: Sequence[Any], positions: Sequence[int]) -> Fun
 
 def _forward(fn: Function, args: Sequence[Any], position: int, tangent: Any) -> Any:
     """The other arguments are constants, since a tangent of zero would turn an infinite slope into NaN."""
-    return jax.jvp(_of_some(fn, args, [position]), (args[position],), (tangent,))[1]
+    return jax.jvp(varying(fn, args, [position]), (args[position],), (tangent,))[1]
 
 
 def _reverse(fn: Function, args: Sequence[Any], positions: Sequence[int], cotangent: Any) -> dict[int, Any]:
-    output, pull_back = jax.vjp(_of_some(fn, args, positions), *(args[i] for i in positions))
+    output, pull_back = jax.vjp(varying(fn, args, positions), *(args[i] for i in positions))
     cotangent = cotangent if dtypes.kind(output.dtype) == "c" else cotangent.real
     return dict(zip(positions, pull_back(cotangent), strict=True))
 
@@ -74,7 +77,7 @@ def differentiated_pointwise(subject: Subject, pointwise: Pointwise) -> Program:
             judging = PointwiseJudge(pointwise, args, subject.case.dtype, 2 if twice else 1)
             t, c = dtypes.extend(tangent), dtypes.extend(cotangent)
             for check, got in outputs.items():
-                positions = tuple(sorted(int(digit) for digit in check if digit.isdigit()))
+                positions = tuple(sorted(derivative_positions(check)))
                 is_pushed = len(positions) == 1 and check.endswith("forward")
                 factor = t if is_pushed else c if len(positions) == 1 else c * t
                 mismatches = list(

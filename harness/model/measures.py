@@ -25,6 +25,11 @@ ACCURACY = "accuracy-"
 DERIVATIVE_CHECK = re.compile(rf"({ACCURACY})?(d\d)+-(forward|reverse)")
 
 
+def derivative_positions(check: str) -> tuple[int, ...]:
+    """The arguments that a derivative's check differentiates by, innermost first: (1, 0) for d1d0-forward."""
+    return tuple(map(int, re.findall(r"d(\d)", check)))
+
+
 @dataclass(frozen=True)
 class Compared:
     """The two arrays that a comparator was given, widened, and the dtype that the device computed in."""

@@ -26,6 +26,7 @@ _LAZY_PACKAGES = ("jax.scipy.special", "jax.scipy.stats", "jax.scipy.linalg", "j
 # These return a function, and a harness may apply them long before it is called.
 _TRANSFORMS = ("vmap", "grad", "jacfwd", "jacrev")
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "pow": "**"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 @dataclass
@@ -58,20 +59,28 @@ class _Named:
     def __getitem__(self, index: Any) -> Any:
         return _recorded(operator.getitem, (self, index), {}, "{}[{}]".format)
 
+    def __bool__(self) -> bool:
+        return bool(self._value)
+
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self._value)))
 
 
-def _operator(name: str, *, is_reflected: bool) -> Callable[[_Named, Any], Any]:
-    function, spelling = getattr(operator, name), f"({{}} {_OPERATORS[name]} {{}})".format
+def _operator(name: str, sign: str, *, is_reflected: bool = False) -> Callable[[_Named, Any], Any]:
+    def spelling(left: str, right: str) -> str:
+        # A power binds more tightly than a minus sign.
+        return f"(({left}) {sign} {right})" if left.startswith("-") else f"({left} {sign} {right})"
+
     return lambda own, other: _recorded(
-        function, (other, own) if is_reflected else (own, other), {}, spelling
+        getattr(operator, name), (other, own) if is_reflected else (own, other), {}, spelling
     )
 
 
-for _name in _OPERATORS:
-    setattr(_Named, f"__{_name}__", _operator(_name, is_reflected=False))
-    setattr(_Named, f"__r{_name}__", _operator(_name, is_reflected=True))
+for _name, _sign in _OPERATORS.items():
+    setattr(_Named, f"__{_name}__", _operator(_name, _sign))
+    setattr(_Named, f"__r{_name}__", _operator(_name, _sign, is_reflected=True))
+for _name, _sign in _COMPARISONS.items():
+    setattr(_Named, f"__{_name}__", _operator(_name, _sign))
 
 
 def _is_function(value: Any) -> bool:
@@ -84,6 +93,10 @@ def _named(tree: Any, text: Callable[[], str]) -> Any:
         return _Named(leaf, lambda: text() + jax.tree_util.keystr(path)) if is_named else leaf
 
     return jax.tree.map_with_path(named, tree, is_leaf=callable)
+
+
+def _parameter(tree: Any, name: str) -> Any:
+    return _named(tree, lambda: name)
 
 
 def _plain(tree: Any) -> Any:
@@ -105,7 +118,7 @@ class _Callback:
         return self.called(args)
 
     def called(self, args: Sequence[Any]) -> Any:
-        named = [_named(arg, name.__str__) for arg, name in zip(args, self.parameters, strict=True)]
+        named = [_parameter(arg, name) for arg, name in zip(args, self.parameters, strict=True)]
         was_recording, _state.is_recording = _state.is_recording, True
         try:
             self.result = self.function(*named)
@@ -151,14 +164,14 @@ def _source(value: Any) -> str:
             return passes_on[1] if passes_on else f"lambda {parameters}: {body}"
         case _ if hasattr(value, "public_name"):
             return str(value.public_name)
-        case np.ndarray():
-            return array_source(value)
+        case np.ndarray() | np.generic():
+            return array_source(np.asarray(value))
         case NamedSharding():
             return spec_source(tuple(value.spec))
         case type():
             return param_source(np.dtype(value))
         case slice():
-            return f"slice({value.start}, {value.stop}, {value.step})"
+            return f"slice({_source(value.start)}, {_source(value.stop)}, {_source(value.step)})"
         case _ if value is ...:
             return "..."
         case float():

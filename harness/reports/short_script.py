@@ -17,6 +17,7 @@ from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.programs.tracing import trace
 from jax_conformance.harness.reports.public_call import draft_scripts, has_right_answer
+from jax_conformance.harness.runner.crash_log import how_it_ended
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.plan import cases_by_id
 from jax_conformance.harness.runner.shrinking import short_scripts
@@ -25,6 +26,8 @@ from jax_conformance.harness.runner.worker import Worker, opening_timeout
 # In characters.
 LONGEST_CALL = 4000
 COMPARED_CHARACTERS = 60
+# A syntax error has no traceback.
+_EXCEPTION = re.compile(r"Traceback \(most recent call last\)|^(Syntax|Indentation)Error:", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ def _as_program(worker: Worker, case_id: str, name: str) -> Program | None:
     # A function that cannot be traced has no short form.
     with suppress(Exception), worker.accuracy.formats(case.x64), jax.enable_x64(case.x64):
         harness = case.harness()
+        if harness.raises:
+            return None
         args = Subject(case, harness, [name], worker.settings.seed).arguments(name)
         with harness.context(worker.backend) if harness.context else nullcontext():
             traced = trace(harness.fn, args)
@@ -85,7 +90,8 @@ def _ending(failure: Failure, exit_code: int, stderr: str) -> str:
     if not exit_code:
         return ""
     if failure.kind == "crash":
-        return "" if "Traceback (most recent call last)" in stderr else failure.message
+        is_alike = failure.message.partition(":")[0] == how_it_ended(exit_code)
+        return failure.message if is_alike and not _EXCEPTION.search(stderr) else ""
     if failure.kind == "error" and _wording(failure.message)[:COMPARED_CHARACTERS] not in _wording(stderr):
         return ""
     sign = {"wrong": "AssertionError", "timeout": "Timeout ("}.get(failure.kind) or f"{failure.types[0]}:"

@@ -38,6 +38,14 @@ def _failed_check(path: Path) -> str:
     return f": {fatal[1].strip()}" if fatal else ""
 
 
+def how_it_ended(exit_code: int | None) -> str:
+    """Starts the message of a crash. `exit_code` is negative for a signal, as in `subprocess`."""
+    if exit_code is None or exit_code >= 0:
+        return f"the process exited with code {exit_code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"the process died of {names.get(-exit_code, f'signal {-exit_code}')}"
+
+
 def give_up_opening(folder: Path, error: Exception) -> NoReturn:
     """Ends the process, and leaves the reason where the controller looks for it."""
     with (folder / "stderr").open("a", encoding="utf-8", errors="replace") as file:
@@ -124,14 +132,10 @@ class WorkerState:
         return "".join([*(f"; it warned: {x}" for x in warnings), *(f"; stderr ends: {x}" for x in last)])
 
     def observation(self, exit_code: int | None, timeout: float) -> Observation:
-        """`exit_code` is negative for a signal, as in `subprocess`."""
         if self.pid and (self.folder / "traceback").stat().st_size:
             kind, how = "timeout", f"no answer within {timeout:g} s"
-        elif exit_code is not None and exit_code < 0:
-            names = {number.value: number.name for number in signal.Signals}
-            kind, how = "crash", f"the process died of {names.get(-exit_code, f'signal {-exit_code}')}"
         else:
-            kind, how = "crash", f"the process exited with code {exit_code}"
+            kind, how = "crash", how_it_ended(exit_code)
         if kind == "crash" and self.pid:
             how += _failed_check(self.folder / "stderr")
         return Observation(
