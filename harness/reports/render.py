@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -106,21 +106,32 @@ def _detail(result: Result) -> str:
     return blocked or next((failure["message"] for failure in result.failures), result.cause)
 
 
+class _Row(NamedTuple):
+    """One result. It is a JSON array, to keep the page small, and report.js unpacks it in this order."""
+
+    case_index: int
+    status: str
+    checks: dict[str, list[float | None]]
+    limitations: list[str]
+    message: str
+    profile: list[list[float | None]]
+
+
 def _page_data(runs: Sequence[Run]) -> dict[str, Any]:
     """What the page's script needs. Each case is described once, however many runs have it."""
     cases = {result.id: result for run in runs for result in run.results.values()}
     position = {case_id: index for index, case_id in enumerate(cases)}
 
-    def rows(run: Run) -> list[list[Any]]:
+    def rows(run: Run) -> list[_Row]:
         return [
-            [
-                position[r.id],
-                model.outcome(r, run),
-                r.checks,
-                [*r.limitations, *r.documented],
-                _detail(r),
-                r.profile,
-            ]
+            _Row(
+                case_index=position[r.id],
+                status=model.outcome(r, run),
+                checks=r.checks,
+                limitations=[*r.limitations, *r.documented],
+                message=_detail(r),
+                profile=r.profile,
+            )
             for r in run.results.values()
         ]
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.results import FAILING, STATUSES, Result, Run, wholly_skipped
@@ -78,13 +79,20 @@ def notes(run: Run, *, with_skips: bool = False) -> list[str]:
     ]
 
 
-def missing_features(run: Run) -> list[tuple[str, int, int]]:
-    """Each that is known to be missing, with the cases that it blocks, and those that it alone blocks."""
+class MissingFeature(NamedTuple):
+    name: str
+    # Counts of cases: those that it blocks, and those that nothing else blocks.
+    blocked: int
+    alone: int
+
+
+def missing_features(run: Run) -> list[MissingFeature]:
+    """Those that are known to be missing. The one that alone blocks the most cases comes first."""
     blocked = [result.blocked_by for result in run.results.values() if result.blocked_by]
     counts = Counter(name for names in blocked for name in names)
     alone = Counter(names[0] for names in blocked if len(names) == 1)
-    rows = [(name, count, alone[name]) for name, count in counts.items()]
-    return sorted(rows, key=lambda row: (-row[2], -row[1], row[0]))
+    features = [MissingFeature(name, blocked=count, alone=alone[name]) for name, count in counts.items()]
+    return sorted(features, key=lambda feature: (-feature.alone, -feature.blocked, feature.name))
 
 
 def _to_do_list(causes: Sequence[RootCause]) -> list[str]:

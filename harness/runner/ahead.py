@@ -12,9 +12,8 @@ from dataclasses import replace
 from jax_conformance.harness.backends.backend import Backend
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings, host_memory, usable_cores
+from jax_conformance.harness.runner.case_task import run_case
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
-from jax_conformance.harness.runner.plan import cases_by_id
-from jax_conformance.harness.runner.worker import Worker
 
 # The TPU compiler grows to 5 GB.
 BYTES_PER_COMPILER = 6e9
@@ -28,10 +27,6 @@ def default_compilers(cases: int, workers: int) -> int:
     return max(min(spare, cases // CASES_PER_COMPILER), 0)
 
 
-def _compile(worker: Worker, case_id: str) -> None:
-    worker.run(*cases_by_id(worker.settings.suite, [case_id]))
-
-
 @contextmanager
 def compiling_ahead(
     open_compiler: Callable[[], Backend],
@@ -43,23 +38,29 @@ def compiling_ahead(
     """`settings` name the cache."""
     # In the full tier they would try the known crashes and hangs too.
     settings = replace(settings, compile_only=True, tier="standard", scratch=None)
-    left, ended = list(ids), threading.Event()
+    left, lock, ended = list(ids), threading.Lock(), threading.Event()
+
+    def last_left() -> str | None:
+        """Takes it. None once the compilers have met the run, which comes from the other end."""
+        with lock:
+            if left and has_run(left[-1]):
+                left.clear()
+            return left.pop() if left else None
 
     def compile_until_death(process: IsolatedWorker) -> None:
-        while not has_run(case_id := left.pop()):
-            process.submit(_compile, case_id)
+        while case_id := last_left():
+            process.submit(run_case, case_id)
             while not process.connection.poll(POLL_SECONDS):
                 if ended.is_set():
                     return
             process.answer()
-        left.clear()
 
     def serve() -> None:
         # The device's own process goes first, so that nothing can come between it and the device.
         while not has_run(ids[0]) and not ended.wait(POLL_SECONDS):
             pass
-        # No case is left, or there is no such compiler here.
-        with suppress(IndexError, UsageError, OSError):
+        # There may be no such compiler here.
+        with suppress(UsageError, OSError):
             while left and not ended.is_set():
                 with closing(IsolatedWorker(settings, opener=open_compiler)) as process, suppress(Died):
                     compile_until_death(process)

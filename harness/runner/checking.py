@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from os import PathLike, fspath
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jax_conformance.harness.fuzzing.borrowing import borrowed
 from jax_conformance.harness.fuzzing.program import Program
@@ -34,6 +34,13 @@ Loader = Callable[[], Any]
 MOST_DEATHS = {"crash": 16, "timeout": 4}
 # The parent times each step on the device, so this only ends a worker that has lost its parent.
 _ORPHAN_TIMEOUT = 1e6
+
+
+class _Step(NamedTuple):
+    """Stands in the crash log where a case has the names of its inputs."""
+
+    label: str
+    progress: str
 
 
 def check(
@@ -86,11 +93,10 @@ def check_isolated(
             doing = "loading the program" if outcome.stage == "inputs" else "computing on the host"
             hint = "; it may have run out of memory" if "SIGKILL" in outcome.message else ""
             raise UsageError(f"while {doing}, {outcome.message}{hint}")
+        label = _Step(*outcome.inputs).label
         if not may_die:
-            return Findings(
-                "wrong", f"the device keeps dying, last in {outcome.inputs[0]}: {outcome.message}"
-            )
-        deaths[outcome.inputs[0]] = outcome
+            return Findings("wrong", f"the device keeps dying, last in {label}: {outcome.message}")
+        deaths[label] = outcome
 
 
 def _outcome(
@@ -100,7 +106,7 @@ def _outcome(
     while not process.connection.poll(0.2):
         if (state := process.state()) != last:
             last, since = state, time.monotonic()
-            on_progress(state.inputs[1] if state.inputs else "loading the program")
+            on_progress(_Step(*state.inputs).progress if state.inputs else "loading the program")
         elif state.stage in BACKEND_STAGES and time.monotonic() - since > timeout:
             return Failure("timeout", state.stage, f"no answer within {timeout:g} s", tuple(state.inputs))
     try:
@@ -118,7 +124,7 @@ class _ProgressLog:
 
     def on_stage(self, stage: str, label: str) -> None:
         self.marks += 1
-        self.crash_log.mark(stage, [label, self.progress], self.marks)
+        self.crash_log.mark(stage, _Step(label, self.progress), self.marks)
 
     def on_progress(self, text: str) -> None:
         self.progress = text

@@ -50,14 +50,16 @@ class _NothingJudged:
     """Gives a selection that is wholly skipped the command line's exit code."""
 
     def __init__(self) -> None:
-        self.skipped: set[bool] = set()
+        self.cases = self.skipped = 0
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if line := getattr(report, "conformance_result", None):
-            self.skipped.add(from_fields(Result, json.loads(line)).judged_nothing)
+            self.cases += 1
+            if from_fields(Result, json.loads(line)).judged_nothing:
+                self.skipped += 1
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.skipped == {True} and not session.exitstatus:
+        if self.cases and self.skipped == self.cases and not session.exitstatus:
             pytest.exit("nothing was judged, since every case was skipped", returncode=2)
 
 

@@ -132,9 +132,9 @@ class Rechecker:
         self, history: list[str], recurs: Callable[[list[str]], Steps[bool]]
     ) -> Steps[list[str] | None]:
         """Empty if not even the whole history brings the failure back, and None if the time ran out."""
-        for known in [known for known in self.sequences if set(known) <= set(history)][-1:]:
-            if (yield from recurs(known)):
-                return known
+        known = [sequence for sequence in self.sequences if set(sequence) <= set(history)]
+        if known and (yield from recurs(known[-1])):
+            return known[-1]
         length = 1
         while history:
             if length > 1 and not self._has_time():

@@ -8,10 +8,9 @@ from typing import Any, TypeAlias, TypeVar
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.runner.case_task import run_case
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
-from jax_conformance.harness.runner.plan import cases_by_id
 from jax_conformance.harness.runner.pool import CrashReport
-from jax_conformance.harness.runner.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,6 @@ class _Running:
         return self.replay.ids[len(self.results)]
 
 
-def _run_case(worker: Worker, case_id: str) -> Result:
-    return worker.run(*cases_by_id(worker.settings.suite, [case_id]))
-
-
 def drive(investigations: Sequence[Steps[None]], settings: Settings, crash_report: CrashReport) -> None:
     """Runs all of the investigations at once, with one process each. Stops if the device no longer opens."""
     running: dict[Any, _Running] = {}
@@ -52,7 +47,7 @@ def drive(investigations: Sequence[Steps[None]], settings: Settings, crash_repor
             return
         job = _Running(steps, replay, IsolatedWorker(settings))
         running[job.process.connection] = job
-        job.process.submit(_run_case, job.next_id)
+        job.process.submit(run_case, job.next_id)
 
     try:
         for steps in investigations:
@@ -61,7 +56,7 @@ def drive(investigations: Sequence[Steps[None]], settings: Settings, crash_repor
             for connection in wait(list(running)):
                 job = running[connection]
                 if _take_result(job, crash_report):
-                    job.process.submit(_run_case, job.next_id)
+                    job.process.submit(run_case, job.next_id)
                 else:
                     running.pop(connection).process.close()
                     advance(job.steps, job.results)

@@ -29,6 +29,8 @@ from jax_conformance.harness.semantics.registry import built_in_rules
 # Of one shrinking. Each time that a hang recurs, it costs a time-out.
 MOST_ATTEMPTS = 600
 MOST_HANGS = 40
+# A hang where none was sought has cost a whole time-out, so it counts as this many.
+COST_OF_UNSOUGHT_HANG = 20
 # In seconds: a smaller program that is this long in a stage is taken to hang too. The last is tried in full.
 HANG_GUESSES = {"compile": 10.0, "run": 1.0}
 # So is one that takes this many times as long as most programs, since the whole campaign waits meanwhile.
@@ -187,8 +189,7 @@ class Shrinker:
         is_hang = self.fault.failure.kind == "timeout"
         fault = self.remote.attempt(program, self.remote.hang_guesses() if is_hang else None)
         if fault and fault.failure.kind == "timeout":
-            # A hang where none was sought has cost a whole time-out.
-            self.hangs_left -= 1 if is_hang else MOST_HANGS // 2
+            self.hangs_left -= 1 if is_hang else COST_OF_UNSOUGHT_HANG
         self.attempts_left = self.attempts_left - 1 if self.hangs_left > 0 else 0
         return fault if fault and symptom(fault.failure) == symptom(self.fault.failure) else None
 

@@ -1,8 +1,8 @@
 """Brings a limitations file up to date with runs."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,17 @@ from jax_conformance.harness.tables.drafting.pruning import Pruned, pruned
 from jax_conformance.harness.tables.parsing import FORMAT, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
 
-# For each JAX release and case, whether an entry was stale in each run that tried it.
-Staleness = dict[tuple[str, str], set[bool]]
+
+class _Seen(Enum):
+    """What the runs that tried a case say of an entry."""
+
+    STALE = auto()
+    NEEDED = auto()
+    DISAGREE = auto()
+
+
+# By JAX release and case.
+Staleness = dict[tuple[str, str], _Seen]
 
 
 def update_limitations(runs: Sequence[Run], path: Path, findings: Sequence[Path] = ()) -> list[str]:
@@ -90,7 +99,7 @@ def _unused_name(wanted: str, taken: set[str]) -> str:
 
 
 def _staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
-    stale: Staleness = defaultdict(set)
+    stale: Staleness = {}
     for run in runs:
         # A run that had other clauses under this name says nothing of these.
         if run.header.limitations.get(entry.name, entry.written).get("match") != entry.written["match"]:
@@ -98,18 +107,20 @@ def _staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
         for result in run.results.values():
             excused = any(failure["limitation"] == entry.name for failure in result.failures)
             if excused or entry.name in result.limitations:
-                stale[release_of(run), result.id].add(result.status == "stale" and not excused)
+                key = release_of(run), result.id
+                seen = _Seen.STALE if result.status == "stale" and not excused else _Seen.NEEDED
+                stale[key] = seen if stale.get(key, seen) is seen else _Seen.DISAGREE
     return stale
 
 
 def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, str]:
     stale = _staleness(entry, runs)
-    if not any(True in flags for flags in stale.values()):
+    if all(seen is _Seen.NEEDED for seen in stale.values()):
         return text, ""
     document = tomlkit.parse(text)
     table: Any = document[entry.name]
     keys = {key.lower(): key for key in table}
-    if any(len(flags) > 1 for flags in stale.values()):
+    if _Seen.DISAGREE in stale.values():
         table[keys.get("intermittent", "intermittent")] = True
         return tomlkit.dumps(document), f"marked [{entry.name}] intermittent: the runs disagree"
     clauses = listed(table[keys["match"]].unwrap())
@@ -144,18 +155,18 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
 
 
 def _pruned(entry: Limitation, clauses: Sequence[Clause], stale: Staleness, runs: Sequence[Run]) -> Pruned:
-    seen = [
+    ran = [
         (result, stale.get((release_of(run), result.id)))
         for run in runs
         for result in run.results.values()
         if result.status != "not-run"
     ]
-    ids = {result.id for result, _ in seen}
+    ids = {result.id for result, _ in ran}
     return pruned(
         clauses,
         listed(entry.written.get("example", [])),
-        stale=[result for result, flags in seen if flags == {True}],
-        excused=[result for result, flags in seen if flags == {False}],
+        stale=[result for result, seen in ran if seen is _Seen.STALE],
+        excused=[result for result, seen in ran if seen is _Seen.NEEDED],
         cases={case.id: case for run in runs for case in every_case(run.header.settings().suite)},
         has_result=ids.__contains__,
         in_force=[any(_is_in_force(clause, run) for run in runs) for clause in entry.match],
@@ -180,7 +191,7 @@ def _replacement(written: Clause, clause: Match, stale: Staleness, runs: Sequenc
 
     def fixed_in(release: str) -> set[str]:
         """Those that cannot run stay in the clause for as long as any other does."""
-        fixed = {key for key in ran if stale.get((release, key)) == {True}}
+        fixed = {key for key in ran if stale.get((release, key)) is _Seen.STALE}
         return ids if fixed == ran else fixed
 
     releases = sorted(set(map(release_of, in_force)))
