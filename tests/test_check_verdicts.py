@@ -1,9 +1,12 @@
 """What `check` calls right, wrong and undecided, judged in this process."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fixtures.partial import Declared
 from fixtures.programs import BadFusion, Triggered, X, small
 from jax import lax
 from jax.extend.core import Primitive
@@ -17,6 +20,8 @@ from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.programs.device import Device
 from jax_conformance.harness.programs.judge import judge
 from jax_conformance.harness.programs.tracing import trace
+from jax_conformance.harness.runner.checking import check_here
+from jax_conformance.harness.runner.crash_log import CrashLog
 from jax_conformance.harness.semantics.registry import USER_RULES
 from jax_conformance.harness.tables.lookup import load_tables
 
@@ -31,6 +36,21 @@ def named(findings):
 
 def spoiling(*trigger, spoil=Triggered.spoil):
     return type("Spoiled", (Triggered,), {"trigger": frozenset(trigger), "spoil": spoil})
+
+
+@pytest.mark.parametrize(
+    ("program", "missing"),
+    [
+        (lambda: (lambda x: x + x, (np.complex64([1]),)), "complex64"),
+        (lambda: (lambda key, n: (key, lax.map(jnp.sort, X * n)), (jax.random.key(0), 2)), "sort"),
+    ],
+)
+def test_what_a_backend_declares_missing_is_undecided_and_not_run(tmp_path, program, missing):
+    backend = Declared()
+    backend.compile = lambda fn, args: pytest.fail("it was compiled")
+    worker = SimpleNamespace(backend=backend, crash_log=CrashLog(tmp_path))
+    findings = check_here(worker, program, {}, True)
+    assert findings.verdict == "undecided" and f"declares no support for {missing}" in str(findings)
 
 
 def test_a_bad_fusion_is_cut_down_to_its_equations():

@@ -18,6 +18,7 @@ from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, TPUS, Settin
 from jax_conformance.harness.programs.device import Device
 from jax_conformance.harness.programs.findings import Findings
 from jax_conformance.harness.programs.judge import judge
+from jax_conformance.harness.programs.support import unsupported_findings
 from jax_conformance.harness.programs.tracing import brief, trace
 from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
 from jax_conformance.harness.runner.options import device_name
@@ -142,7 +143,10 @@ def check_here(
 
     with worker.crash_log.recording(_ORPHAN_TIMEOUT):
         try:
-            device = Device(worker.backend, trace(*_loaded(load)), log.on_stage, deaths)
+            traced = trace(*_loaded(load))
+            if (not_run := unsupported_findings(worker.backend, traced)) is not None:
+                return not_run
+            device = Device(worker.backend, traced, log.on_stage, deaths)
             findings = judge(
                 device, worker.entries, on_progress=log.on_progress, may_die=may_die, on_part=keep
             )
