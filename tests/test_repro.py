@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import TOY, faulty
+from support import ROOT, TOY, faulty
 
 from jax_conformance.harness.runner.replay import load_arrays
 
@@ -50,11 +50,20 @@ def test_the_script_fails_until_the_fault_is_mended(cli, tmp_path, case, words):
     assert script(tmp_path, MENDED="1").returncode == 0
 
 
-def test_a_later_draw_can_be_reproduced(cli, tmp_path):
-    words = ["toy.double.float32.n-21.jit", faulty("Zoo"), TOY, "--input=with_nan@2", f"--out={tmp_path}"]
-    assert "input with_nan@2" in cli("repro", *words).stdout
-    assert list(load_arrays(tmp_path / "inputs.npz")) == ["with_nan@2"]
-    assert "input with_nan@2" in script(tmp_path).stdout
+def test_a_later_draw_is_reproduced_on_the_live_backend_or_else_on_its_copy(cli, tmp_path):
+    backend, neighbour, out = tmp_path / "mine.py", tmp_path / "kernels.py", tmp_path / "fault"
+    backend.write_text("from kernels import Zoo\n")
+    neighbour.write_text((ROOT / "tests/fixtures/faulty.py").read_text())
+    words = [f"--device={backend}:Zoo", TOY, "--input=with_nan@2", f"--out={out}"]
+    assert "input with_nan@2" in cli("repro", "toy.double.float32.n-21.jit", *words).stdout
+    assert list(load_arrays(out / "inputs.npz")) == ["with_nan@2"]
+    assert "contains the backend's source" in (out / "README.md").read_text()
+    neighbour.write_text("from jax_conformance import Backend as Zoo\n")
+    assert script(out).stdout == f"Using the backend in {backend.resolve()}\nThe answer is right.\n"
+    backend.unlink()
+    copied = script(out)
+    assert copied.returncode == 1 and "Using the copy" in copied.stdout
+    assert "input with_nan@2" in copied.stdout
 
 
 def test_a_built_in_case_needs_nothing_but_its_folder(cli, tmp_path):

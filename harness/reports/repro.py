@@ -114,6 +114,7 @@ def _write_files(settings: Settings, case: Case, names: list[str], checked: Pref
         "case": case,
         "settings": settings,
         "device": _portable(settings.device),
+        "backend_file": _backend_file(settings.device),
         "compiler": _compiler_options(settings, out),
         "module": _portable_module(case),
         "inputs": inputs,
@@ -242,6 +243,11 @@ def _portable(device: str) -> str:
     """A backend in a file is a module of the bundle."""
     source, _, name = device.rpartition(":")
     return f"{Path(source).stem}:{name}" if is_file_name(source) else device
+
+
+def _backend_file(device: str) -> str | None:
+    source = device.rpartition(":")[0]
+    return str(Path(source).resolve()) if is_file_name(source) else None
 
 
 def _portable_module(case: Case) -> str:
