@@ -72,6 +72,18 @@ def test_a_primitive_may_be_missing_in_one_dtype_or_in_some_uses():
     ) == [("refusal", "sin in float64", 2, 2), ("refusal", "some uses of exp", 1, 1)]
 
 
+def test_a_partial_refusal_names_a_case_that_got_through():
+    (cause,) = root_causes([*SOUND, case("exp.odd", "exp add", refusal("odd length"))])
+    assert cause.accepted in {each.id for each in SOUND if each.primitive == "exp"}
+
+
+def test_a_typical_example_follows_a_worse_one_with_an_aspect():
+    unusual = case("div.constant", "div", failure(**LOST_NAN), aspect="constant")
+    typical = case("div.plain", "div", failure(**SLIGHT))
+    (cause,) = root_causes([*SOUND, unusual, typical])
+    assert cause.examples == [unusual, typical]
+
+
 def test_a_fault_in_a_common_primitive_does_not_take_the_blame_for_all():
     wrong = [case("add.int", "add", failure(**LOST_NAN)), case("qr.0", "geqrf add", failure(**SLIGHT))]
     assert [title for _, title, *_ in summary(*wrong)] == ["add", "qr"]

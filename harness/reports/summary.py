@@ -100,6 +100,8 @@ def _to_do_list(causes: Sequence[RootCause]) -> list[str]:
     for cause in causes[:MAX_CAUSES]:
         counts = f"{len(cause.results):5} {cause.unblocks:8}"
         lines.append(f"  {cause.severity!s:18} {counts}  {cause.title} ({cause.smallest.result.id})")
+        if cause.accepted:
+            lines.append(f"  {'':18} {'':{len(counts)}}  but not the use in {cause.accepted}")
     if rest := Counter(cause.severity for cause in causes[MAX_CAUSES:]):
         kinds = ", ".join(f"{severity}: {count}" for severity, count in rest.items())
         lines.append(f"  and {rest.total()} more, in the report ({kinds})")

@@ -60,7 +60,8 @@ class Runner:
         header, results = self.run.header, self.run.results
         pending = [case for case in self.cases.values() if not self._has_run(case.id)]
         device = f"{header.device} ({header.device_kind}), JAX {header.versions['jax']}"
-        print(printable(f"{len(pending)} cases on {device}"), flush=True)
+        count = "1 case" if len(pending) == 1 else f"{len(pending)} cases"
+        print(printable(f"{count} on {device}"), flush=True)
         if header.notice:
             print(printable(f"note: {header.notice}"), flush=True)
         try:

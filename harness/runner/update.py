@@ -140,7 +140,11 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
             if (narrower := _replacement(written, clause, stale, runs)) != [written]
         }
     if not replacements and examples == before:
-        return text, f"kept [{entry.name}]: it is stale in some cases, but others that it matches did not run"
+        case_id = min(case_id for (_, case_id), seen in stale.items() if seen is _Seen.STALE)
+        return text, (
+            f"kept [{entry.name}]: it is stale in {case_id}, but others that it matches did not run; "
+            "update from a --tier=full run of its functions, or exclude the stale cases with `unless`"
+        )
     if len(replacements) == len(clauses) and not any(replacements.values()):
         removed = editing.without_entry(text, entry.name)
         return removed, f"removed [{entry.name}]: every case that it matches now passes"

@@ -21,14 +21,18 @@ class RootCause:
     name: str
     symptoms: list[Symptom] = field(default_factory=list)
     features: set[Feature] = field(default_factory=set)
-    # Of a refusal: whether some cases that use its features got through.
-    is_partial: bool = False
+    # Of a refusal: the id of a case that uses its features and got through, if there is one.
+    accepted: str = ""
     # The cases that it alone stands in the way of.
     unblocks: int = 0
 
     @property
     def severity(self) -> Severity:
         return self.smallest.severity
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.accepted)
 
     @property
     def results(self) -> list[Result]:
@@ -79,8 +83,12 @@ class RootCause:
 
     @property
     def examples(self) -> list[Result]:
-        """The smallest, and then one for each other message."""
-        others = (part.smallest for part in self.by_message() if self.smallest not in part.symptoms)
+        """The smallest, and then one for each other message, or a more typical wrong value."""
+        others = [part.smallest for part in self.by_message() if self.smallest not in part.symptoms]
+        typical = [symptom for symptom in self.symptoms if not symptom.result.aspect]
+        # An unusual case may be the worst for a reason of its own.
+        if self.kind == "wrong" and self.smallest.result.aspect and typical:
+            others.append(replace(self, symptoms=typical).smallest)
         return [symptom.result for symptom in (self.smallest, *others)][:MOST_EXAMPLES]
 
     @property
@@ -136,12 +144,13 @@ def _name(symptom: Symptom, feature: Feature | None) -> str:
 
 def _count_unblocked(causes: Sequence[RootCause], results: Sequence[Result]) -> None:
     """A case that stops at one missing feature may need a second."""
-    working = {each for result in filter(refusals.got_through, results) for each in features_in(result.uses)}
+    through = sorted(filter(refusals.got_through, results), key=lambda result: result.id)
+    working = {feature: result.id for result in through for feature in features_in(result.uses)}
     missing = defaultdict(set)
     for cause in causes:
         if cause.kind != "wrong":
-            cause.is_partial = not working.isdisjoint(cause.parts)
-            for part in cause.parts - working:
+            cause.accepted = min((working[part] for part in cause.parts if part in working), default="")
+            for part in cause.parts.difference(working):
                 missing[part].add(cause)
     obstacles: dict[str, set[RootCause]] = defaultdict(set)
     for cause in causes:
