@@ -234,6 +234,7 @@ class _Execution:
         """Runs one trial, checks how it was run, and returns the outputs on the host."""
         executable = self._executable(trial)
         self._enter("run", trial.inputs)
+        # Taken first, since a backend may write to the very arrays that it is given.
         passed = trial.fingerprint
         placed = self._placed(trial.args)
         outputs = self.backend.run(executable, placed)

@@ -1,4 +1,4 @@
-"""Keeps a worker's memory flat over a long run, and its garbage collections cheap."""
+"""Limits how far a worker grows over a long run, and keeps its garbage collections cheap."""
 
 import ctypes
 import gc
