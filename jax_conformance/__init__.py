@@ -14,10 +14,10 @@ from jax_conformance.harness.semantics.registry import oracle_for, register_rule
 from jax_conformance.harness.semantics.rule import Rule
 
 if TYPE_CHECKING:
-    from jax_conformance.harness.backends.backend import Backend
-    from jax_conformance.harness.backends.choice import open_device
-    from jax_conformance.harness.backends.hosted import Hosted
-    from jax_conformance.harness.runner.checking import check
+    from jax_conformance.harness.device.backend import Backend
+    from jax_conformance.harness.device.backends.hosted import Hosted
+    from jax_conformance.harness.device.choice import open_device
+    from jax_conformance.harness.runs.checking import check
 
 __all__ = [
     "Accumulated",
@@ -52,10 +52,10 @@ __all__ = [
 
 # These import JAX, which `--help` and `report` do without.
 _IMPORTED_ON_USE = {
-    "Backend": "backends.backend",
-    "Hosted": "backends.hosted",
-    "check": "runner.checking",
-    "open_device": "backends.choice",
+    "Backend": "device.backend",
+    "Hosted": "device.backends.hosted",
+    "check": "runs.checking",
+    "open_device": "device.choice",
 }
 
 

@@ -1,3 +1,3 @@
 """The name under which pytest loads the plugin: `-p jax_conformance.pytest_plugin`."""
 
-pytest_plugins = ["jax_conformance.harness.runner.plugin"]
+pytest_plugins = ["jax_conformance.harness.runs.plugin"]

@@ -2,7 +2,7 @@
 
 from absl.testing import absltest
 
-from jax_conformance.harness.runner.testcase import conformance_tests
+from jax_conformance.harness.runs.testcase import conformance_tests
 
 Conformance = conformance_tests(__name__)
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from jax_conformance import Backend
-from jax_conformance.harness.runner.memory import OBJECTS_BETWEEN_COLLECTIONS
+from jax_conformance.harness.device.memory import OBJECTS_BETWEEN_COLLECTIONS
 
 ROOT = Path(__file__).parent.parent
 

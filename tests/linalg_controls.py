@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg as sl
 import scipy.sparse.linalg
 
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.model.declarations import stable_hash
 from jax_conformance.suites.linalg import contracts
 

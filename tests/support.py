@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from jax_conformance import Backend, grid, harnesses
-from jax_conformance.harness.execution.execute import execute
-from jax_conformance.harness.execution.program import Subject
+from jax_conformance.harness.judging.cases.execute import execute
+from jax_conformance.harness.judging.cases.subject import Subject
 from jax_conformance.harness.model.results import Header, Result, Run
 from jax_conformance.harness.tables.parsing import load_table
 

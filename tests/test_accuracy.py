@@ -8,15 +8,16 @@ from jax import lax
 from support import case_of, table
 
 from jax_conformance import Backend, Ulp, dtypes, oracle_for
+from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.judging.programs.device import Device
+from jax_conformance.harness.judging.programs.judge import judge
+from jax_conformance.harness.judging.programs.tracing import trace
 from jax_conformance.harness.model import formats
 from jax_conformance.harness.model.accuracy import Widening
+from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings, table_name
-from jax_conformance.harness.programs.device import Device
-from jax_conformance.harness.programs.judge import judge
-from jax_conformance.harness.programs.tracing import trace
-from jax_conformance.harness.runner.plan import cases_by_id
-from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.runs.cases import run_case
 from jax_conformance.harness.tables.causes.roots import root_causes
 from jax_conformance.harness.tables.lookup import accuracy_of, for_case, in_force, load_tables
 
@@ -59,7 +60,7 @@ def off_by(ulps, bits=23):
 @pytest.fixture
 def run(tmp_path):
     def on(backend, case_id):
-        return Worker(Settings(), tmp_path, lambda: backend).run(*cases_by_id((), [case_id]))
+        return run_case(Worker(Settings(), tmp_path, lambda: backend), *cases_by_id((), [case_id]))
 
     return on
 

@@ -5,8 +5,8 @@ import pytest
 from support import case_of, table
 
 from jax_conformance import Harness, Ulp, at_most, holds
-from jax_conformance.harness.execution.oracle import judge
-from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.judging.cases.verdict import decide
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.tables.lookup import built_in_tables, for_case, load_tables

@@ -11,17 +11,17 @@ from support import ROOT, TOY, case_of, faulty, observe, table
 
 from jax_conformance import Backend, Harness, Raises, Ulp
 from jax_conformance.harness.commands.main import main
-from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.fuzzing.editing import Draft
-from jax_conformance.harness.fuzzing.program import Program
-from jax_conformance.harness.fuzzing.resizing import smaller_sizes
+from jax_conformance.harness.judging.cases.subject import Subject
+from jax_conformance.harness.judging.sources.program import Program
+from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.ownership import exclusive
-from jax_conformance.harness.reports import public_call, recording
+from jax_conformance.harness.reduction.editing import Draft
+from jax_conformance.harness.reduction.expressions import expressions
+from jax_conformance.harness.reduction.resizing import smaller_sizes
+from jax_conformance.harness.reduction.short_script import _ending, public_call
 from jax_conformance.harness.reports.bug_reports import _chosen
-from jax_conformance.harness.reports.short_script import _ending
-from jax_conformance.harness.runner.plan import cases_by_id
 
 MARKUP = "<img src=x> [a](b) **c** ```"
 
@@ -105,7 +105,7 @@ def watched(monkeypatch):
     for name in ("lax.top_k", "lax.asinh", "numpy.where", "random.bits", "random.wrap_key_data", "grad"):
         module, _, key = f"jax.{name}".rpartition(".")
         monkeypatch.setattr(
-            f"jax.{name}", recording._watched(getattr(sys.modules[module], key), f"jax.{name}")
+            f"jax.{name}", expressions._watched(getattr(sys.modules[module], key), f"jax.{name}")
         )
 
 

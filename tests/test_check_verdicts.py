@@ -16,12 +16,12 @@ from jax.sharding import PartitionSpec as P
 from support import table
 
 from jax_conformance import Backend, Rule, Ulp, register_rule
+from jax_conformance.harness.device.crash_log import CrashLog
+from jax_conformance.harness.judging.programs.device import Device
+from jax_conformance.harness.judging.programs.judge import judge
+from jax_conformance.harness.judging.programs.tracing import trace
 from jax_conformance.harness.model.errors import HarnessError
-from jax_conformance.harness.programs.device import Device
-from jax_conformance.harness.programs.judge import judge
-from jax_conformance.harness.programs.tracing import trace
-from jax_conformance.harness.runner.checking import check_here
-from jax_conformance.harness.runner.crash_log import CrashLog
+from jax_conformance.harness.runs.checking import check_here
 from jax_conformance.harness.semantics.registry import USER_RULES
 from jax_conformance.harness.tables.lookup import load_tables
 

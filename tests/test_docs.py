@@ -17,13 +17,14 @@ from support import ROOT, table
 from jax_conformance import Backend
 from jax_conformance.harness.commands.arguments import Parser
 from jax_conformance.harness.commands.main import COMMANDS, main
-from jax_conformance.harness.execution.execute import execute
-from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.judging.cases.execute import execute
+from jax_conformance.harness.judging.cases.subject import Subject
+from jax_conformance.harness.judging.cases.verdict import decide
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import Declaration
 from jax_conformance.harness.model.ownership import SCRIPT_DOCSTRING
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.plan import every_case, plan
+from jax_conformance.harness.runs.plan import plan
 from jax_conformance.harness.semantics import registry
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]

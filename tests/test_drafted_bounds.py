@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from support import case_of, run_of
 
 from jax_conformance import Ulp
-from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.model.observations import Observation
-from jax_conformance.harness.runner.update import update_limitations
+from jax_conformance.harness.runs.update import update_limitations
 from jax_conformance.harness.tables.lookup import for_case
 from jax_conformance.harness.tables.parsing import load_table
 

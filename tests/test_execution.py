@@ -23,8 +23,8 @@ from jax_conformance import (
     holds,
     inputs,
 )
-from jax_conformance.harness.backends import backend as backend_module
-from jax_conformance.harness.execution.variants import _mesh
+from jax_conformance.harness.device import backend as backend_module
+from jax_conformance.harness.device.meshes import usual_mesh
 from jax_conformance.harness.model.declarations import VARIANTS
 
 
@@ -304,7 +304,7 @@ def test_only_known_devices_get_a_shuffled_mesh():
     def order(name):
         backend = Backend()
         backend.name = name
-        return [device.id for device in _mesh(backend).devices.flat]
+        return [device.id for device in usual_mesh(backend).devices.flat]
 
     assert order("neuron") == sorted(order("tpu")) != order("tpu")
 

@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from jax_conformance.harness.runner.plan import suite_cases
+from jax_conformance.harness.model.catalogue import suite_cases
 
 SUITE_OF = {
     "jax.scipy.special": "scipy",

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from jax_conformance.harness.fuzzing.program import Program
-from jax_conformance.harness.fuzzing.script import files_of
-from jax_conformance.harness.fuzzing.session import Session
+from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.shrinking import Remote, Shrinker
+from jax_conformance.harness.reduction.script import files_of
+from jax_conformance.harness.reduction.session import Session
+from jax_conformance.harness.reduction.shrinking import Remote, Shrinker
 
 
 def device(name):

@@ -16,15 +16,15 @@ from support import table
 from jax_conformance import Backend, dtypes, oracle_for
 from jax_conformance.harness.fuzzing.builder import Builder, Unfit
 from jax_conformance.harness.fuzzing.chains import OPERATIONS, extended
-from jax_conformance.harness.fuzzing.determinacy import Undetermined, is_rounded
-from jax_conformance.harness.fuzzing.editing import Draft
 from jax_conformance.harness.fuzzing.generation import repaired
-from jax_conformance.harness.fuzzing.literals import array_source
-from jax_conformance.harness.fuzzing.program import Program, definition, namespace
-from jax_conformance.harness.fuzzing.session import Session
-from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
-from jax_conformance.harness.fuzzing.trial import Executor, Solved
+from jax_conformance.harness.judging.sources.attempts import Executor, Solved
+from jax_conformance.harness.judging.sources.determinacy import Undetermined, is_rounded
+from jax_conformance.harness.judging.sources.program import Program, definition, namespace
 from jax_conformance.harness.model.traits import essential, explains
+from jax_conformance.harness.reduction.editing import Draft
+from jax_conformance.harness.reduction.literals import array_source
+from jax_conformance.harness.reduction.session import Session
+from jax_conformance.harness.reduction.traits import evaluated, traits_in
 
 
 def program(expression, *args, **fields):

@@ -5,7 +5,7 @@ import pytest
 from scipy import special as scipy_special
 
 from jax_conformance import dtypes
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.semantics.rules.elementwise.conversions import rounded
 from jax_conformance.suites.lax.elementwise import (
     arithmetic,

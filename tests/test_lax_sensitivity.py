@@ -6,7 +6,7 @@ import scipy.fft
 import scipy.signal
 
 from jax_conformance import dtypes
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.semantics.rules.indexing import Writes
 from jax_conformance.suites.lax import (
     convolution,

@@ -5,10 +5,10 @@ import pytest
 from support import case_of, table
 
 from jax_conformance import Exact, Harness, Measure, Ulp, families, holds, inputs
-from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.judging.cases.verdict import decide
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure, Observation
-from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.lint import lint
 from jax_conformance.harness.tables.lookup import FOLDER, built_in_tables, for_case, in_force, load_tables
 from jax_conformance.harness.tables.parsing import load_table

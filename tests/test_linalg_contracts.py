@@ -6,7 +6,7 @@ import scipy.linalg as sl
 from linalg_controls import CONTROLS, by_lu, failures, lu, pivoted_qr, symmetrized
 
 from jax_conformance import dtypes
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.suites.linalg import contracts
 
 EPS = dtypes.eps("float32")

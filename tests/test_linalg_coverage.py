@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 from jax.extend.core import Primitive
 
-from jax_conformance.harness.runner.plan import suite_cases
+from jax_conformance.harness.model.catalogue import suite_cases
 
 CASES = [case for case in suite_cases("jax_conformance.suites.linalg") if not case.aspect]
 

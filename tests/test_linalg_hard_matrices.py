@@ -12,8 +12,8 @@ from jax import lax
 from linalg_controls import complex_like
 from support import observe
 
-from jax_conformance.harness.execution.oracle import judge
-from jax_conformance.harness.runner.plan import suite_cases
+from jax_conformance.harness.judging.oracle import judge
+from jax_conformance.harness.model.catalogue import suite_cases
 from jax_conformance.suites.linalg import _differentiable as quantities
 from jax_conformance.suites.linalg._contracts import balance
 from jax_conformance.suites.linalg._derivative_harness import first_order, of_pairs, second_order

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import failure, run_of, table
 
 from jax_conformance import Harness, grid, harnesses
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.results import bare_result
-from jax_conformance.harness.runner import update
-from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.runs import update
 from jax_conformance.harness.tables.lint import lint
 from jax_conformance.harness.tables.lookup import for_case, in_force
 from jax_conformance.harness.tables.parsing import load_table

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 from jax_conformance import dtypes
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.suites.nn import _formulas, activations, attention, one_hot, softmax, standardize
 from jax_conformance.suites.nn._attention import Attention
 from jax_conformance.suites.nn._rows import Along

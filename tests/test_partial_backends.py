@@ -9,10 +9,10 @@ from jax import lax
 from support import case_of, observe, read_results, table
 
 from jax_conformance import Harness, Hosted
-from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.judging.cases.verdict import decide
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure, Observation
-from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.lint import lint
 from jax_conformance.harness.tables.lookup import for_case
 

@@ -8,9 +8,10 @@ from support import ROOT
 
 from jax_conformance import grid, harnesses
 from jax_conformance.harness.commands.main import main
+from jax_conformance.harness.model.catalogue import every_case, suite_cases
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Selection
-from jax_conformance.harness.runner.plan import every_case, plan, suite_cases
+from jax_conformance.harness.runs.plan import plan
 from jax_conformance.suites.lax._grids import crossed
 
 TOY = f"--suite={ROOT}/tests/fixtures/toy.py"

@@ -10,10 +10,10 @@ import pytest
 from support import case_of, failed_checks, observe, table
 
 from jax_conformance import Harness, Spec, dtypes
-from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.model.records import Pointwise
+from jax_conformance.harness.semantics.composites.pointwise import PointwiseJudge, closed_forms, value_check
 from jax_conformance.harness.semantics.differences import by_differences
-from jax_conformance.harness.semantics.pointwise import PointwiseJudge, closed_forms, value_check
 from jax_conformance.suites.lax.elementwise._slopes import OF_PARTS, SEVERAL, UNARY
 
 FIRST, SECOND = {"d0-forward", "d0-reverse"}, {"d0d0-forward", "d0d0-reverse"}

@@ -5,8 +5,8 @@ import pytest
 from support import faulty
 
 from jax_conformance import Backend, dtypes
+from jax_conformance.harness.device.probe import experiments
 from jax_conformance.harness.model.formats import as_pairs
-from jax_conformance.harness.runner.probe import experiments
 
 
 class OnHost(Backend):

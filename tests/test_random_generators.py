@@ -14,7 +14,7 @@ from jax import lax, random
 from support import failed_checks, observe
 
 from jax_conformance.harness.model.settings import Selection
-from jax_conformance.harness.runner.plan import plan
+from jax_conformance.harness.runs.plan import plan
 from jax_conformance.harness.semantics.rules import generators as host
 from jax_conformance.suites.random import bits, collisions, keys, sharding
 from jax_conformance.suites.random._keys import BITS, BLOCK, FOLD_IN, SAMPLER, SEEDING, SPLIT, identical

@@ -6,10 +6,10 @@ import pytest
 from scipy import special, stats
 from support import failed_checks, observe
 
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.harness.semantics.rules.elementwise.special import exact_slope_in_a
 from jax_conformance.suites.random import contexts
 from jax_conformance.suites.random.samplers import _slopes, discrete, gradients
-from jax_conformance.suites.random.samplers._intervals import Interval
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

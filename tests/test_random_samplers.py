@@ -10,11 +10,11 @@ from scipy import stats
 from support import failed_checks, observe
 
 from jax_conformance import dtypes
-from jax_conformance.harness.runner.plan import suite_cases
+from jax_conformance.harness.model.catalogue import suite_cases
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.suites.random._significance import MOST_TESTS
 from jax_conformance.suites.random.samplers import discrete, gamma, multivariate, selection, transforms
 from jax_conformance.suites.random.samplers._elementwise import EXTREME_KEYS
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._streams import Source, stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

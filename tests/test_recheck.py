@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import TOY, deceitful, double, faulty, only, read_results, statuses
 
-from jax_conformance.harness.runner.sequences import shortened
+from jax_conformance.harness.runs.sequences import shortened
 
 KNOWN_ERROR = """
 [illegal-address]

@@ -6,7 +6,7 @@ import pytest
 from support import case_of, failure, result, run_of, saved, table
 
 from jax_conformance.harness.model.results import load_run
-from jax_conformance.harness.runner.resume import still_valid, unless_erased
+from jax_conformance.harness.runs.resume import still_valid, unless_erased
 
 CASE = case_of()
 ENTRY = '[known]\nmatch = {{ primitive = "op" }}\nreason = "Why."\n{}\n'

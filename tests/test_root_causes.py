@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 from support import failure, result, run_of, table
 
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.results import bare_result
-from jax_conformance.harness.runner.plan import every_case
-from jax_conformance.harness.runner.update import update_limitations
+from jax_conformance.harness.runs.update import update_limitations
 from jax_conformance.harness.tables.causes.roots import root_causes
 
 SLIGHT = {"error": 900.0, "extent": [{"count": 9, "of": 9, "error": [500, 900], "relative": [1e-5, 1e-4]}]}

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from support import read_results
 
-from jax_conformance.harness.backends import offline
-from jax_conformance.harness.backends.choice import open_backend
+from jax_conformance.harness.device.backends import offline
+from jax_conformance.harness.device.choice import open_backend
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Target
 
@@ -133,7 +133,7 @@ def test_a_compilers_option_is_refused_elsewhere(target):
 def test_tensorflows_modes_must_agree(monkeypatch):
     import tensorflow as tf
 
-    from jax_conformance.harness.backends.tensorflow import ModesDisagree, TensorFlow
+    from jax_conformance.harness.device.backends.tensorflow import ModesDisagree, TensorFlow
 
     function = tf.function
 

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from jax_conformance import Harness, Spec, dtypes, oracle_for
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.semantics import equations
 from jax_conformance.harness.semantics.graph import graph_of, on_host
 

@@ -10,7 +10,7 @@ from jax import P, lax, random
 from jax.extend.random import define_prng_impl, threefry2x32_p
 
 from jax_conformance import Harness, Spec, dtypes, oracle_for
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.equations import evaluate, oracle_of, right_results
 from jax_conformance.harness.semantics.graph import graph_of, on_host

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 from support import failed_checks, observe
 
-from jax_conformance.harness.execution.oracle import judge
+from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.model.declarations import Declaration
 from jax_conformance.suites.scipy import multivariate
 from jax_conformance.suites.scipy import stats as univariate

@@ -10,9 +10,10 @@ import pytest
 from fixtures.chips import FourTimesWorse
 from support import read_results
 
+from jax_conformance.harness.device.supervisor import IsolatedWorker
+from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.isolation import IsolatedWorker
-from jax_conformance.harness.runner.plan import cases_by_id
+from jax_conformance.harness.runs.cases import run_case
 
 
 def each_function_worse(worker):
@@ -21,7 +22,7 @@ def each_function_worse(worker):
         (case,) = cases_by_id((), [f"lax.{name}.float32.jit"])
         os.environ["WORSE"] = name
         jax.clear_caches()
-        statuses[name] = worker.run(case).status
+        statuses[name] = run_case(worker, case).status
     return statuses
 
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 from support import TOY, double, only, read_results, statuses
 
-from jax_conformance.harness.backends.opening import once_free
+from jax_conformance.harness.device.opening import once_free
+from jax_conformance.harness.device.supervisor import IsolatedWorker
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.isolation import IsolatedWorker
 
 
 def on_mock(cli, folder, name, *words, **env):

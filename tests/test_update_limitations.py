@@ -9,7 +9,7 @@ from support import ROOT, deceitful, failure, read_results, result, run_of, tabl
 from jax_conformance import grid, harnesses
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.results import bare_result
-from jax_conformance.harness.runner.update import update_limitations
+from jax_conformance.harness.runs.update import update_limitations
 from jax_conformance.harness.tables.lookup import for_case
 from jax_conformance.harness.tables.parsing import load_table
 

@@ -12,12 +12,12 @@ import tomlkit
 
 from jax_conformance import dtypes
 from jax_conformance.harness.fuzzing import draws
-from jax_conformance.harness.fuzzing.determinacy import is_rounded
 from jax_conformance.harness.fuzzing.generation import Abilities, generate
-from jax_conformance.harness.fuzzing.literals import array_source
-from jax_conformance.harness.fuzzing.program import Program
-from jax_conformance.harness.fuzzing.spelling import spec_source
-from jax_conformance.harness.fuzzing.trial import Solved
+from jax_conformance.harness.judging.sources.attempts import Solved
+from jax_conformance.harness.judging.sources.determinacy import is_rounded
+from jax_conformance.harness.judging.sources.program import Program
+from jax_conformance.harness.reduction.literals import array_source
+from jax_conformance.harness.reduction.spelling import spec_source
 
 # What every accelerator has.
 ABILITIES = Abilities(

@@ -15,10 +15,10 @@ import numpy as np
 from jax.extend.core import Primitive, jaxprs_in_params
 
 from jax_conformance import Backend
-from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.execution.variants import build_program
+from jax_conformance.harness.judging.cases.subject import Subject
+from jax_conformance.harness.judging.cases.variants import build_program
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import TIER_ORDER, Case
-from jax_conformance.harness.runner.plan import every_case
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 # How many cases of one name are traced before the search moves on.

@@ -28,10 +28,10 @@ from planting import Change
 from programs import PROGRAMS
 
 from jax_conformance import Backend
-from jax_conformance.harness.programs.device import Device
-from jax_conformance.harness.programs.findings import Findings
-from jax_conformance.harness.programs.judge import judge
-from jax_conformance.harness.programs.tracing import Traced, trace
+from jax_conformance.harness.judging.programs.device import Device
+from jax_conformance.harness.judging.programs.findings import Findings
+from jax_conformance.harness.judging.programs.judge import judge
+from jax_conformance.harness.judging.programs.tracing import Traced, trace
 from jax_conformance.harness.tables.lookup import in_force, load_tables
 
 SEEDS = range(5)

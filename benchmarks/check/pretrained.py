@@ -9,10 +9,10 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from jax_conformance.harness.device.supervisor import IsolatedWorker
+from jax_conformance.harness.device.worker import Worker
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.checking import check_here, from_file
-from jax_conformance.harness.runner.isolation import IsolatedWorker
-from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.runs.checking import check_here, from_file
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "distilgpt2.py"
 

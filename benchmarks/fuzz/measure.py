@@ -20,14 +20,14 @@ import jax
 from planted_rewrites import HELD_OUT, REWRITES, fired, rewritten
 
 from jax_conformance import dtypes
-from jax_conformance.harness.fuzzing.causes import Shrunk
-from jax_conformance.harness.fuzzing.determinacy import Evaluation, Undetermined
-from jax_conformance.harness.fuzzing.program import function_in, tracing
-from jax_conformance.harness.fuzzing.session import Session
+from jax_conformance.harness.judging.sources.determinacy import Evaluation, Undetermined
+from jax_conformance.harness.judging.sources.program import function_in, tracing
 from jax_conformance.harness.model.settings import Settings, usable_cores
+from jax_conformance.harness.reduction.causes import Shrunk
+from jax_conformance.harness.reduction.session import Session
+from jax_conformance.harness.reduction.shrinking import Remote
 from jax_conformance.harness.reports.progress import status_line
-from jax_conformance.harness.runner.campaign import Campaign
-from jax_conformance.harness.runner.shrinking import Remote
+from jax_conformance.harness.runs.campaign import Campaign
 from jax_conformance.harness.semantics.graph import graph_of
 from jax_conformance.harness.semantics.rules.elements import same
 

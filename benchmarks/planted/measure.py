@@ -19,19 +19,20 @@ from catalogue import FAULTS, LEGAL, QUICK, SETS
 from planting import Change
 from selection import cases_for
 
+from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import suggestion
 from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
-from jax_conformance.harness.runner.plan import cases_by_id, every_case
-from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.runs.cases import run_by_id
 
 GROUPS: dict[str, Iterable[str]] = {**SETS, "legal": LEGAL, "quick": QUICK}
 
 
 def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
-    results = map(worker.run, cases_by_id(worker.settings.suite, ids))
+    results = (run_by_id(worker, case_id) for case_id in ids)
     return next((result for result in results if result.status in FAILING), None)
 
 

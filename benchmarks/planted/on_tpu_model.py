@@ -16,11 +16,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 from catalogue import LINALG_AND_RANDOM
 from selection import cases_for
 
+from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.model.catalogue import cases_by_id, every_case
 from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import TPU_MODEL, Settings
-from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
-from jax_conformance.harness.runner.plan import cases_by_id, every_case
-from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.runs.cases import run_case
 
 SETTINGS = Settings(TPU_MODEL, compilation_cache=os.environ.get("JAX_COMPILATION_CACHE_DIR"))
 
@@ -30,7 +31,7 @@ def _run_until_wrong(worker: Worker, planted: str, ids: Sequence[str]) -> list[R
         LINALG_AND_RANDOM[planted].plant("tpu")
     results = []
     for case in cases_by_id((), ids):
-        results.append(worker.run(case))
+        results.append(run_case(worker, case))
         if results[-1].status in FAILING and results[-1].observed == "wrong":
             break
     return results

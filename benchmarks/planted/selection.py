@@ -2,8 +2,8 @@
 
 from planting import Change
 
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import Case, tiers_up_to
-from jax_conformance.harness.runner.plan import every_case
 
 TIERS_TRIED = tiers_up_to("standard")
 

@@ -20,13 +20,13 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from saboteur import GARBAGE, Saboteur
 
-from jax_conformance.harness.execution.execute import execute, uses_of
-from jax_conformance.harness.execution.program import Subject
-from jax_conformance.harness.execution.verdict import decide
+from jax_conformance.harness.judging.cases.execute import execute, uses_of
+from jax_conformance.harness.judging.cases.subject import Subject
+from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.model.accuracy import Accuracy, Function
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import TIERS, Case, stable_hash
 from jax_conformance.harness.model.uses import function_of
-from jax_conformance.harness.runner.plan import every_case
 from jax_conformance.harness.tables.lookup import FOLDER, for_case, load_tables
 from jax_conformance.harness.tables.schema import Limitation, Match
 

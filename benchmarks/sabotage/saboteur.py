@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_conformance import Backend, dtypes
-from jax_conformance.harness.execution.program import fingerprint
+from jax_conformance.harness.judging.cases.subject import fingerprint
 
 Garbage = Callable[[np.random.Generator, tuple[int, ...], np.dtype], np.ndarray]
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.model.catalogue import every_case
 
 _ORIGINALS = list(dict.fromkeys(case.declaration for case in every_case()))
 for _copy in range(int(os.environ["COPIES"])):

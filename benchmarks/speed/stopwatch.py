@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from jax_conformance import Backend
-from jax_conformance.harness.execution import execute, survey
-from jax_conformance.harness.execution.program import Trial
+from jax_conformance.harness.device.survey import survey
+from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.judging.cases.execute import execute
+from jax_conformance.harness.judging.cases.subject import Trial
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.results import Result
-from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.runs import testcase
 from jax_conformance.harness.tables.schema import family_of
 
 # Of the current case: CPU seconds by stage, programs compiled, and redraws.
@@ -68,4 +70,4 @@ def run_and_log(worker: Worker, case: Case) -> Result:
 
 survey.trace = clocked("tracing", survey.trace)
 plain_count, execute._Execution._count = execute._Execution._count, count_redraws
-plain_run, Worker.run = Worker.run, run_and_log
+plain_run, testcase.run_case = testcase.run_case, run_and_log

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from jax_conformance.harness.model.errors import UsageError, suggestion
 from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings, table_name
-from jax_conformance.harness.runner import options
+from jax_conformance.harness.runs import options
 from jax_conformance.harness.tables.lookup import built_in_tables, load_tables
 from jax_conformance.harness.tables.schema import Limitation
 

@@ -27,8 +27,8 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         parser.error(f"name the function too, as in {parsed.program.rstrip(':')}:NAME")
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
-    from jax_conformance.harness.runner.checking import check_isolated, from_file
-    from jax_conformance.harness.runner.shrinking import short_scripts
+    from jax_conformance.harness.reduction.shrinking import short_scripts
+    from jax_conformance.harness.runs.checking import check_isolated, from_file
 
     # So that a cancelled job ends its worker too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

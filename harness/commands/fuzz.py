@@ -11,7 +11,7 @@ from jax_conformance.harness.model.errors import UsageError, printable
 from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.model.settings import FINDINGS_FILE
 from jax_conformance.harness.reports.progress import status_line
-from jax_conformance.harness.runner import options
+from jax_conformance.harness.runs import options
 from jax_conformance.harness.tables.lookup import load_tables
 
 DEFAULT_PROGRAMS = 2000
@@ -46,7 +46,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
     from jax_conformance.harness.reports.campaign import Folder, findings_text
-    from jax_conformance.harness.runner.campaign import Campaign, opened
+    from jax_conformance.harness.runs.campaign import Campaign, opened
 
     # So that a cancelled job keeps its findings too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

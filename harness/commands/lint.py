@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from jax_conformance.harness.commands.arguments import Parser, named_tables
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.runner import options
-from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.runs import options
 from jax_conformance.harness.tables.lint import lint
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from jax_conformance.harness.commands.arguments import Parser
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runner import options
-from jax_conformance.harness.runner.plan import in_shard, plan
+from jax_conformance.harness.runs import options
+from jax_conformance.harness.runs.plan import in_shard, plan
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jax_conformance.harness.commands.arguments import Parser, named_tables
+from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.reports.fault_summary import fault_summary
 from jax_conformance.harness.reports.merge import load_runs
@@ -13,8 +14,7 @@ from jax_conformance.harness.reports.model import table_view
 from jax_conformance.harness.reports.render import render
 from jax_conformance.harness.reports.saving import write_report
 from jax_conformance.harness.reports.summary import why_incomplete
-from jax_conformance.harness.runner import options
-from jax_conformance.harness.runner.plan import every_case
+from jax_conformance.harness.runs import options
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:

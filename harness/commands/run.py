@@ -14,14 +14,10 @@ from jax_conformance.harness.model.ownership import exclusive, is_free
 from jax_conformance.harness.model.results import FILE_NAME, Run
 from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings
 from jax_conformance.harness.reports.progress import progress, status_line
-from jax_conformance.harness.reports.saving import (
-    check_run_folder,
-    remove_reports,
-    write_reports,
-)
+from jax_conformance.harness.reports.saving import check_run_folder, remove_reports, write_reports
 from jax_conformance.harness.reports.summary import console_summary, exit_code, why_incomplete
-from jax_conformance.harness.runner import options
-from jax_conformance.harness.runner.plan import in_shard
+from jax_conformance.harness.runs import options
+from jax_conformance.harness.runs.plan import in_shard
 
 
 def _bazel_shard() -> str:
@@ -89,9 +85,9 @@ def _run_cases(
 ) -> Run:
     """Leaves the results and the reports in `out`."""
     # These import JAX, which `--help` does without.
-    from jax_conformance.harness.runner.preflight import preflight
-    from jax_conformance.harness.runner.resume import still_valid
-    from jax_conformance.harness.runner.run import Runner, header_of
+    from jax_conformance.harness.runs.preflight import preflight
+    from jax_conformance.harness.runs.resume import still_valid
+    from jax_conformance.harness.runs.run import Runner, header_of
 
     # Workers already fill the cores; BLAS threads on top of them only contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

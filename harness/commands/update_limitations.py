@@ -15,7 +15,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     parser.add_argument("--file", type=Path, required=True, help="the table to write or revise")
     parsed = parser.parse_intermixed_args(argv)
-    from jax_conformance.harness.runner.update import update_limitations
+    from jax_conformance.harness.runs.update import update_limitations
 
     findings = [path for folder in parsed.folders if (path := folder / FINDINGS_FILE).is_file()]
     only_fuzzed = [path.parent for path in findings if not (path.parent / FILE_NAME).exists()]

@@ -1,1 +1,1 @@
-"""Generates programs, judges them on a device, and shrinks those that fail."""
+"""Generates programs."""

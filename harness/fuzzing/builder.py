@@ -13,13 +13,13 @@ import jax
 import numpy as np
 
 from jax_conformance.harness.fuzzing import draws
-from jax_conformance.harness.fuzzing.determinacy import Undetermined
-from jax_conformance.harness.fuzzing.literals import array_source
-from jax_conformance.harness.fuzzing.program import definition, graph_in, has_idle_loop
-from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
+from jax_conformance.harness.judging.sources.determinacy import Undetermined
+from jax_conformance.harness.judging.sources.program import definition, graph_in, has_idle_loop
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.model.traits import Traits
+from jax_conformance.harness.reduction.literals import array_source, typed
+from jax_conformance.harness.reduction.traits import evaluated, traits_in
 from jax_conformance.harness.semantics.graph import Equation
 from jax_conformance.harness.semantics.registry import KEY
 
@@ -126,7 +126,7 @@ class Builder:
         """Often of an earlier constant, since (x * c) / c is what a rewrite looks for."""
         earlier = [each for each in self.constants[-2:] if each.dtype == dtype]
         if number is not None:
-            scalar = draws.typed([number], dtype).reshape(())
+            scalar = typed([number], dtype).reshape(())
         elif earlier and self.chance(self.reuse):
             scalar = draws.related(self.rng, self.rng.choice(earlier))
         else:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.inputs import Shape
+from jax_conformance.harness.reduction.literals import typed
 
 T = TypeVar("T")
 MOST_ELEMENTS = 10_000
@@ -56,13 +57,6 @@ def shape(rng: Random, least_rank: int = 0, *, sharded: bool = False) -> Shape:
 def filled(rng: Random, shape: Shape, dtype: str, element: Callable[[], Any]) -> np.ndarray:
     elements = [element() for _ in range(min(math.prod(shape), rng.choice(_PERIODS)))]
     return np.resize(typed(elements, dtype), shape)
-
-
-def typed(numbers: Sequence[Any], dtype: str) -> np.ndarray:
-    """Integers wrap."""
-    if dtypes.kind(dtype) in "iu":
-        return np.array([int(each) % 2**64 for each in numbers], np.uint64).astype(dtype)
-    return dtypes.cast(numbers, dtype)
 
 
 def values(rng: Random, shape: Shape, dtype: str, style: str | None = None) -> np.ndarray:

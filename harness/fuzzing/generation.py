@@ -10,20 +10,20 @@ from random import Random
 
 import numpy as np
 
-from jax_conformance.harness.execution.variants import MESH_AXES
+from jax_conformance.harness.device.meshes import MESH_AXES
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.builder import NAME, Builder, Unfit, Var, require
 from jax_conformance.harness.fuzzing.chains import chain, extended
-from jax_conformance.harness.fuzzing.determinacy import Undetermined, is_rounded
 from jax_conformance.harness.fuzzing.operations.sharding import constrained, random_spec
-from jax_conformance.harness.fuzzing.program import Program, definition, tracing
-from jax_conformance.harness.fuzzing.traits import evaluated, traits_in
-from jax_conformance.harness.fuzzing.trial import Solved
+from jax_conformance.harness.judging.sources.attempts import Solved
+from jax_conformance.harness.judging.sources.determinacy import Undetermined, is_rounded
+from jax_conformance.harness.judging.sources.program import Program, definition, tracing
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.traits import Traits, mode_traits
+from jax_conformance.harness.reduction.traits import evaluated, traits_in
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
-from jax_conformance.harness.semantics.interpreter import Arrays
+from jax_conformance.harness.semantics.rule import Arrays
 
 _MESHES = {(2,): 4, (3,): 1, (4,): 3, (2, 2): 6, (2, 4): 1, (3, 2): 1}
 SHARDED_SHARE = 0.24

@@ -9,11 +9,11 @@ from jax_conformance.harness.model.errors import UsageError, suggestion
 from jax_conformance.harness.model.files import replacing
 from jax_conformance.harness.model.ownership import is_free, is_unedited, refuse_to_replace, sealed
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.reports.failing_case import FailingCase, find_failing_case
-from jax_conformance.harness.reports.public_call import has_right_answer
+from jax_conformance.harness.reduction.public_call import has_right_answer
+from jax_conformance.harness.reduction.short_script import Short, public_call, shrunk_program
 from jax_conformance.harness.reports.render import render_template
-from jax_conformance.harness.reports.short_script import Short, public_call, shrunk_program
-from jax_conformance.harness.runner.preflight import Preflight, preflight
+from jax_conformance.harness.runs.failing_case import FailingCase, find_failing_case
+from jax_conformance.harness.runs.preflight import Preflight, preflight
 from jax_conformance.harness.tables.classification import FAULT, rank
 from jax_conformance.harness.tables.drafting.drafts import slug
 from jax_conformance.harness.tables.schema import Limitation

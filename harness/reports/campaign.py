@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 
-from jax_conformance.harness.fuzzing.causes import Finding
-from jax_conformance.harness.fuzzing.script import files_of
 from jax_conformance.harness.model.files import replacing
 from jax_conformance.harness.model.ownership import remove_own, script_openings
 from jax_conformance.harness.model.settings import FINDINGS_FILE, FINDINGS_FORMAT, Settings
+from jax_conformance.harness.reduction.causes import Finding
+from jax_conformance.harness.reduction.script import files_of
 
 SCRIPTS = "findings"
 KINDS_WORST_FIRST = ("wrong", "crash", "timeout", "error")

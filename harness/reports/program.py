@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from jax_conformance.harness.judging.programs.findings import FORMAT, Findings, Row
 from jax_conformance.harness.model.files import replacing
 from jax_conformance.harness.model.ownership import remove_own, script_openings, sealed
-from jax_conformance.harness.programs.findings import FORMAT, Findings, Row
 from jax_conformance.harness.reports.render import render_template
 
 DATA, PAGE = "check.json", "check.html"

@@ -20,8 +20,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_conformance.harness.execution.execute import execute
+from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.judging.cases.execute import execute
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.catalogue import cases_by_id, every_case
 from jax_conformance.harness.model.declarations import EXHAUSTIVE, Case
 from jax_conformance.harness.model.errors import UsageError, suggestion
 from jax_conformance.harness.model.loading import USER_MODULE_PREFIX, is_file_name
@@ -29,13 +32,10 @@ from jax_conformance.harness.model.observations import Failure, Observation
 from jax_conformance.harness.model.ownership import exclusive, is_free, is_unedited, refuse_to_replace, sealed
 from jax_conformance.harness.model.records import REDRAWN
 from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.reduction.short_script import public_call, shrunk_program
 from jax_conformance.harness.reports.render import render_template
-from jax_conformance.harness.reports.short_script import public_call, shrunk_program
-from jax_conformance.harness.runner import replay
-from jax_conformance.harness.runner.isolation import Died, IsolatedWorker
-from jax_conformance.harness.runner.plan import cases_by_id, every_case
-from jax_conformance.harness.runner.preflight import Preflight, preflight
-from jax_conformance.harness.runner.worker import Worker
+from jax_conformance.harness.runs import replay
+from jax_conformance.harness.runs.preflight import Preflight, preflight
 from jax_conformance.harness.tables.lookup import accuracy_of, for_case
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.accuracy import Function, Widening
 from jax_conformance.harness.model.comparators import Exact, Ulp
-from jax_conformance.harness.semantics.inheritance import OF_COMPLEX, OF_REAL, Inheritance
+from jax_conformance.harness.semantics.composites.inheritance import OF_COMPLEX, OF_REAL, Inheritance
 from jax_conformance.harness.semantics.rule import Oracle
 
 # Tables name the power -1 as JAX does.

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_conformance.suites.nn._estimates import Estimate, accumulator, step_error
+from jax_conformance.harness.semantics.composites.estimates import Estimate, accumulator, step_error
 from jax_conformance.suites.nn._exponentials import Exponentials
 from jax_conformance.suites.nn._judging import Shape
 

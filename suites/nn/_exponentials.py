@@ -10,7 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from jax_conformance.suites.nn._estimates import Axes, Estimate, function_error, step_error, underflow
+from jax_conformance.harness.semantics.composites.estimates import (
+    Axes,
+    Estimate,
+    function_error,
+    step_error,
+    underflow,
+)
 
 # A weight that may be off by a larger exponent than this is unknown anyway.
 LARGEST_EXPONENT = 50

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes, inputs
 from jax_conformance.harness.model.comparators import Within
-from jax_conformance.suites.nn._estimates import Estimate
+from jax_conformance.harness.semantics.composites.estimates import Estimate
 
 Shape = tuple[int, ...]
 Arguments = tuple[np.ndarray, ...]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import dtypes
-from jax_conformance.suites.nn._estimates import Axes
+from jax_conformance.harness.semantics.composites.estimates import Axes
 from jax_conformance.suites.nn._judging import Shape
 
 Axis = int | Axes | None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Derivative, Harness, Requires, Spec, dtypes
-from jax_conformance.suites.nn._estimates import Estimate
+from jax_conformance.harness.semantics.composites.estimates import Estimate
 from jax_conformance.suites.nn._exponentials import (
     Exponentials,
     log_softmax_derivatives,

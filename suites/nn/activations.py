@@ -11,7 +11,7 @@ from scipy import special
 
 from jax_conformance import Exact, Harness, Requires, Spec, Ulp, dtypes, families, grid, harnesses, inputs
 from jax_conformance.harness.model.records import Pointwise
-from jax_conformance.harness.semantics.pointwise import value_check
+from jax_conformance.harness.semantics.composites.pointwise import value_check
 from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.suites.lax.elementwise import unary
 from jax_conformance.suites.lax.elementwise._operations import SWEEP_SIZE, harness_of

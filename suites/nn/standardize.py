@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Spec, dtypes, grid, harnesses
-from jax_conformance.suites.nn._estimates import Estimate
+from jax_conformance.harness.semantics.composites.estimates import Estimate
 from jax_conformance.suites.nn._judging import Arguments, Shape, direction, of_derivatives, of_values, rounded
 from jax_conformance.suites.nn._rows import MASKS, Along, Axis, Rows, normal, random_mask
 

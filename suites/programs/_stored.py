@@ -13,11 +13,11 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Comparator, Exact, Harness, Requires, Spec, Ulp, dtypes, grid
-from jax_conformance.harness.fuzzing.determinacy import Evaluation, is_rounded
-from jax_conformance.harness.fuzzing.program import Program, function_in, namespace
+from jax_conformance.harness.judging.sources.determinacy import Evaluation, is_rounded
+from jax_conformance.harness.judging.sources.program import Program, function_in, namespace
 from jax_conformance.harness.model.declarations import Grid
 from jax_conformance.harness.model.records import Placement
-from jax_conformance.harness.semantics.interpreter import Arrays
+from jax_conformance.harness.semantics.rule import Arrays
 
 
 @cache

@@ -12,8 +12,8 @@ import scipy
 
 from jax_conformance import Harness, Requires, Spec, dtypes, grid
 from jax_conformance.harness.model.records import Partial, Pointwise
+from jax_conformance.harness.semantics.composites.pointwise import value_check
 from jax_conformance.harness.semantics.differences import by_differences
-from jax_conformance.harness.semantics.pointwise import value_check
 from jax_conformance.harness.semantics.rules.elementwise.bounds import doubles, free
 from jax_conformance.suites.lax.elementwise._points import Points, fixed_inputs
 

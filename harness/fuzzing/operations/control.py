@@ -7,7 +7,8 @@ import numpy as np
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.builder import Builder, Operation, Var, require
 from jax_conformance.harness.fuzzing.operations.elementwise import converted, predicate
-from jax_conformance.harness.fuzzing.program import definition
+from jax_conformance.harness.judging.sources.program import definition
+from jax_conformance.harness.reduction.literals import typed
 
 DEEPEST = 2
 # The same test, with its operands swapped.
@@ -86,12 +87,12 @@ def while_loop(b: Builder, x: Var) -> Var:
             return b.splat((), dtype, number)
         # Only a test of inequality needs its very bound.
         numbers = [number] if test == "ne" else [number, number + 1, start, bound]
-        return b.argument((), dtype, lambda: draws.typed([b.rng.choice(numbers)], dtype).reshape(()))
+        return b.argument((), dtype, lambda: typed([b.rng.choice(numbers)], dtype).reshape(()))
 
     first, limit, carry = scalar(start), scalar(bound), _carried(b, x)
     with b.nested() as lines:
         inner = list(map(b.parameter, carry))
-        counter = b.declare(draws.typed([start], dtype).reshape(()), dtype)
+        counter = b.declare(typed([start], dtype).reshape(()), dtype)
         results = _advanced(b, inner, [counter])
     by = b.splat((), dtype, abs(step))
     moved = f"lax.{'add' if step > 0 else 'sub'}({counter}, {by})"

@@ -6,8 +6,8 @@ import numpy as np
 
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.builder import Builder, Operation, Var, require
-from jax_conformance.harness.fuzzing.spelling import pool_identity
 from jax_conformance.harness.model.inputs import Shape
+from jax_conformance.harness.reduction.spelling import pool_identity
 
 _REAL_FOLDS = ["sum", "sum", "sum", "max", "max", "min", "prod"]
 _FOLDS = {"b": ["and", "or", "xor"], "c": ["sum", "sum", "prod"], "f": _REAL_FOLDS}

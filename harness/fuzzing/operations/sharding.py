@@ -4,9 +4,9 @@ import math
 
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.builder import Builder, Var
-from jax_conformance.harness.fuzzing.program import Spec
-from jax_conformance.harness.fuzzing.spelling import spec_source
+from jax_conformance.harness.judging.sources.program import Spec
 from jax_conformance.harness.model.inputs import Shape
+from jax_conformance.harness.reduction.spelling import spec_source
 
 
 def random_spec(b: Builder, shape: Shape, *, must_divide: bool) -> Spec:

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from jax_conformance import Harness, Requires, Spec, dtypes, grid, harnesses, oracle_for
 from jax_conformance.harness.model.formats import limits
 from jax_conformance.harness.model.records import Pointwise
-from jax_conformance.harness.semantics.pointwise import closed_forms
+from jax_conformance.harness.semantics.composites.pointwise import closed_forms
 from jax_conformance.harness.semantics.rules.elementwise.bounds import doubles, free
 from jax_conformance.harness.semantics.rules.elementwise.complex_plane import join
 from jax_conformance.suites.lax.elementwise import arithmetic, complex_plane, unary

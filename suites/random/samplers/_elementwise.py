@@ -17,6 +17,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.harness.semantics.rules.generators import GENERATORS
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random._significance import ALPHA
@@ -28,7 +29,6 @@ from jax_conformance.suites.random.samplers._arguments import (
     sampler_harness,
     wrap,
 )
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Law
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import Source, places_to_compare, stream

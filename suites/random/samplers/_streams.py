@@ -10,10 +10,10 @@ from scipy import special
 
 from jax_conformance import Measure, dtypes
 from jax_conformance.harness.model.formats import is_paired
+from jax_conformance.harness.semantics.composites.intervals import Interval, ulps_of
 from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.suites.random._keys import DEFAULT
-from jax_conformance.suites.random.samplers._intervals import Interval, ulps_of
 
 # Most samplers compile several times faster with this generator, whose rounds are not a loop.
 QUICK_IMPL = "philox2x32"

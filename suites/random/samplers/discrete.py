@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 from jax_conformance import Exact, Harness, Measure, Spec, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
     LONG,
@@ -21,7 +22,6 @@ from jax_conformance.suites.random.samplers._elementwise import (
     elementwise,
     log_spaced,
 )
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import (

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special, stats
 
 from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
@@ -23,7 +24,6 @@ from jax_conformance.suites.random.samplers._elementwise import (
     elementwise,
     log_spaced,
 )
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, rejection_logarithms
 
 # The host's cost of one gamma, in uniforms.

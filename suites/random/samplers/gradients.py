@@ -12,13 +12,13 @@ from numpy.random import Generator
 from scipy import stats
 
 from jax_conformance import Harness, Measure, Spec, Ulp, dtypes, grid, harnesses
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.harness.semantics.registry import excess_of_program
 from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import DEFAULT, flags, random_words
 from jax_conformance.suites.random.samplers import _slopes, gamma, multivariate, transforms
 from jax_conformance.suites.random.samplers._arguments import given, keywords_of, wrap
 from jax_conformance.suites.random.samplers._elementwise import Parameters, log_spaced
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, stream
 
 INF = np.inf

@@ -12,6 +12,7 @@ from numpy.random import Generator
 from scipy import linalg, stats
 
 from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses, holds
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.suites.random._keys import DEFAULT, flags
 from jax_conformance.suites.random.samplers._arguments import (
     fits,
@@ -22,7 +23,6 @@ from jax_conformance.suites.random.samplers._arguments import (
     sampler_harness,
     wrap,
 )
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Root, Table, TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, rejection_logarithms, stream

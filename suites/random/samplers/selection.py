@@ -12,11 +12,11 @@ import numpy as np
 from numpy.random import Generator
 
 from jax_conformance import Harness, Measure, Spec, dtypes, grid, harnesses, holds, inputs
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.harness.semantics.rules import generators
 from jax_conformance.suites.random._keys import DEFAULT
 from jax_conformance.suites.random.samplers._arguments import key_data, keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import Shape
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import Integers, Table
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import Source, agrees, same_stream

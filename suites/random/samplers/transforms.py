@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from jax_conformance import Harness, Measure, Requires, Spec, dtypes, grid, harnesses, holds
+from jax_conformance.harness.semantics.composites.intervals import Interval
 from jax_conformance.suites.random._keys import DEFAULT, flags
 from jax_conformance.suites.random.samplers._arguments import keyed, sampler_harness, wrap
 from jax_conformance.suites.random.samplers._elementwise import (
@@ -23,7 +24,6 @@ from jax_conformance.suites.random.samplers._elementwise import (
     elementwise,
     log_spaced,
 )
-from jax_conformance.suites.random.samplers._intervals import Interval
 from jax_conformance.suites.random.samplers._laws import TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source

@@ -1,1 +1,0 @@
-"""The Backend class, and each way to reach a device."""

@@ -1,0 +1,1 @@
+"""The Backend class, the one call on it, and the supervisor of a process that it may kill."""

@@ -1,1 +1,0 @@
-"""Runs one case on one backend, inside one process."""

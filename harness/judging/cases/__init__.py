@@ -1,0 +1,1 @@
+"""Judges one case of a suite."""

@@ -1,0 +1,163 @@
+"""The `grad` variant: forward mode against the reference, reverse mode by the adjoint identity."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_conformance.harness.judging.cases.pointwise import differentiated_pointwise, varying
+from jax_conformance.harness.judging.cases.subject import Arguments, NamedMeasures, Program, Subject, Trial
+from jax_conformance.harness.judging.oracle import signature_faults
+from jax_conformance.harness.model import dtypes, formats, inputs
+from jax_conformance.harness.model.comparators import Residual
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.measures import Measure, at_most
+from jax_conformance.harness.model.records import Harness, Spec
+from jax_conformance.harness.semantics.composites.pointwise import FORMULA_GAIN
+from jax_conformance.harness.semantics.registry import excess_of_program
+
+# One inner product can miss a wrong element by chance; the same gradient is held to several.
+ADJOINT_DIRECTIONS = 3
+# Of the differences, relative to each argument's largest element.
+STEP = 2.0**-13
+# Differences that are less certain than this, relative to the derivative, are no oracle.
+WORST_UNCERTAINTY = 1e-4
+
+
+def _inexact_leaves(tree: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(tree) if dtypes.is_inexact(leaf.dtype)]
+
+
+def _largest(values: Any) -> float:
+    return float(np.abs(dtypes.widen(values)).max(initial=0.0))
+
+
+def varied_positions(harness: Harness, args: Sequence[np.ndarray]) -> Sequence[int]:
+    return harness.derivative.wrt or [i for i, arg in enumerate(args) if dtypes.is_inexact(arg.dtype)]
+
+
+def differentiated(subject: Subject) -> Program:
+    harness = subject.harness
+    if harness.pointwise:
+        return differentiated_pointwise(subject, harness.pointwise)
+    if not harness.reference:
+        raise HarnessError("`grad` needs a reference; declare a quantity that is unique, with its reference")
+    sample = subject.arguments(subject.inputs[0])
+    count, wrt = len(sample), varied_positions(harness, sample)
+
+    def with_inexact_leaves(*args: Any) -> Any:
+        outputs = harness.fn(*args)
+        return _inexact_leaves(outputs), outputs
+
+    def fn(*flat: Any) -> Any:
+        args, tangents, cotangents = flat[:count], flat[count : count + len(wrt)], flat[count + len(wrt) :]
+        varied, chosen = varying(with_inexact_leaves, args, wrt), tuple(args[i] for i in wrt)
+        _, pushed, outputs = jax.jvp(varied, chosen, tangents, has_aux=True)
+        primal, pull_back, _ = jax.vjp(varied, *chosen, has_aux=True)
+        return (
+            outputs,
+            pushed,
+            pull_back([c.astype(p.dtype) for c, p in zip(cotangents, primal, strict=True)]),
+        )
+
+    return Program(fn, (_trial(subject, wrt, name) for name in subject.inputs))
+
+
+def _trial(subject: Subject, wrt: Sequence[int], name: str) -> Trial:
+    harness, rng, args = subject.harness, subject.rng(name, "directions"), subject.arguments(name)
+
+    def direction(arg: np.ndarray) -> np.ndarray:
+        noise = dtypes.widen(inputs.normal(rng, arg.shape, arg.dtype.name))
+        return formats.held(dtypes.cast(noise * (_largest(arg) or 1.0) / 4, arg.dtype))
+
+    directions = [{i: direction(args[i]) for i in wrt} for _ in range(ADJOINT_DIRECTIONS)]
+    dtype = subject.case.dtype
+    cotangents = [
+        inputs.normal(
+            rng, value.shape, dtypes.complex_of(dtype) if value.dtype.kind == "c" else dtypes.real_of(dtype)
+        )
+        for value in _values(harness, tuple(map(dtypes.widen, args)))
+    ]
+    cotangents = list(map(formats.held, cotangents))
+
+    def judge(results: Any) -> NamedMeasures:
+        yield from subject.judge(name, args, results[0])
+        for measure in _judge_derivatives(subject.judging, args, directions, cotangents, *results):
+            yield name, measure
+
+    return Trial((name,), (*args, *directions[0].values(), *cotangents), judge)
+
+
+def _values(harness: Harness, args: Sequence[np.ndarray]) -> list[np.ndarray]:
+    assert harness.reference is not None
+    return _inexact_leaves(jax.tree.map(np.asarray, harness.reference(*args)))
+
+
+def _true_derivative(
+    harness: Harness, args: Arguments, direction: dict[int, np.ndarray]
+) -> list[tuple[np.ndarray, float, float]]:
+    """For each inexact output: its derivative, the size to judge that by, and the oracle's uncertainty."""
+    wide = tuple(map(dtypes.widen, args))
+    tangents = [
+        dtypes.widen(direction[i]) if i in direction else np.zeros_like(a) for i, a in enumerate(wide)
+    ]
+    if harness.derivative.jvp:
+        exact = _inexact_leaves(jax.tree.map(np.asarray, harness.derivative.jvp(wide, tangents)))
+        return [(slope, _largest(slope) or 1.0, 0.0) for slope in exact]
+
+    def at(step: float) -> list[np.ndarray]:
+        return _values(harness, [a + step * tangents[i] if i in direction else a for i, a in enumerate(wide)])
+
+    samples = zip(*(at(sign * STEP / k) for k in (1, 2, 4) for sign in (1, -1)), strict=True)
+    return list(map(_extrapolated, samples))
+
+
+def _extrapolated(values: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
+    """Richardson's extrapolation of central differences at STEP, STEP / 2 and STEP / 4."""
+    coarse, middle, fine = ((values[2 * k] - values[2 * k + 1]) / (2 * STEP / 2**k) for k in range(3))
+    first, second = (4 * middle - coarse) / 3, (4 * fine - middle) / 3
+    # Tangents are as large as the arguments, so cancellation in the derivative is relative to the value.
+    size = max(_largest(second), _largest(values[0]))
+    uncertainty = 4 * _largest(second - first) + 64 * dtypes.eps("float64") * _largest(values[0]) / STEP
+    if not uncertainty <= WORST_UNCERTAINTY * size:
+        raise HarnessError("the reference is not smooth at this input; give Derivative a `jvp`")
+    return second, size or 1.0, uncertainty
+
+
+def _judge_derivatives(
+    harness: Harness,
+    args: Arguments,
+    directions: Sequence[dict[int, np.ndarray]],
+    cotangents: Sequence[np.ndarray],
+    outputs: Any,
+    pushed: Sequence[np.ndarray],
+    pulled: Sequence[np.ndarray],
+) -> Iterator[Measure]:
+    types = [leaf.dtype for leaf in _inexact_leaves(outputs)]
+    inherited = FORMULA_GAIN * excess_of_program() / max(map(dtypes.eps, types), default=1.0)
+    tolerance = harness.derivative.tolerance + inherited
+    specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)]
+    specs += [Spec(t.dtype.name, t.shape) for t in directions[0].values()]
+    if mismatches := list(signature_faults([*pushed, *pulled], specs)):
+        yield from mismatches
+        return
+    for attempt, direction in enumerate(directions):
+        # Re Σ cotangent · (J tangent) = Re Σ gradient · tangent; JAX conjugates neither side.
+        gap, spread = 0.0, []
+        truths = _true_derivative(harness, args, direction)
+        for got, cotangent, dtype, (slope, size, doubt) in zip(
+            pushed, cotangents, types, truths, strict=True
+        ):
+            scale = size + doubt / (tolerance * dtypes.eps(dtype))
+            if attempt == 0:
+                yield Residual(tolerance).measure("jvp", got, slope, dtype, scale=scale)
+            gap += np.sum(dtypes.widen(cotangent) * slope).real
+            length = float(np.linalg.norm(dtypes.widen(cotangent).ravel()))
+            spread.append(dtypes.eps(dtype) * scale * max(1.0, length))
+        for gradient, tangent in zip(pulled, direction.values(), strict=True):
+            terms = dtypes.widen(gradient) * dtypes.widen(tangent)
+            gap -= terms.sum().real
+            spread.append(dtypes.eps(gradient.dtype) * np.hypot.reduce(np.abs(terms).ravel(), initial=0.0))
+        # The directions are random, so the elements' errors add as a root sum of squares.
+        yield at_most("vjp", abs(gap) / sum(spread), tolerance, lambda _: "the adjoint identity is off")

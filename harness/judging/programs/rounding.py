@@ -1,0 +1,211 @@
+"""Runs a program on the host: once exactly, and again with each result moved as rounding might move it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Comparator, Exact
+from jax_conformance.harness.semantics.equations import applying_rule, oracle_of, right_results
+from jax_conformance.harness.semantics.graph import Equation, Graph, Value
+from jax_conformance.harness.semantics.interpreter import Interpreter
+from jax_conformance.harness.semantics.rule import Arrays, Oracle, Unjudged, listed
+
+TYPICAL_RUNS = 4
+# In pairs with opposite noise, so that a near tie falls both ways.
+WORST_RUNS = 16
+FUSED_RUNS = 4
+# The worst runs move a result by its whole bound, and by at least this many typical errors.
+WORST_GAIN = 4
+# In eps: what a backward stable factorisation may in effect do to its operand.
+BACKWARD_ERROR = 2
+
+
+@dataclass(frozen=True)
+class Noise:
+    rng: np.random.Generator
+    sign: int
+    is_worst: bool
+    # In a fused run: the values so far that depend on some rounding.
+    inexact: set[Value] | None = None
+
+    @property
+    def takes_other_choices(self) -> bool:
+        """Half of the worst runs also overflow, flush subnormals and change what JAX leaves open."""
+        return self.is_worst and self.sign < 0
+
+    def draw(self, like: np.ndarray) -> np.ndarray:
+        """Uniform between -1 and 1."""
+        real = self.sign * self.rng.uniform(-1, 1, like.shape)
+        return real + 1j * self.sign * self.rng.uniform(-1, 1, like.shape) if like.dtype.kind == "c" else real
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Where the rules leave a choice the device makes it, since the stepwise run has judged its choices."""
+
+    device: Device
+    # The most trips that each `while` made on the device.
+    trips: Mapping[Equation, int]
+    # Whether the stepwise run found an equation wrong. Its error must then not pass for rounding.
+    is_at_fault: Callable[[Equation], bool]
+
+    def exact(self, graph: Graph, args: Arrays) -> Arrays:
+        return self._run(self._exact_step, graph, args)
+
+    def typical(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
+        for seed in range(TYPICAL_RUNS):
+            noise = Noise(np.random.default_rng(seed), sign=1, is_worst=False)
+            yield self._run(partial(self._noisy_step, noise), graph, args)
+
+    def worst(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
+        for seed in range(WORST_RUNS // 2):
+            for sign in (1, -1):
+                noise = Noise(np.random.default_rng(seed), sign, is_worst=True)
+                yield (last := self._run(partial(self._noisy_step, noise), graph, args))
+        # A fusion may round a value for one use and not for another, so that x - max(x) is not zero at the
+        # maximum. That explains a small error. It does not explain an overflow or a NaN.
+        for seed in range(FUSED_RUNS // 2):
+            for sign in (1, -1):
+                noise = Noise(np.random.default_rng(seed), sign, is_worst=True, inexact=set())
+                yield list(
+                    map(_unless_overflowed, self._run(partial(self._noisy_step, noise), graph, args), last)
+                )
+
+    def _run(self, step: Any, graph: Graph, args: Arrays) -> Arrays:
+        limits = {loop: 2 * self.trips.get(loop, 50) + 10 for loop in graph.walk() if loop.name == "while"}
+        return Interpreter(step, limits).run(graph, args)
+
+    def _on_device(self, equation: Equation, operands: Arrays) -> Arrays:
+        try:
+            return self.device.step(equation, operands)
+        except DeviceFailure as error:
+            raise Unjudged(f"{equation.name} fails on the device: {error}") from error
+
+    def _exact_step(self, equation: Equation, operands: Arrays) -> Arrays:
+        try:
+            oracle, results = oracle_of(equation), right_results(equation, operands)
+        except Unjudged:
+            return self._on_device(equation, operands)
+        if oracle.align:
+            observed = list(map(dtypes.widen, self._on_device(equation, operands)))
+            with applying_rule(equation):
+                return listed(oracle.align(results, observed))
+        return self._filled(equation, operands, results)
+
+    def _filled(self, equation: Equation, operands: Arrays, results: Arrays) -> Arrays:
+        if not any(map(_has_open_elements, results)):
+            return list(map(np.ma.getdata, results))
+        filled = []
+        for right, chosen in zip(results, self._on_device(equation, operands), strict=True):
+            is_key = bool(right.dtype.names)
+            filled.append(chosen if is_key else np.where(np.ma.getmask(right), dtypes.widen(chosen), right))
+        return filled
+
+    def _noisy_step(self, noise: Noise, equation: Equation, operands: Arrays) -> Arrays:
+        """Results are rounded to their dtype, so ties, overflow and exact sums are as on a device."""
+        try:
+            oracle = oracle_of(equation)
+            if oracle.tolerance is None:
+                compute = self._exact_step if self.is_at_fault(equation) else self._on_device
+                results = compute(equation, [_disturbed(each, noise) for each in operands])
+                return [
+                    dtypes.cast(x, value.dtype) for x, value in zip(results, equation.outputs, strict=True)
+                ]
+            results = right_results(equation, operands)
+            filled = self._filled(equation, operands, results)
+            may_overflow = noise.takes_other_choices and oracle.noise and len(filled) == 1
+            has_floats = any(dtypes.is_inexact(value.dtype) for value in equation.outputs)
+            with applying_rule(equation):
+                rule_noise = 0
+                if oracle.noise and (has_floats or may_overflow):
+                    rule_noise = oracle.noise(*map(dtypes.widen, operands))
+                sizes = list(_error_sizes(equation, oracle, operands, filled, rule_noise, noise.is_worst))
+                if may_overflow:
+                    filled = [_overflowed(filled[0], rule_noise)]
+        except Unjudged:
+            return self._on_device(equation, operands)
+        if noise.inexact is not None:
+            sizes = _with_fusion(equation, operands, sizes, noise.inexact)
+        moved = []
+        for right, result, size, value in zip(results, filled, sizes, equation.outputs, strict=True):
+            if np.any(size):
+                result = np.where(np.isfinite(size) & (size > 0), result + size * noise.draw(result), result)
+            if noise.takes_other_choices:
+                result = _other_choice(result, np.ma.getmask(right), value.dtype)
+            moved.append(dtypes.cast(result, value.dtype))
+        return moved
+
+
+def _with_fusion(equation: Equation, operands: Arrays, sizes: list[Any], inexact: set[Value]) -> list[Any]:
+    rounded = [x for x, value in zip(operands, equation.inputs, strict=True) if value in inexact]
+    if rounded or any(map(np.any, sizes)):
+        inexact.update(equation.outputs)
+    if equation.name not in ("add", "sub", "add_any") or not dtypes.is_inexact(equation.outputs[0].dtype):
+        return sizes
+    ulps = (np.where(x != 0, dtypes.spacing(dtypes.widen(x), x.dtype), 0) for x in rounded)
+    return [sizes[0] + sum(WORST_GAIN * ulp for ulp in ulps)]
+
+
+def _overflowed(result: np.ndarray, noise: Any) -> np.ndarray:
+    """An infinite noise says that some order of evaluation overflows on the way to a finite result."""
+    if not dtypes.is_inexact(result.dtype):
+        return result
+    return np.where(
+        np.isposinf(noise) & np.isfinite(result), np.where(result, result * np.inf, np.nan), result
+    )
+
+
+def _unless_overflowed(result: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    if not dtypes.is_inexact(result.dtype):
+        return result
+    return np.where(np.isfinite(result) & np.isfinite(otherwise), result, otherwise)
+
+
+def _has_open_elements(result: np.ndarray) -> bool:
+    mask = np.ma.getmask(result)
+    return mask is not np.ma.nomask and any(mask.tobytes())
+
+
+def _disturbed(operand: np.ndarray, noise: Noise) -> np.ndarray:
+    if not dtypes.is_inexact(operand.dtype):
+        return operand
+    size = BACKWARD_ERROR * dtypes.eps(operand.dtype) * (WORST_GAIN if noise.is_worst else 1)
+    return dtypes.widen(operand) * (1 + size * noise.draw(operand.real))
+
+
+def _error_sizes(
+    equation: Equation, oracle: Oracle, operands: Arrays, results: Arrays, rule_noise: Any, is_worst: bool
+) -> Iterator[Any]:
+    assert oracle.reference and oracle.tolerance is not None
+    bounds = oracle.tolerance
+    comparators = [bounds] * len(results) if isinstance(bounds, Comparator) else bounds
+    for position, (comparator, result) in enumerate(zip(comparators, results, strict=True)):
+        dtype, gain = equation.outputs[position].dtype, WORST_GAIN if is_worst else 1
+        if not dtypes.is_inexact(dtype):
+            yield 0
+            continue
+        if isinstance(comparator, Exact):
+            rounds = dtypes.cast(result, dtype) != result
+            half_ulp = np.where(rounds, dtypes.spacing(result, dtype) / 2, 0) if rounds.any() else 0
+            yield gain * (rule_noise + half_ulp)
+        elif oracle.noise and not is_worst:
+            yield rule_noise
+        else:
+            scales = listed(comparator.scales(oracle.reference, list(map(dtypes.widen, operands))))
+            unit = comparator.unit(result, dtype, scales[position if len(scales) > 1 else 0])
+            typical = rule_noise if oracle.noise else unit * comparator.tolerance**0.5 / 2
+            size = np.maximum(gain * typical, unit * comparator.tolerance) if is_worst else typical
+            # A bound's floor is for flushed values, and must not give an exact zero a sign.
+            yield np.where((result == 0) & (size < dtypes.tiny(dtype) / dtypes.eps(dtype)), 0, size)
+
+
+def _other_choice(result: np.ndarray, is_open: Any, dtype: np.dtype) -> np.ndarray:
+    """Flushes subnormals, and changes what JAX leaves open."""
+    if dtypes.is_inexact(dtype):
+        return np.where(is_open, np.nan, np.where(np.abs(result) < dtypes.tiny(dtype), 0, result))
+    return result if dtype.names or not np.any(is_open) else np.where(is_open, result == 0, result)

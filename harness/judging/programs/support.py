@@ -1,0 +1,22 @@
+"""Gives the verdict on a program that uses what its backend declares missing."""
+
+import jax
+from jax.extend import core
+
+from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.survey import survey, unsupported
+from jax_conformance.harness.judging.programs.findings import Findings
+from jax_conformance.harness.judging.programs.tracing import Traced
+
+
+def unsupported_findings(backend: Backend, traced: Traced) -> Findings | None:
+    """None if the backend has all that the program uses. Nothing is compiled or run."""
+    missing = unsupported(survey(core.jaxpr_as_fun(traced.jaxpr), traced.jaxpr.in_avals), backend)
+    if not missing:
+        return None
+    return Findings(
+        "undecided",
+        "the program was not run",
+        doubts=[f"the backend declares no support for {', '.join(missing)}"],
+        device={"name": backend.name, "kind": backend.kind, "jax": jax.__version__},
+    )

@@ -1,0 +1,1 @@
+"""Shrinks a failure, and writes it as a script."""

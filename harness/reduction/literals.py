@@ -1,0 +1,74 @@
+"""Arrays and params as Python source."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from jax_conformance.harness.model import dtypes
+
+# A larger array that repeats itself is written as one period.
+MOST_LISTED = 48
+
+
+class Unprintable(Exception):
+    """No plain `lax` says this."""
+
+
+def _number(x: Any) -> str:
+    if dtypes.kind(x.dtype) == "c":
+        return f"complex({_number(x.real)}, {_number(x.imag)})"
+    if dtypes.is_inexact(x.dtype) and not np.isfinite(x):
+        return "np.nan" if np.isnan(x) else "np.inf" if x > 0 else "-np.inf"
+    return str(x) if str(x) == "-0.0" else str(x).removesuffix(".0")
+
+
+def _nested(array: np.ndarray) -> str:
+    return f"[{', '.join(map(_nested, array))}]" if array.ndim else _number(array[()])
+
+
+def _period(flat: np.ndarray) -> int:
+    words = flat.view(np.uint8).reshape(flat.size, -1)
+    return next((n for n in range(1, MOST_LISTED) if np.array_equal(words[n:], words[:-n])), 0)
+
+
+def array_source(array: np.ndarray) -> str:
+    name = array.dtype.name
+    if array.dtype.names:
+        raise Unprintable("a constant PRNG key")
+    if not array.ndim and hasattr(np, name):
+        return f"np.{name}({_nested(array)})"
+    if not array.size:
+        return f'np.zeros({array.shape}, "{name}")'
+    if array.size > MOST_LISTED and (period := _period(flat := array.flatten())):
+        return f"np.resize({array_source(flat[:period])}, {array.shape})"
+    return f'np.array({_nested(array)}, "{name}")'
+
+
+def param_source(value: Any) -> str:
+    if value is None or isinstance(value, bool | str):
+        return repr(value).replace("'", '"') if str(value).isidentifier() else repr(value)
+    if isinstance(value, enum.Enum) and hasattr(lax, type(value).__name__):
+        return f"lax.{type(value).__name__}.{value.name}"
+    if isinstance(value, core.Primitive):
+        return f"lax.{value.name}_p"
+    if isinstance(value, np.dtype):
+        return f'"{value.name}"'
+    if isinstance(value, tuple | list):
+        items = ", ".join(map(param_source, value))
+        if hasattr(lax, type(value).__name__) and hasattr(value, "_fields"):
+            return f"lax.{type(value).__name__}({items})"
+        return f"({items},)" if len(value) == 1 else f"({items})"
+    if isinstance(value, int | float | complex | np.generic):
+        return _number(np.asarray(value)[()])
+    raise Unprintable(f"a param of type {type(value).__name__}")
+
+
+def typed(numbers: Sequence[Any], dtype: str) -> np.ndarray:
+    """Integers wrap."""
+    if dtypes.kind(dtype) in "iu":
+        return np.array([int(each) % 2**64 for each in numbers], np.uint64).astype(dtype)
+    return dtypes.cast(numbers, dtype)

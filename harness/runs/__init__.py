@@ -1,0 +1,1 @@
+"""Runs, checks and campaigns, from their options to their results."""

@@ -1,0 +1,1 @@
+"""The error of a function that is built from several primitives."""
