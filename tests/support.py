@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from jax_conformance import Backend, grid, harnesses
-from jax_conformance.harness.judging.cases.execute import execute
+from jax_conformance.harness.judging.cases.execute import Execution
 from jax_conformance.harness.judging.cases.subject import Subject
 from jax_conformance.harness.model.results import Header, Result, Run
 from jax_conformance.harness.tables.parsing import load_table
@@ -37,7 +37,7 @@ def case_of(harness=None, primitive="op", dtype="float32", tier="standard", **ax
 
 def observe(harness, backend=None, compile_only=False, **axes):
     subject = Subject(case_of(harness, **axes), harness, list(harness.inputs), seed=0)
-    return execute(subject, backend or Backend(), compile_only=compile_only, on_stage=lambda *_: None)
+    return Execution(subject, backend or Backend(), compile_only).observe()
 
 
 def failed_checks(observation):

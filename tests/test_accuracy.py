@@ -9,6 +9,7 @@ from support import case_of, table
 
 from jax_conformance import Backend, Ulp, dtypes, oracle_for
 from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.judging.cases.running import run_case
 from jax_conformance.harness.judging.programs.device import Device
 from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.tracing import trace
@@ -17,7 +18,6 @@ from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings, table_name
-from jax_conformance.harness.runs.cases import run_case
 from jax_conformance.harness.tables.causes.roots import root_causes
 from jax_conformance.harness.tables.lookup import accuracy_of, for_case, in_force, load_tables
 

@@ -11,7 +11,10 @@ from support import ROOT, TOY, case_of, faulty, observe, table
 
 from jax_conformance import Backend, Harness, Raises, Ulp
 from jax_conformance.harness.commands.main import main
+from jax_conformance.harness.device.call import Caller
+from jax_conformance.harness.judging.cases.judge import as_declared
 from jax_conformance.harness.judging.cases.subject import Subject
+from jax_conformance.harness.judging.cases.variants import Variant
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.errors import UsageError
@@ -19,9 +22,10 @@ from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.reduction.editing import Draft
 from jax_conformance.harness.reduction.expressions import expressions
+from jax_conformance.harness.reduction.public_call import Shown
 from jax_conformance.harness.reduction.resizing import smaller_sizes
 from jax_conformance.harness.reduction.short_script import _ending, public_call
-from jax_conformance.harness.reports.bug_reports import _chosen
+from jax_conformance.harness.runs.bug_reports import unreported_faults
 
 MARKUP = "<img src=x> [a](b) **c** ```"
 
@@ -67,8 +71,6 @@ def test_a_program_with_no_equation_gets_smaller():
 
 def test_a_hang_is_survived_and_an_edited_report_is_kept(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    # The command sets a handler for SIGTERM, which this process should not keep.
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     table(tmp_path, entry("hang", "toy.double.float32.n-26.jit", "timeout"))
     words = ["bug-reports", faulty("Zoo"), TOY, f"--limitations={tmp_path / 'table.toml'}", "hang"]
     words += ["--timeout=3", f"--out={tmp_path}"]
@@ -82,13 +84,13 @@ def test_a_hang_is_survived_and_an_edited_report_is_kept(tmp_path, monkeypatch, 
         assert main(words) == 2 and "is in use" in capsys.readouterr().err
 
 
-def test_only_faults_with_no_link_are_chosen(tmp_path):
+def test_only_faults_with_no_link_areunreported_faults(tmp_path):
     text = entry("refused", "*", "skip") + entry("garbage", "*") + entry("unknown", "*", rest="")
     entries = table(tmp_path, text + entry("filed", "*", rest='nature = "fault"\nlink = "ticket 7"'))
-    assert [each.name for each in _chosen(entries, [])] == ["garbage", "refused"]
+    assert [each.name for each in unreported_faults(entries, [])] == ["garbage", "refused"]
     for name, words in {"filed": "ticket 7", "unknown": "nature", "garbag": "did you mean"}.items():
         with pytest.raises(UsageError, match=words):
-            _chosen(entries, [name])
+            unreported_faults(entries, [name])
 
 
 class OneTooMany(Backend):
@@ -116,7 +118,15 @@ def toy(fn, reference, values, dtype="float32", **fields):
 
 def drafted(harness, failure=None):
     failure = failure or observe(harness, OneTooMany()).failures[0]
-    return list(public_call.drafts(Subject(case_of(harness), harness, ["x"], 0), OneTooMany(), failure))
+    return list(drafts_of(Subject(case_of(harness), harness, ["x"], 0), failure))
+
+
+def drafts_of(subject, failure):
+    variant = Variant.of(subject)
+    call, caller = next(variant.calls()), Caller(OneTooMany(), variant.job(OneTooMany()))
+    with caller.scope(subject.case.x64), as_declared(subject, OneTooMany()):
+        shown = Shown(failure, call, jax.tree.leaves(caller.call(call).outputs))
+    return public_call.drafts(subject, OneTooMany(), shown)
 
 
 def run_on_a_healthy_cpu(program, ending):
@@ -173,7 +183,7 @@ def test_a_float64_derivative_is_right_where_its_formula_overflows_a_double(watc
     harness = replace(case.harness(), fn=lambda x: jax.lax.asinh(x), inputs=inputs)
     failures = observe(harness, OneTooMany(), dtype="float64", variant="grad").failures
     failure = next(each for each in failures if each.check == "d0-reverse")
-    _, ending = next(public_call.drafts(Subject(case, harness, ["x"], 0), OneTooMany(), failure))
+    _, ending = next(drafts_of(Subject(case, harness, ["x"], 0), failure))
     assert ending[0].startswith("right = np.float64(3.6363636363636")
 
 

@@ -17,7 +17,7 @@ from support import ROOT, table
 from jax_conformance import Backend
 from jax_conformance.harness.commands.arguments import Parser
 from jax_conformance.harness.commands.main import COMMANDS, main
-from jax_conformance.harness.judging.cases.execute import execute
+from jax_conformance.harness.judging.cases.execute import Execution
 from jax_conformance.harness.judging.cases.subject import Subject
 from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.model.catalogue import every_case
@@ -207,7 +207,7 @@ def assert_first_case_passes(declaration):
     case = next(declaration.cases("example"))
     harness = case.harness()
     subject = Subject(case, harness, list(harness.inputs), seed=0)
-    result = decide(case, execute(subject, Backend(), compile_only=False, on_stage=lambda *_: None))
+    result = decide(case, Execution(subject, Backend()).observe())
     assert result.status == "pass", result.describe()
 
 

@@ -5,17 +5,17 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
 
 import numpy as np
 import pytest
 from support import ROOT
 
+from jax_conformance.harness.device.description import describe
+from jax_conformance.harness.device.supervisor import Supervisor
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.reduction.script import files_of
-from jax_conformance.harness.reduction.session import Session
 from jax_conformance.harness.reduction.shrinking import Remote, Shrinker
 
 
@@ -28,7 +28,8 @@ def findings_in(folder):
 
 
 def shrunk(name, program, **options):
-    with closing(Remote(Settings(device(name), **options))) as remote:
+    with Supervisor(Settings(device(name), **options)) as supervisor:
+        remote = Remote(supervisor)
         return Shrinker(remote, remote.attempt(program)).shrunk(0)
 
 
@@ -89,14 +90,14 @@ def test_an_error_that_spoils_the_process_is_not_blamed_on_other_operations():
     assert shrunk("Poisoned", program).primitives == ["cumsum"]
 
 
-def test_a_worker_that_dies_while_idle_is_not_taken_for_an_interruption():
-    with closing(Remote(Settings(device("Right")))) as remote:
-        remote.call(Session.opened)
-        remote._process.kill()
-        remote._process.connection.poll(None)
-        with pytest.raises(HarnessError, match="died between"):
-            remote.call(Session.opened)
-        assert remote.call(Session.opened).kind == "cpu"
+def test_a_worker_that_dies_while_idle_is_not_blamed_on_the_next_program():
+    program = Program("def f(a):\n    return [-a]", [[np.ones(2, "int32")]])
+    with Supervisor(Settings(device("Right"))) as supervisor:
+        supervisor.call(describe)
+        supervisor._process.kill()
+        with pytest.raises(HarnessError, match="on the host, the process died of SIGKILL"):
+            Remote(supervisor).attempt(program)
+        assert Remote(supervisor).attempt(program) is None
 
 
 def test_a_wrong_answer_that_does_not_recur_is_kept():

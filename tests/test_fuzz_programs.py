@@ -25,6 +25,7 @@ from jax_conformance.harness.reduction.editing import Draft
 from jax_conformance.harness.reduction.literals import array_source
 from jax_conformance.harness.reduction.session import Session
 from jax_conformance.harness.reduction.traits import evaluated, traits_in
+from jax_conformance.harness.runs.campaign import generated
 
 
 def program(expression, *args, **fields):
@@ -42,13 +43,13 @@ def i32(*values):
 @cache
 def sample():
     session = Session(Executor(Backend(), []))
-    return [session.generate(0, index, {}) for index in range(120)]
+    return [generated(session, 0, index, {}) for index in range(120)]
 
 
 def test_a_seed_and_a_number_fix_a_program():
     session = Session(Executor(Backend(), []))
-    assert session.generate(0, 7, {}).identity() == sample()[7].identity()
-    assert session.generate(1, 7, {}).identity() != sample()[7].identity()
+    assert generated(session, 0, 7, {}).identity() == sample()[7].identity()
+    assert generated(session, 1, 7, {}).identity() != sample()[7].identity()
 
 
 def test_programs_use_each_kind_of_operation_and_printing_keeps_their_values():
@@ -96,7 +97,7 @@ def test_an_elementwise_rule_is_enough_to_be_fuzzed():
 def test_what_a_backend_or_its_table_lacks_is_left_out(tmp_path):
     entries = table(tmp_path, '[no-mul]\nmatch.uses.primitive = "mul"\nexpect = "skip"\nreason = "None."')
     session = Session(Executor(Partial(), entries))
-    equations = [each for index in range(25) for each in session.generate(0, index, {}).graph().walk()]
+    equations = [each for index in range(25) for each in generated(session, 0, index, {}).graph().walk()]
     assert not {each.name for each in equations} & {"mul", "slice"}
     assert not any(value.dtype.kind == "u" for each in equations for value in each.outputs)
 
@@ -107,7 +108,7 @@ def test_a_cause_that_was_found_is_avoided():
 
     session = Session(Executor(Backend(), []))
     assert count(sample()[:25]) > 3
-    assert count(session.generate(0, index, {frozenset({"add"}): 9}) for index in range(25)) == 0
+    assert count(generated(session, 0, index, {frozenset({"add"}): 9}) for index in range(25)) == 0
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import TOY, deceitful, double, faulty, only, read_results, statuses
 
-from jax_conformance.harness.runs.sequences import shortened
+from jax_conformance.harness.model.minimising import minimised
 
 KNOWN_ERROR = """
 [illegal-address]
@@ -120,11 +120,4 @@ def test_a_death_does_not_erase_the_wrong_answer_before_it(run):
 )
 def test_a_sequence_is_cut_down_to_the_cases_that_it_needs(history):
     length, needed = history
-
-    def suffices(ids):
-        return needed <= set(ids)
-        yield
-
-    with pytest.raises(StopIteration) as stop:
-        next(shortened(list(range(length)), suffices, lambda: True))
-    assert stop.value.value == sorted(needed)
+    assert minimised(range(length), lambda ids: needed <= set(ids)) == sorted(needed)

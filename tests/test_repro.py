@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import ROOT, TOY, faulty
 
-from jax_conformance.harness.runs.replay import load_arrays
+from jax_conformance.harness.model.archives import load_arrays
 
 # Runs the script as on a machine that has JAX, NumPy and SciPy, and nothing else of ours.
 BARE = """

@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import closing
 from functools import partial
 
 import jax
@@ -10,10 +9,10 @@ import pytest
 from fixtures.chips import FourTimesWorse
 from support import read_results
 
-from jax_conformance.harness.device.supervisor import IsolatedWorker
+from jax_conformance.harness.device.supervisor import Supervisor
+from jax_conformance.harness.judging.cases.running import run_case
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runs.cases import run_case
 
 
 def each_function_worse(worker):
@@ -33,7 +32,7 @@ def open_worse(generation):
 
 @pytest.mark.parametrize("generation", ["v5e", "v6e"])
 def test_any_function_that_is_four_times_worse_fails(generation):
-    with closing(IsolatedWorker(Settings(), opener=partial(open_worse, generation))) as process:
+    with Supervisor(Settings(), opener=partial(open_worse, generation)) as process:
         statuses = process.call(each_function_worse)
     # An older JAX lacks some of the functions.
     wanted = {name: "fail" if hasattr(jax.lax, name) else "skipped" for name in statuses}

@@ -7,7 +7,7 @@ import pytest
 from support import TOY, double, only, read_results, statuses
 
 from jax_conformance.harness.device.opening import once_free
-from jax_conformance.harness.device.supervisor import IsolatedWorker
+from jax_conformance.harness.device.supervisor import Supervisor
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings
 
@@ -68,4 +68,4 @@ def test_nothing_is_forked_on_macos(monkeypatch):
     monkeypatch.setattr(multiprocessing, "get_context", asked)
     for method in ("fork", "forkserver"):
         with pytest.raises(LookupError, match="spawn"):
-            IsolatedWorker(Settings(), method)
+            Supervisor(Settings(), start_method=method)

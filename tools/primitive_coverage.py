@@ -15,8 +15,9 @@ import numpy as np
 from jax.extend.core import Primitive, jaxprs_in_params
 
 from jax_conformance import Backend
+from jax_conformance.harness.judging.cases.judge import as_declared
 from jax_conformance.harness.judging.cases.subject import Subject
-from jax_conformance.harness.judging.cases.variants import build_program
+from jax_conformance.harness.judging.cases.variants import Variant
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import TIER_ORDER, Case
 
@@ -76,15 +77,13 @@ def _traced(name: str, case_id: str) -> frozenset[Primitive]:
     if harness.raises:
         return frozenset()
     with ExitStack() as stack, np.errstate(all="ignore"):
-        program = build_program(Subject(case, harness, list(harness.inputs), seed=0), backend)
-        stack.enter_context(jax.enable_x64(case.x64))
-        if program.mesh:
-            stack.enter_context(jax.set_mesh(program.mesh))
-        if harness.context:
-            stack.enter_context(harness.context(backend))
-        args = next(program.trials).args
+        variant = Variant.of(Subject(case, harness, list(harness.inputs), seed=0))
+        job = variant.job(backend)
+        stack.enter_context(backend.scope(job.mesh))
+        stack.enter_context(as_declared(variant.subject, backend))
+        args = next(variant.calls()).args
         try:
-            return frozenset(_primitives_in(jax.make_jaxpr(program.fn)(*args).jaxpr))
+            return frozenset(_primitives_in(jax.make_jaxpr(job.fn)(*args).jaxpr))
         except (AttributeError, NotImplementedError, OverflowError, TypeError, ValueError):
             return frozenset()
 

@@ -51,18 +51,16 @@ class Checker:
     def __init__(self, change: Change | None = None, backend: Backend | None = None) -> None:
         self.backend = backend or Backend("cpu")
         self.entries = in_force(load_tables("cpu", []), self.backend.kind, jax.__version__)
-        self.executables: dict[Any, Any] = {}
+        self.callers: dict[Any, Any] = {}
         if change:
             change.plant()
 
     def forget(self, *primitives: str) -> None:
         """Drops their compiled equations. The second part of a key starts with the primitive."""
-        self.executables = {
-            key: each for key, each in self.executables.items() if key[1][0].name not in primitives
-        }
+        self.callers = {key: each for key, each in self.callers.items() if key[1][0].name not in primitives}
 
     def __call__(self, traced: Traced) -> Findings:
-        return judge(Device(self.backend, traced, executables=self.executables), self.entries)
+        return judge(Device(self.backend, traced, callers=self.callers), self.entries)
 
 
 def in_fresh_processes(task: Callable[[Any], list[Any]], items: Sequence[Any]) -> Iterator[Any]:

@@ -5,11 +5,10 @@ Usage: python benchmarks/check/pretrained.py, on an idle machine. It needs what 
 
 import resource
 import time
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from jax_conformance.harness.device.supervisor import IsolatedWorker
+from jax_conformance.harness.device.supervisor import Supervisor
 from jax_conformance.harness.device.worker import Worker
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runs.checking import check_here, from_file
@@ -24,7 +23,7 @@ def peak_gigabytes(worker: Worker) -> float:
 if __name__ == "__main__":
     for name in ("one_layer", "three_layers", "program"):
         started = time.perf_counter()
-        with closing(IsolatedWorker(Settings())) as process:
+        with Supervisor(Settings()) as process:
             findings = process.call(check_here, partial(from_file, f"{EXAMPLE}:{name}"), {}, True)
             seconds, peak = time.perf_counter() - started, process.call(peak_gigabytes)
         print(

@@ -13,13 +13,14 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import jax
 from planted_rewrites import HELD_OUT, REWRITES, fired, rewritten
 
 from jax_conformance import dtypes
+from jax_conformance.harness.device.supervisor import Supervisor
 from jax_conformance.harness.judging.sources.determinacy import Evaluation, Undetermined
 from jax_conformance.harness.judging.sources.program import function_in, tracing
 from jax_conformance.harness.model.settings import Settings, usable_cores
@@ -27,8 +28,9 @@ from jax_conformance.harness.reduction.causes import Shrunk
 from jax_conformance.harness.reduction.session import Session
 from jax_conformance.harness.reduction.shrinking import Remote
 from jax_conformance.harness.reports.progress import status_line
-from jax_conformance.harness.runs.campaign import Campaign
+from jax_conformance.harness.runs.campaign import Campaign, generated
 from jax_conformance.harness.semantics.graph import graph_of
+from jax_conformance.harness.semantics.rule import Unjudged
 from jax_conformance.harness.semantics.rules.elements import same
 
 MOST_OPERATIONS, LEAST_FOUND = 4, 0.9
@@ -88,8 +90,8 @@ def legal(programs: int = 2000, seed: int = 0) -> int:
     campaign = campaign_on(
         Settings(f"{Path(__file__).with_name('differing.py')}:Differing", seed=seed), programs
     )
-    with closing(Remote(Settings("cpu"))) as plain:
-        further = [each for each in campaign.faults if not plain.attempt(each.fault.program)]
+    with Supervisor(Settings("cpu")) as plain:
+        further = [each for each in campaign.faults if not Remote(plain).fault_in(each.fault.program)]
     for each in further:
         print(each.fault.failure.message, each.fault.program.source, sep="\n")
     print(f"{len(further)} of {len(campaign.faults)} shrunk failures are right on a plain CPU")
@@ -101,19 +103,20 @@ def _profile(session: Session, seed: int) -> Counter[str]:
     current, started = "generate", time.process_time()
     usual = session.executor.on_stage
 
-    def on_stage(stage: str) -> None:
+    def on_stage(stage: str, inputs: tuple[str, ...] = ()) -> None:
         nonlocal current, started
         seconds[current] += time.process_time() - started
         current, started = stage, time.process_time()
-        usual(stage)
+        usual(stage, inputs)
 
     session.executor.on_stage = on_stage
     for index in range(PROFILED):
         on_stage("generate")
-        program = session.generate(seed, index, {})
+        program = generated(session, seed, index, {})
         # One on a mesh may abort.
         if not program.mesh:
-            session.attempt(program)
+            with suppress(Unjudged):
+                session.attempt(program)
         else:
             started = time.process_time()
     return seconds
@@ -121,8 +124,8 @@ def _profile(session: Session, seed: int) -> Counter[str]:
 
 def speed(programs: int = 20_000, seed: int = 0) -> int:
     settings = Settings("cpu", seed=seed)
-    with closing(Remote(settings)) as remote:
-        seconds = remote.call(_profile, seed)
+    with Supervisor(settings) as supervisor:
+        seconds = Remote(supervisor).call(_profile, seed)
     print(", ".join(f"{stage} {share / seconds.total():.0%}" for stage, share in seconds.most_common()))
     options = ["--device=cpu", f"--programs={programs}", f"--seed={seed}", f"--out={OUT}"]
     campaign, peak = subprocess.Popen([sys.executable, "-m", "jax_conformance", "fuzz", *options]), 0

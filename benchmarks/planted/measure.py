@@ -10,7 +10,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 
 # Read when NumPy loads. The processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -19,14 +18,14 @@ from catalogue import FAULTS, LEGAL, QUICK, SETS
 from planting import Change
 from selection import cases_for
 
-from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.supervisor import Died, Supervisor
 from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.judging.cases.running import run_by_id
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import suggestion
 from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runs.cases import run_by_id
 
 GROUPS: dict[str, Iterable[str]] = {**SETS, "legal": LEGAL, "quick": QUICK}
 
@@ -39,7 +38,7 @@ def _run(worker: Worker, ids: Sequence[str]) -> Result | None:
 def first_failure(planted: str, cases: Sequence[Case]) -> Result | None:
     # JAX finds `jax_plugins` beside this script, when the forked process opens the CPU.
     os.environ["PLANTED"] = planted
-    with closing(IsolatedWorker(Settings(), start_method="fork")) as process:
+    with Supervisor(Settings(), start_method="fork") as process:
         return process.call(_run, [case.id for case in cases])
 
 

@@ -9,19 +9,18 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from catalogue import LINALG_AND_RANDOM
 from selection import cases_for
 
-from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.supervisor import Died, Supervisor
 from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.judging.cases.running import run_case
 from jax_conformance.harness.model.catalogue import cases_by_id, every_case
 from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import TPU_MODEL, Settings
-from jax_conformance.harness.runs.cases import run_case
 
 SETTINGS = Settings(TPU_MODEL, compilation_cache=os.environ.get("JAX_COMPILATION_CACHE_DIR"))
 
@@ -38,7 +37,7 @@ def _run_until_wrong(worker: Worker, planted: str, ids: Sequence[str]) -> list[R
 
 
 def run_until_wrong(planted: str, ids: Sequence[str]) -> list[Result]:
-    with closing(IsolatedWorker(SETTINGS, start_method="fork")) as process:
+    with Supervisor(SETTINGS, start_method="fork") as process:
         return list(process.call(_run_until_wrong, planted, ids))
 
 

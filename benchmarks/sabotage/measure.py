@@ -20,7 +20,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from saboteur import GARBAGE, Saboteur
 
-from jax_conformance.harness.judging.cases.execute import execute, uses_of
+from jax_conformance.harness.judging.cases.execute import Execution
 from jax_conformance.harness.judging.cases.subject import Subject
 from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.model.accuracy import Accuracy, Function
@@ -75,7 +75,9 @@ def subjects_of(clause: Match) -> Iterator[Subject]:
         harness = case.harness()
         if inputs := [name for name in harness.inputs if clause.covers_input([name])]:
             subject = Subject(case, harness, inputs, seed=0)
-            if not clause.uses or clause.covers_uses(uses_of(subject, saboteur())):
+            if not clause.uses or clause.covers_uses(
+                Execution(subject, saboteur()).observe(only_trace=True).uses
+            ):
                 yield subject
 
 
@@ -97,7 +99,7 @@ def subjects_with_figures(accuracy: Accuracy) -> list[Subject]:
 def fails(subject: Subject, entry: Limitation, entries: Sequence[Limitation]) -> bool | None:
     """None if the case cannot run here, or has no element to spoil."""
     with subject.accuracy.formats(subject.case.x64):
-        observation = execute(subject, saboteur(), compile_only=False, on_stage=lambda *_: None)
+        observation = Execution(subject, saboteur()).observe()
     if not observation.failures:
         return None
     failures = decide(subject.case, observation, for_case(entries, subject.case)).new_failures

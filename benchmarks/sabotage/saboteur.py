@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_conformance import Backend, dtypes
-from jax_conformance.harness.judging.cases.subject import fingerprint
+from jax_conformance.harness.device.call import fingerprint
 
 Garbage = Callable[[np.random.Generator, tuple[int, ...], np.dtype], np.ndarray]
 
@@ -34,7 +34,7 @@ class Saboteur(Backend):
 
     def __init__(self) -> None:
         super().__init__("cpu")
-        self.features = {"cpu", "gpu", "tpu", "eager"}
+        self.features = {"cpu", "gpu", "cudnn", "tpu", "eager"}
         self.garbage = GARBAGE["42"]
         self.mesh: Mesh | None = None
 

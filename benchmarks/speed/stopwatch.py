@@ -12,9 +12,9 @@ from typing import Any
 from jax_conformance import Backend
 from jax_conformance.harness.device.survey import survey
 from jax_conformance.harness.device.worker import Worker
-from jax_conformance.harness.judging.cases.execute import execute
-from jax_conformance.harness.judging.cases.subject import Trial
+from jax_conformance.harness.judging.cases.judge import CaseJudge
 from jax_conformance.harness.model.declarations import Case
+from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.results import Result
 from jax_conformance.harness.runs import testcase
 from jax_conformance.harness.tables.schema import family_of
@@ -48,11 +48,11 @@ class Stopwatch(Backend):
         return clocked("running", super().run)(program, args)
 
 
-def count_redraws(execution: Any, trial: Trial) -> None:
-    before = execution.observation.judged
-    plain_count(execution, trial)
-    if family_of(trial.inputs[0]) != trial.inputs[0]:
-        spent["redraws"] += execution.observation.judged - before
+def count_redraws(judge: CaseJudge, call: Call) -> None:
+    before = judge.observation.judged
+    plain_count(judge, call)
+    if family_of(call.inputs[0]) != call.inputs[0]:
+        spent["redraws"] += judge.observation.judged - before
 
 
 def run_and_log(worker: Worker, case: Case) -> Result:
@@ -69,5 +69,5 @@ def run_and_log(worker: Worker, case: Case) -> Result:
 
 
 survey.trace = clocked("tracing", survey.trace)
-plain_count, execute._Execution._count = execute._Execution._count, count_redraws
+plain_count, CaseJudge._count = CaseJudge._count, count_redraws
 plain_run, testcase.run_case = testcase.run_case, run_and_log

@@ -3,11 +3,14 @@
 import argparse
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from jax_conformance.harness.model.errors import UsageError, suggestion
-from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings, table_name
+from jax_conformance.harness.model.loading import is_file_name
+from jax_conformance.harness.model.results import Header, Run, load_run
+from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings, launcher_of, table_name
 from jax_conformance.harness.runs import options
 from jax_conformance.harness.tables.lookup import built_in_tables, load_tables
 from jax_conformance.harness.tables.schema import Limitation
@@ -39,6 +42,25 @@ def add_case_options(parser: Parser) -> None:
     """Those of `repro` and `bug-reports`."""
     parser.add(options.pick("--device", "--seed", "--timeout", "--suite", "--limitations"))
     parser.add(options.pick("--compile-only", "--topology", "--target-config"))
+    parser.add_argument(
+        "--from", dest="folder", type=Path, metavar="DIR", help="a run's recordings, in the place of --device"
+    )
+
+
+def case_settings(parser: Parser, parsed: argparse.Namespace) -> tuple[Settings, Run | None]:
+    """With the stored run, if there is one."""
+    if not parsed.folder:
+        return device_settings(parser, parsed), None
+    if (
+        parsed.device
+        or parsed.seed is not None
+        or parsed.compile_only
+        or parsed.topology
+        or parsed.target_config
+    ):
+        parser.error("--from takes the device, the seed and the compiler's options from the run")
+    run = load_run(parsed.folder, allow_torn_end=True)
+    return stored_settings(run.header, parsed), run
 
 
 def device_settings(parser: Parser, parsed: argparse.Namespace) -> Settings:
@@ -48,7 +70,17 @@ def device_settings(parser: Parser, parsed: argparse.Namespace) -> Settings:
         "run_conformance.py": f"python {shlex.quote(sys.argv[0])}",
         "jax-conformance": "jax-conformance",
     }
-    return Settings.from_mapping(vars(parsed) | {"launcher": launchers.get(Path(sys.argv[0]).name)})
+    program = launchers.get(Path(sys.argv[0]).name)
+    return Settings.from_mapping(vars(parsed) | {"launcher": program and launcher_of(program)})
+
+
+def stored_settings(header: Header, parsed: argparse.Namespace) -> Settings:
+    """A run's, but with the tables of this command, and with its suites if it names any."""
+    settings = header.settings()
+    suites = parsed.suite or settings.suite
+    if missing := [source for source in suites if is_file_name(source) and not Path(source).is_file()]:
+        raise UsageError(f"the run had the suite {missing[0]}, which is not here; give its path with --suite")
+    return replace(settings, limitations=parsed.limitations or [], suite=suites, compilation_cache=None)
 
 
 def named_tables(parsed: argparse.Namespace) -> list[Limitation]:

@@ -1,10 +1,9 @@
 """`bug-reports`: a text to file upstream for each fault that has no report yet."""
 
-import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from jax_conformance.harness.commands.arguments import Parser, add_case_options, device_settings
+from jax_conformance.harness.commands.arguments import Parser, add_case_options, case_settings
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import exclusive
 
@@ -15,13 +14,22 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     add_case_options(parser)
     parsed = parser.parse_intermixed_args(argv)
-    settings = device_settings(parser, parsed)
-    from jax_conformance.harness.reports.bug_reports import write_bug_reports
+    settings, run = case_settings(parser, parsed)
+    from jax_conformance.harness.reports.bug_reports import replaceable_path, write_bug_report
+    from jax_conformance.harness.runs.bug_reports import example_of, unreported_faults
+    from jax_conformance.harness.runs.evidence import Source
 
-    # So that a cancelled job ends its worker too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     parsed.out.mkdir(parents=True, exist_ok=True)
     with exclusive(parsed.out):
-        for line in write_bug_reports(settings, parsed.entries, parsed.out):
-            print(printable(line), flush=True)
+        source, ready = Source.of(settings, run, parsed.folder), 0
+        entries = unreported_faults(source.checked.entries, parsed.entries)
+        for entry in entries:
+            replaceable_path(entry, parsed.out)
+        for entry in entries:
+            example = example_of(entry, source)
+            path = write_bug_report(entry, example, source, parsed.out)
+            ready += not example.shortfall
+            state = f"not ready: {example.shortfall}" if example.shortfall else "ready to file"
+            print(printable(f"{path}: {state}"), flush=True)
+    print(f"Faults with no link: {ready} ready to file, {len(entries) - ready} not ready")
     return 0

@@ -1,6 +1,5 @@
 """`check`: one program of the user's own, on one device."""
 
-import signal
 from collections.abc import Sequence
 from functools import partial
 
@@ -30,8 +29,6 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     from jax_conformance.harness.reduction.shrinking import short_scripts
     from jax_conformance.harness.runs.checking import check_isolated, from_file
 
-    # So that a cancelled job ends its worker too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     parsed.out.mkdir(parents=True, exist_ok=True)
     with exclusive(parsed.out):
         clear_findings(parsed.out)

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import signal
 import time
 from collections.abc import Sequence
 
@@ -45,17 +44,18 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         raise UsageError(f"shard {settings.shard} has none of the {programs} programs")
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
+    from jax_conformance.harness.device.description import describe
+    from jax_conformance.harness.device.supervisor import Supervisor
     from jax_conformance.harness.reports.campaign import Folder, findings_text
-    from jax_conformance.harness.runs.campaign import Campaign, opened
+    from jax_conformance.harness.runs.campaign import Campaign
 
-    # So that a cancelled job keeps its findings too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    device, started = opened(settings), time.monotonic()
+    with Supervisor(settings) as supervisor:
+        device, started = supervisor.call(describe), time.monotonic()
     parsed.out.mkdir(parents=True, exist_ok=True)
     with exclusive(parsed.out), status_line() as show:
         folder = Folder(parsed.out, settings, device.kind, device.is_platform)
         folder.clear()
-        campaign, saved = Campaign(settings, programs, 60 * (parsed.minutes or math.inf)), 0
+        campaign, saved = Campaign(settings, programs, 60 * (parsed.minutes or math.inf), device.chips), 0
         findings = campaign.findings()
 
         def progress() -> str:
@@ -77,6 +77,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         finally:
             save()
     lines = [*findings_text(findings, parsed.out), f"{progress()}; see {parsed.out / FINDINGS_FILE}"]
+    lines += [f"{count:,} of them got no verdict: {why}" for why, count in campaign.unjudged.most_common()]
     for index, message in sorted(campaign.errors.items())[:MOST_ERRORS_SHOWN]:
         lines.append(f"program {index} was not judged, by a fault of jax-conformance: {message}")
     if campaign.was_interrupted:
@@ -84,4 +85,5 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     print(printable("\n".join(lines)))
     if any(not finding.known for finding in findings):
         return 1
-    return 2 if campaign.errors or campaign.was_interrupted else 0
+    is_mostly_unjudged = campaign.unjudged.total() > campaign.ran / 2
+    return 2 if campaign.errors or campaign.was_interrupted or is_mostly_unjudged else 0

@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from jax_conformance.harness.commands.arguments import Parser
 from jax_conformance.harness.model.errors import UsageError, printable, suggestion
 
 COMMANDS = (
+    "rejudge",
     "list",
     "lint",
     "report",
@@ -29,6 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A message that the terminal's encoding lacks a letter for must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A cancelled job or a closed terminal should lose and leave no more than Ctrl-C does. `nohup` is obeyed.
+    handled = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, signal.default_int_handler)
     try:
         name = words.pop(0) if words and not words[0].startswith("-") else ""
         if name and name not in COMMANDS:
@@ -49,4 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception:
         # A fault of the engine's own. Python would exit 1, which says that the device has a new failure.
         traceback.print_exc()
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
     return 2

@@ -2,17 +2,16 @@
 
 import argparse
 import os
-import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from jax_conformance.harness.commands.arguments import Parser, device_settings
-from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.errors import UsageError, printable
 from jax_conformance.harness.model.ownership import exclusive, is_free
 from jax_conformance.harness.model.results import FILE_NAME, Run
-from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings
+from jax_conformance.harness.model.settings import DEFAULT_OUT, RECORD_MODES, Settings
 from jax_conformance.harness.reports.progress import progress, status_line
 from jax_conformance.harness.reports.saving import check_run_folder, remove_reports, write_reports
 from jax_conformance.harness.reports.summary import console_summary, exit_code, why_incomplete
@@ -56,6 +55,12 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         metavar="N",
         help="confirm N failures of each root cause in fresh processes (default: 3)",
     )
+    parser.add_argument(
+        "--record",
+        type=str.lower,
+        choices=RECORD_MODES,
+        help="the cases whose arguments and outputs to keep (default: those that did not pass)",
+    )
     parsed = parser.parse_args(argv)
     settings = replace(device_settings(parser, parsed), shard=parsed.shard or _bazel_shard())
 
@@ -67,8 +72,12 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         resume=parsed.resume,
         confirmations=parsed.recheck,
     )
+    return conclusion(run, parsed.out)
+
+
+def conclusion(run: Run, out: Path) -> int:
     print(console_summary(run))
-    print(f"report: {parsed.out / 'report.md'}")
+    print(printable(f"report: {out / 'report.md'}"))
     if problem := why_incomplete(run):
         raise UsageError(f"the run {problem}")
     return exit_code(run)
@@ -85,14 +94,13 @@ def _run_cases(
 ) -> Run:
     """Leaves the results and the reports in `out`."""
     # These import JAX, which `--help` does without.
+    from jax_conformance.harness.model.archives import remove_recordings
     from jax_conformance.harness.runs.preflight import preflight
     from jax_conformance.harness.runs.resume import still_valid
     from jax_conformance.harness.runs.run import Runner, header_of
 
     # Workers already fill the cores; BLAS threads on top of them only contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # A CI system cancels with SIGTERM, and that should lose no more than Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A folder in use is refused before the device is opened, as its user may hold the device too.
     with ExitStack() as stack:
         if existed := out.exists():
@@ -105,8 +113,10 @@ def _run_cases(
         cases = {case.id: case for case in in_shard(checked.cases, settings.shard)}
         header = header_of(settings, checked, len(cases))
         resumable = resume and not is_free(out / FILE_NAME)
-        run = Run(header, still_valid(out, header, checked.entries, cases) if resumable else {})
+        run = Run(header, still_valid(out, header, settings, checked) if resumable else {})
         remove_reports(out)
+        if not resumable:
+            remove_recordings(out)
         run.save(out)
         count = 1 if settings.in_order else workers or checked.device.workers
         runner = Runner(

@@ -11,15 +11,20 @@ from jax_conformance.harness.reports.merge import run_folders
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:
-    """Drafts entries for the new failures in runs or campaigns of one device, and prunes stale entries."""
+    """Drafts entries for the new failures in runs or campaigns of one device, and prunes stale entries.
+
+    Exit 1: some case still fails with the new table.
+    """
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     parser.add_argument("--file", type=Path, required=True, help="the table to write or revise")
     parsed = parser.parse_intermixed_args(argv)
+    from jax_conformance.harness.runs.proof import Proof
     from jax_conformance.harness.runs.update import update_limitations
 
     findings = [path for folder in parsed.folders if (path := folder / FINDINGS_FILE).is_file()]
     only_fuzzed = [path.parent for path in findings if not (path.parent / FILE_NAME).exists()]
-    runs = map(load_run, run_folders(folder for folder in parsed.folders if folder not in only_fuzzed))
-    changes = update_limitations(list(runs), parsed.file, findings)
+    folders = run_folders(folder for folder in parsed.folders if folder not in only_fuzzed)
+    proof = Proof({folder: load_run(folder) for folder in folders}, parsed.file)
+    changes = update_limitations(list(proof.runs.values()), parsed.file, findings, proof)
     print(printable("\n".join(changes)) or "nothing to change")
-    return 0
+    return 1 if proof.still_failing else 0

@@ -12,10 +12,13 @@ import numpy as np
 from jax.extend.backend import backends
 
 from jax_conformance.harness.model.errors import UsageError, one_line
-from jax_conformance.harness.model.settings import TPU_MODEL, table_name, usable_cores
+from jax_conformance.harness.model.settings import TPU_MODEL, host_memory, table_name, usable_cores
 
 VIRTUAL_CPU_DEVICES = 8
-_MOST_WORKERS = {"cpu": 16, "gpu": 4}
+_MOST_CPU_WORKERS = 16
+# What a worker needs of a GPU's memory, for its context and its largest case, and of the host's.
+_BYTES_PER_GPU_WORKER = 3e9
+_WORKERS_ON_UNKNOWN_GPU = 4
 _sharding_on = cache(jax.sharding.make_single_device_sharding)
 
 
@@ -37,11 +40,23 @@ class Backend:
         # The platform that the `export` variant lowers for. JAX's default one may be the CPU beside it.
         self.lowering: str | None = _platform_of(self.devices[0])
         self._platform = self.name
+        # JAX's CUDA plugin does not start without cuDNN, whose attention needs Ampere or later.
+        if self.lowering == "cuda" and float(getattr(self.devices[0], "compute_capability", 0)) >= 8:
+            self.features.add("cudnn")
 
     @cached_property
     def workers(self) -> int:
         """How many processes may open the device. A TPU admits one, and nothing is known of a plugin."""
-        return 1 if self.name == "tpu" else min(usable_cores(), _MOST_WORKERS.get(self._platform, 1))
+        if self.name != "gpu":
+            return (
+                min(usable_cores(), _MOST_CPU_WORKERS)
+                if self._platform == "cpu" and self.name != "tpu"
+                else 1
+            )
+        # Compiling is the cost, so every core gets a worker, as far as memory allows.
+        limits = [(device.memory_stats() or {}).get("bytes_limit") for device in self.devices]
+        on_cards = sum(each // _BYTES_PER_GPU_WORKER if each else _WORKERS_ON_UNKNOWN_GPU for each in limits)
+        return max(int(min(usable_cores(), host_memory() // _BYTES_PER_GPU_WORKER, on_cards)), 1)
 
     @cached_property
     def shuffles_mesh(self) -> bool:
@@ -76,7 +91,7 @@ class Backend:
         return jax.make_array_from_callback(copy.shape, _sharding_on(place), lambda _: copy)
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
-        # A generated program may donate its arguments.
+        # A program of `check` or `fuzz` may donate its arguments.
         program = jax.jit(fn, **getattr(fn, "jit_options", {}))
         program.lower(*args).compile()
         return program

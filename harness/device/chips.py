@@ -1,4 +1,4 @@
-"""Gives each of several workers one of the host's TPU chips."""
+"""Gives each of several workers one of the host's TPU chips or GPUs."""
 
 import os
 from itertools import count
@@ -6,13 +6,21 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+# The variable that lists the chips that a process sees.
+_VISIBLE = {"gpu": "CUDA_VISIBLE_DEVICES", "tpu": "TPU_VISIBLE_CHIPS"}
+# What libtpu reads besides, to split a host.
+_ONE_OF_SEVERAL = {
+    "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
+    "TPU_PROCESS_BOUNDS": "1,1,1",
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+}
 # The system frees a lock when its worker dies, and the replacement then takes that chip.
 _claims: list[FileLock] = []
 
 
-def claim_chip(scratch: Path) -> None:
-    """Call it before the device is opened. The variables are those that libtpu reads to split a host."""
-    chips = [each for each in os.environ.get("TPU_VISIBLE_CHIPS", "").split(",") if each]
+def claim_chip(scratch: Path, kind: str, chips: int) -> None:
+    """Call it before the device is opened. More workers than GPUs share them evenly."""
+    visible = [each.strip() for each in os.environ.get(_VISIBLE[kind], "").split(",") if each.strip()]
     for number in count():
         lock = FileLock(scratch / f"chip-{number}.lock")
         try:
@@ -20,10 +28,6 @@ def claim_chip(scratch: Path) -> None:
         except Timeout:
             continue
         _claims.append(lock)
-        os.environ |= {
-            "TPU_VISIBLE_CHIPS": chips[number] if number < len(chips) else str(number),
-            "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
-            "TPU_PROCESS_BOUNDS": "1,1,1",
-            "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
-        }
+        os.environ[_VISIBLE[kind]] = str((visible or range(chips))[number % chips])
+        os.environ |= _ONE_OF_SEVERAL if kind == "tpu" else {}
         return

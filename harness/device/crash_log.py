@@ -19,7 +19,9 @@ from jax_conformance.harness.model.uses import Uses
 STDERR_LINES = 15
 STDERR_BYTES = 4000
 SEARCHED_BYTES = 200_000
+# The stage before a task. A death in it is no task's doing.
 OPENING = "open"
+SPOOL = "spool"
 
 
 def _last_bytes(path: Path, count: int) -> str:
@@ -62,13 +64,17 @@ class CrashLog:
             os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             for name in ("stderr", "traceback", "failures", "uses")
         )
+        self._marks = 0
+        self.progress = ""
         self.mark(OPENING)
 
     def mark(
         self, stage: str, inputs: Sequence[str] = (), judged: int = 0, untried: Sequence[str] = ()
     ) -> None:
         # Overwritten in place; only the first line is read.
-        os.pwrite(self._state, json.dumps([os.getpid(), stage, inputs, judged, untried]).encode() + b"\n", 0)
+        self._marks += 1
+        state = [os.getpid(), stage, inputs, judged, untried, self.progress, self._marks]
+        os.pwrite(self._state, json.dumps(state).encode() + b"\n", 0)
 
     def keep(self, failure: dict[str, Any]) -> None:
         """So that a crash on a later input does not erase it."""
@@ -80,12 +86,11 @@ class CrashLog:
     def stderr(self) -> str:
         return _tail(self.folder / "stderr")
 
-    def allow(self, seconds: float) -> None:
-        """While recording: the process ends that long from now."""
-        faulthandler.dump_traceback_later(seconds, exit=True, file=self._traceback)
+    def all_stderr(self) -> str:
+        return _last_bytes(self.folder / "stderr", SEARCHED_BYTES)
 
     @contextmanager
-    def recording(self, timeout: float) -> Iterator[None]:
+    def watching(self, timeout: float | None = None) -> Iterator[None]:
         """Keeps stderr, and ends the process after `timeout`, even if C code holds the interpreter lock."""
         for descriptor in (self._stderr, self._failures, self._uses):
             os.ftruncate(descriptor, 0)
@@ -93,7 +98,8 @@ class CrashLog:
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         for descriptor in originals:
             os.dup2(self._stderr, descriptor)
-        self.allow(timeout)
+        if timeout:
+            faulthandler.dump_traceback_later(timeout, exit=True, file=self._traceback)
         try:
             yield
         finally:
@@ -114,6 +120,9 @@ class WorkerState:
     inputs: Sequence[str] = ()
     judged: int = 0
     untried: Sequence[str] = ()
+    # What to show the user, and a count that tells a step from the next one like it.
+    progress: str = ""
+    marks: int = 0
 
     @classmethod
     def read(cls, folder: Path) -> "WorkerState":
@@ -131,8 +140,9 @@ class WorkerState:
         last = [line[:STDERR_BYTES] for line in said.splitlines()[-1:] if "warnings.warn(" not in line]
         return "".join([*(f"; it warned: {x}" for x in warnings), *(f"; stderr ends: {x}" for x in last)])
 
-    def observation(self, exit_code: int | None, timeout: float) -> Observation:
-        if self.pid and (self.folder / "traceback").stat().st_size:
+    def observation(self, exit_code: int | None, timeout: float, *, is_late: bool = False) -> Observation:
+        """`is_late` says that its supervisor ended it."""
+        if is_late or (self.pid and (self.folder / "traceback").stat().st_size):
             kind, how = "timeout", f"no answer within {timeout:g} s"
         else:
             kind, how = "crash", how_it_ended(exit_code)

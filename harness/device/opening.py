@@ -13,25 +13,29 @@ BUSY_WAIT_SECONDS = 60.0
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 4.0
 # What the kernel, libtpu and CUDA's exclusive mode say.
-_BUSY = re.compile(r"\bbusy\b|\bin use\b|lock ?file|temporarily unavailable", re.IGNORECASE)
+_BUSY = re.compile(
+    r"(?im)^.*(\bbusy\b|\bin use\b|lock ?file|temporarily unavailable|CUDA_ERROR_DEVICES?_UNAVAILABLE).*$"
+)
 
 
 def is_busy(message: str) -> bool:
     return _BUSY.search(message) is not None
 
 
-def once_free(attempt: Callable[[], Backend], patience: float = BUSY_WAIT_SECONDS) -> Backend:
+def once_free(
+    attempt: Callable[[], Backend], logged: Callable[[], str] = str, patience: float = BUSY_WAIT_SECONDS
+) -> Backend:
+    """`logged` gives what the last attempt wrote to stderr. XLA says only there that a GPU is busy."""
     deadline, pause = time.monotonic() + patience, FIRST_PAUSE
     while True:
         try:
             return attempt()
         except Exception as error:
-            if not is_busy(str(error)):
+            if not (busy := _BUSY.search(f"{one_line(error.__cause__ or error)}\n{logged()}")):
                 raise
             if time.monotonic() + pause > deadline:
-                said = one_line(error.__cause__ or error)
                 raise UsageError(
-                    f"the device is still busy after {patience:g} s; end the process that holds it: {said}"
+                    f"the device is still busy after {patience:g} s; end the process that holds it: {busy[0]}"
                 ) from error
         time.sleep(pause)
         pause = min(2 * pause, LONGEST_PAUSE)

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jax import lax
 
 from jax_conformance.harness.device.backend import Backend
-from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.call import Caller, Job
+from jax_conformance.harness.device.supervisor import Died, Supervisor, step_limits
 from jax_conformance.harness.device.worker import Worker
 from jax_conformance.harness.model import dtypes, formats
-from jax_conformance.harness.model.errors import one_line
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.settings import Settings
 
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
@@ -21,11 +22,24 @@ MATMUL_ORDER = 256
 Experiment = Callable[[Backend], str]
 
 
+class _NoFinding(Exception):
+    """The message stands in for the finding."""
+
+
 def _compute(backend: Backend, fn: Callable[..., Any], *args: np.ndarray) -> np.ndarray:
-    device = backend.devices[0]
-    with jax.enable_x64(any(arg.dtype.name in dtypes.NEEDS_X64 for arg in args)), jax.default_device(device):
-        placed = [backend.put(arg, device) for arg in args]
-        return np.array(backend.run(backend.compile(fn, placed), placed))
+    caller = Caller(backend, Job(fn))
+    with caller.scope(x64=any(arg.dtype.name in dtypes.NEEDS_X64 for arg in args)):
+        recordings = [caller.call(Call(args))]
+        recordings += [caller.again(demands_same_bits=False)] if caller.repeat else []
+    for each in recordings:
+        if each.error:
+            raise _NoFinding(f"refused: {each.error.message[:120]}")
+        # An argument that changes as it is placed is what several experiments look for.
+        if unsafe := [words for check, words in each.broken.items() if check != "inputs-unchanged"]:
+            raise _NoFinding(f"not measured: {unsafe[0]}")
+    if recordings[-1].outputs is not None:
+        raise _NoFinding("not measured: a second call gave other bits")
+    return np.asarray(recordings[0].outputs)
 
 
 def _of_each_length(dtype: str, count: int = 64) -> np.ndarray:
@@ -153,23 +167,17 @@ def experiments() -> Iterator[tuple[str, Experiment]]:
 
 def _attempt(worker: Worker, name: str) -> str:
     worker.crash_log.mark("run")
-    with worker.crash_log.recording(worker.settings.timeout):
-        try:
-            return dict(experiments())[name](worker.backend)
-        except Exception as error:
-            return f"refused: {one_line(error)[:120]}"
+    try:
+        return dict(experiments())[name](worker.backend)
+    except _NoFinding as reason:
+        return str(reason)
 
 
 def probe(settings: Settings) -> Iterator[tuple[str, str]]:
     """Each experiment's name and finding. One that kills its process costs only its own line."""
-    process = IsolatedWorker(settings)
-    try:
+    with Supervisor(settings) as supervisor:
         for name, _ in experiments():
             try:
-                yield name, process.call(_attempt, name)
-            except Died as death:
-                yield name, str(death)
-                process.close()
-                process = IsolatedWorker(settings)
-    finally:
-        process.close()
+                yield name, supervisor.call(_attempt, name, limits=step_limits(settings.timeout))
+            except (Died, HarnessError) as error:
+                yield name, str(error)

@@ -1,10 +1,17 @@
-"""Does one piece of work with the device in another process, since the device may crash or hang it."""
+"""Does work with the device in another process, since the device may crash, hang or spoil it."""
 
+import fcntl
+import math
 import multiprocessing
+import os
+import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -12,95 +19,194 @@ from typing import Any
 from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.device.crash_log import OPENING, WorkerState
 from jax_conformance.harness.device.worker import Worker, opening_timeout
-from jax_conformance.harness.model.errors import UsageError, one_line
-from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.model.errors import HarnessError, UsageError, one_line
+from jax_conformance.harness.model.observations import BACKEND_STAGES, Observation
 from jax_conformance.harness.model.settings import Settings
 
+POLL_SECONDS = 0.1
 Opener = Callable[[], Backend]
 
 
 class Died(Exception):
-    """The process crashed or timed out in the task."""
+    """The process crashed or timed out in the task. Its files are in `folder` until the next call."""
 
-    def __init__(self, observation: Observation) -> None:
-        super().__init__(observation.failures[0].message)
-        self.observation = observation
+    def __init__(self, observation: Observation, folder: Path) -> None:
+        self.observation, self.failure, self.folder = observation, observation.failures[0], folder
+        super().__init__(self.failure.message)
+
+
+def _end_with_parent() -> None:
+    """When the parent's end of this pipe closes, Linux sends SIGIO, which ends even a process that hangs."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+    if not parent.is_alive():
+        os._exit(1)
 
 
 def _serve(connection: Connection, settings: Settings, folder: Path, opener: Opener | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGHUP):
+        # The terminal sends these to the whole group. Here they would look like a crash.
+        signal.signal(number, signal.SIG_IGN)
+    _end_with_parent()
     try:
         worker = Worker(settings, folder, opener)
     except Exception as error:
-        problem = (
-            str(error)
-            if isinstance(error, UsageError)
-            else f"cannot open {settings.device}: {one_line(error)}"
-        )
-        connection.send(UsageError(problem))
+        is_ours = isinstance(error, UsageError)
+        connection.send(error if is_ours else UsageError(f"cannot open {settings.device}: {one_line(error)}"))
         return
-    while True:
-        task, args = connection.recv()
-        worker.crash_log.mark("inputs")
-        connection.send(task(worker, *args))
+    with suppress(EOFError):
+        while True:
+            task, args = connection.recv()
+            worker.leave_if_broken()
+            try:
+                with worker.crash_log.watching():
+                    answer = task(worker, *args)
+            except Exception as error:
+                answer = error if isinstance(error, UsageError) else HarnessError(one_line(error))
+            worker.crash_log.mark("inputs")
+            connection.send(answer)
 
 
-class IsolatedWorker:
-    """A `Worker` in a process of its own, forked from one that has imported JAX and opened no device."""
+class Supervisor:
+    """Keeps a `Worker` in a process of its own, and starts another whenever that one has ended.
+
+    The process is forked from one that has imported JAX and opened no device. The first supervisor's
+    `preload` names a module that all of them find imported.
+    """
 
     def __init__(
         self,
         settings: Settings,
-        start_method: str = "forkserver",
         opener: Opener | None = None,
-        preload: str = f"{__package__}.preload",
+        *,
+        start_method: str = "forkserver",
+        preload: str = "jax_conformance.harness.runs.preload",
     ) -> None:
-        """The first worker's `preload` names a module that all of them find imported."""
-        self.settings = settings
-        self._folder = tempfile.TemporaryDirectory(prefix="jax-conformance-")
+        self.settings, self._opener, self.is_interrupted = settings, opener, False
         # On macOS, the system libraries that JAX loads do not survive a fork.
-        context: Any = multiprocessing.get_context("spawn" if sys.platform == "darwin" else start_method)
-        context.set_forkserver_preload([preload])
-        self.connection, theirs = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(theirs, settings, Path(self._folder.name), opener), daemon=True
+        self._context: Any = multiprocessing.get_context(
+            "spawn" if sys.platform == "darwin" else start_method
         )
-        self._process.start()
+        self._context.set_forkserver_preload([preload])
+        self._scratch = tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True)
+        self._folder = Path(self._scratch.name, "worker")
+        self._process: Any = None
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._scratch.cleanup()
+
+    def call(
+        self,
+        task: Callable[..., Any],
+        *args: Any,
+        limits: Mapping[str, float] | None = None,
+        on_progress: Callable[[str], None] = lambda text: None,
+    ) -> Any:
+        """Gives `task(worker, *args)`. `limits` has the seconds that each step of some stages may take.
+
+        Raises Died, UsageError if the device does not open, or HarnessError if the task raises.
+        """
+        is_fresh = not self._process
+        if is_fresh:
+            self._start()
+        # A worker that could not open the device has gone, and its answer says why.
+        with suppress(ConnectionError):
+            self._connection.send((task, args))
+        is_late = not self._answers_in_time(limits or {}, on_progress)
+        try:
+            answer = None if is_late else self._connection.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+        else:
+            if not is_late:
+                return self._unless_raised(answer)
+        exit_code, state, timeout = self.stop(), WorkerState.read(self._folder), self.settings.timeout
+        if state.stage != OPENING:
+            raise Died(state.observation(exit_code, timeout, is_late=is_late), self._folder)
+        if not is_fresh:
+            return self.call(task, *args, limits=limits, on_progress=on_progress)
+        (death,) = state.observation(exit_code, opening_timeout(timeout)).failures
+        raise UsageError(f"cannot open {self.settings.device}: {death.message}{state.explanation()}")
+
+    def stop(self) -> int | None:
+        """Ends the process, so that the next call gets a fresh one. Returns its exit code."""
+        process, self._process = self._process, None
+        if not process:
+            return None
+        process.kill()
+        process.join()
+        self._connection.close()
+        return int(process.exitcode)
+
+    def _start(self) -> None:
+        if self.is_interrupted:
+            raise InterruptedError
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._connection, theirs = self._context.Pipe()
+        arguments = theirs, self.settings, self._folder, self._opener
+        process = self._context.Process(target=_serve, args=arguments, daemon=True)
+        process.start()
+        self._process = process
         theirs.close()
 
-    def submit(self, task: Callable[..., Any], *args: Any) -> None:
-        """Starts `task(worker, *args)`."""
-        self.connection.send((task, args))
+    def _answers_in_time(self, limits: Mapping[str, float], on_progress: Callable[[str], None]) -> bool:
+        last, since = None, time.monotonic()
+        while not self.is_interrupted:
+            if self._connection.poll(POLL_SECONDS):
+                return True
+            if (state := WorkerState.read(self._folder)) != last:
+                last, since = state, time.monotonic()
+                on_progress(state.progress)
+            elif time.monotonic() - since > limits.get(state.stage, math.inf):
+                return False
+        raise InterruptedError
 
-    def answer(self) -> Any:
-        """Raises Died if the task killed the process, and UsageError if the device did not open."""
+    def _unless_raised(self, answer: Any) -> Any:
+        if not isinstance(answer, UsageError | HarnessError):
+            return answer
+        if (state := WorkerState.read(self._folder)).stage == OPENING:
+            self.stop()
+            raise UsageError(f"{answer}{state.explanation()}")
+        raise answer
+
+
+def step_limits(timeout: float) -> dict[str, float]:
+    """For each step on the device, and none for the host."""
+    return dict.fromkeys(BACKEND_STAGES, timeout)
+
+
+@contextmanager
+def in_threads(
+    work: Callable[[Supervisor], None], supervisors: Sequence[Supervisor]
+) -> Iterator[Callable[..., None]]:
+    """Gives each supervisor to `work` in a thread, and interrupts them all when the block ends.
+
+    Yields a function that waits for them, and meanwhile calls its argument twice a second.
+    """
+
+    def supervised(supervisor: Supervisor) -> None:
+        with supervisor, suppress(InterruptedError):
+            work(supervisor)
+
+    def finish(on_tick: Callable[[], None] = lambda: None) -> None:
+        running = set(jobs)
+        while running:
+            ended, running = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
+            for job in ended:
+                job.result()
+            on_tick()
+
+    with ThreadPoolExecutor(len(supervisors)) as pool:
         try:
-            answer = self.connection.recv()
-        except (EOFError, ConnectionResetError):
-            self._process.join()
-            state, exit_code = self.state(), self._process.exitcode
-            if state.stage != OPENING:
-                raise Died(state.observation(exit_code, self.settings.timeout)) from None
-            (death,) = state.observation(exit_code, opening_timeout(self.settings.timeout)).failures
-            answer = UsageError(f"cannot open {self.settings.device}: {death.message}")
-        if isinstance(answer, UsageError) and self.state().stage != OPENING:
-            raise answer
-        if isinstance(answer, UsageError):
-            raise UsageError(f"{answer}{self.state().explanation()}")
-        return answer
-
-    def state(self) -> WorkerState:
-        return WorkerState.read(Path(self._folder.name))
-
-    def call(self, task: Callable[..., Any], *args: Any) -> Any:
-        self.submit(task, *args)
-        return self.answer()
-
-    def kill(self) -> None:
-        self._process.kill()
-
-    def close(self) -> None:
-        self.kill()
-        self._process.join()
-        self.connection.close()
-        self._folder.cleanup()
+            jobs = [pool.submit(supervised, each) for each in supervisors]
+            yield finish
+        finally:
+            for each in supervisors:
+                each.is_interrupted = True

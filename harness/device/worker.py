@@ -1,16 +1,20 @@
 """What one worker process does: open the device once, and load its tables."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.call import Caller, Job
 from jax_conformance.harness.device.chips import claim_chip
 from jax_conformance.harness.device.choice import open_backend
-from jax_conformance.harness.device.crash_log import CrashLog
+from jax_conformance.harness.device.crash_log import OPENING, CrashLog
 from jax_conformance.harness.device.memory import MemoryKeeper
 from jax_conformance.harness.device.opening import once_free
+from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.tables.lookup import (
     accuracy_of,
@@ -40,17 +44,43 @@ class Worker:
         """`opener` gives another backend than the one that the settings name."""
         self.settings, self.crash_log = settings, CrashLog(folder)
         _configure_cache(settings.compilation_cache)
-        if settings.one_chip_each:
-            claim_chip(folder.parent)
+        if settings.split:
+            claim_chip(folder.parent, *settings.split)
 
         def attempt() -> Backend:
-            with self.crash_log.recording(opening_timeout(settings.timeout)):
+            with self.crash_log.watching(opening_timeout(settings.timeout)):
                 return opener() if opener else open_backend(settings.target)
 
-        self.backend = once_free(attempt)
-        entries, kind = load_tables(self.backend.name, settings.limitations), self.backend.kind
+        self.backend = once_free(attempt, self.crash_log.all_stderr)
+        entries, kind = (
+            load_tables(self.backend.name, settings.limitations, settings.drafts),
+            self.backend.kind,
+        )
         self.entries = in_force(entries, kind, jax.__version__)
         self.candidates = by_function(self.entries)
         self.accuracy = accuracy_of(self.entries)
         self.notice = unknown_kind_notice(entries, kind, jax.__version__)
         self.memory = MemoryKeeper()
+        self._trivial = Caller(self.backend, Job(lambda x: x + x))
+        # If even a fresh process cannot make the trivial call, that says nothing of a used one.
+        self._replaced = folder.parent / "replaced"
+        self._can_tell = not settings.compile_only and (not self._replaced.exists() or self._answers())
+
+    def _answers(self) -> bool:
+        with self.crash_log.watching(opening_timeout(self.settings.timeout)), self._trivial.scope(x64=False):
+            return not self._trivial.call(Call((np.ones(2, np.float32),))).error
+
+    def is_broken(self) -> bool:
+        """Whether an error has spoilt the process, as a GPU's illegal address does."""
+        if not (self._can_tell and Caller.has_raised):
+            return False
+        Caller.has_raised = not self._answers()
+        return Caller.has_raised
+
+    def leave_if_broken(self) -> None:
+        """Between two tasks. Whoever started the process then gives the next task to a new one."""
+        self.crash_log.mark(OPENING)
+        if self.is_broken():
+            self._replaced.touch()
+            os._exit(1)
+        self.crash_log.mark("inputs")

@@ -17,7 +17,11 @@ from jax_conformance.harness.semantics.unspecified import AsXla
 
 def judge(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
     for measure in _measures(harness, dtype, args, outputs):
-        yield measure if measure.ok else replace(measure, args=args)
+        if measure.ok:
+            yield measure
+        else:
+            # One that has its arguments has named them. They may be widened, and a bound needs their dtypes.
+            yield replace(measure, args=args) if measure.args else measure.with_args(args)
 
 
 def _measures(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,16 @@ class Measure:
     def ok(self) -> bool:
         """False for a NaN error, too."""
         return self.error <= self.tolerance
+
+    def with_args(self, args: Sequence[np.ndarray]) -> "Measure":
+        """Of a failure: keeps the call's arguments, and names those at the worst element."""
+        if not self.compared or self.errors is None:
+            return replace(self, args=args)
+        shape = self.errors.shape
+        place = np.unravel_index(self.errors.argmax(), shape)
+        there = [str(arg[place] if arg.shape else arg) if arg.shape in (shape, ()) else "..." for arg in args]
+        point = f"for ({', '.join(there)}) " if any(arg.shape == shape for arg in args) else ""
+        return replace(self, detail=point + self.detail, args=args)
 
 
 def at_most(

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -51,15 +51,12 @@ def is_free(path: Path) -> bool:
 
 
 def is_unedited(path: Path, opening: str) -> bool:
-    """Whether the file starts as the pattern says, and matches its seal. The first release wrote no seal."""
+    """Whether the file starts as the pattern says, and ends in its seal. JSON has no place for one."""
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         return False
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    seals = list(_SEAL.finditer(text))
-    intact = not seals or (
-        seals[-1].end() == len(text) and seals[-1][1] == _digest(text[: seals[-1].start()])
-    )
-    return bool(re.match(opening, text)) and intact
+    is_sealed = any(x.end() == len(text) and x[1] == _digest(text[: x.start()]) for x in _SEAL.finditer(text))
+    return bool(re.match(opening, text)) and (is_sealed or path.suffix in (".json", ".jsonl"))
 
 
 def refuse_to_replace(path: Path) -> UsageError:
@@ -68,8 +65,20 @@ def refuse_to_replace(path: Path) -> UsageError:
     )
 
 
-def script_openings(paths: Iterable[Path]) -> dict[Path, str]:
-    return {path: _SCRIPT_OPENINGS[path.suffix] for path in paths if path.suffix in _SCRIPT_OPENINGS}
+def scripts_of(index: Path, stem: str) -> dict[Path, str]:
+    """The openings of the scripts named `stem`-N, which a command may write again.
+
+    A copy has its original's seal, so a script is the command's own only if `index` names it too.
+    """
+    listed = index.read_text(encoding="utf-8-sig", errors="replace") if index.is_file() else ""
+    openings = {}
+    for path in index.parent.glob(f"{stem}-*"):
+        name = path.relative_to(index.parent).with_suffix("").as_posix()
+        if re.fullmatch(rf"{stem}-\d+", name) and path.suffix in _SCRIPT_OPENINGS:
+            if f'"{name}.py"' not in listed and not is_free(path):
+                raise refuse_to_replace(path)
+            openings[path] = _SCRIPT_OPENINGS[path.suffix]
+    return openings
 
 
 def remove_own(openings: Mapping[Path, str]) -> None:

@@ -12,7 +12,7 @@ from jax_conformance.harness.model.declarations import Case, label
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.files import replacing
 from jax_conformance.harness.model.observations import failure_line
-from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.model.settings import ARITHMETIC, Settings
 
 FORMAT = 1
 FILE_NAME = "results.jsonl"
@@ -42,6 +42,8 @@ class Header:
     # The entries in force, so that a report needs no table.
     limitations: dict[str, dict[str, Any]] = field(default_factory=dict)
     notice: str = ""
+    # What judging needs to know of the backend.
+    backend: dict[str, Any] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -60,17 +62,22 @@ class Header:
         return ", ".join([*parts, f"seed {self.seed}"])
 
     def settings(self) -> Settings:
-        return Settings.from_mapping(
-            self.flags | {"device": self.device, "seed": self.seed, "shard": self.shard}
-        )
+        flags = {name: value for name, value in self.flags.items() if name in Settings().flags()}
+        return Settings.from_mapping(flags | {"device": self.device, "seed": self.seed, "shard": self.shard})
 
     def differences(self, other: "Header") -> list[str]:
         """What keeps two sets of results from being parts of one run."""
-        names = ("device", "device_kind", "plan", "seed", "shard", "versions", "limitations")
-        flags = ("compile_only", "tier")
-        return [name for name in names if getattr(self, name) != getattr(other, name)] + [
-            name for name in flags if self.flags.get(name) != other.flags.get(name)
-        ]
+        ours, theirs = self._identity(), other._identity()
+        return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("device", "device_kind", "plan", "seed", "shard")},
+            **{f"version of {name}": version for name, version in self.versions.items()},
+            **{name: self.environment.get(name, "").split() for name in ARITHMETIC},
+            **{name: self.flags.get(name) for name in ("compile_only", "tier")},
+            "limitations": self.limitations,
+        }
 
 
 @dataclass(frozen=True)
@@ -106,6 +113,8 @@ class Result:
     uses: dict[str, list[str]] = field(default_factory=dict)
     # The missing features that kept it from an answer, as the backend or a table says.
     blocked_by: list[str] = field(default_factory=list)
+    # Whether the run's folder has the recording from which all of its failures were judged.
+    recorded: bool = False
 
     @property
     def new_failures(self) -> list[dict[str, Any]]:

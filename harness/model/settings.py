@@ -32,6 +32,15 @@ TPUS = {
 }
 DEFAULT_TOPOLOGY = "v5e"
 DEFAULT_TIMEOUT = 120.0
+RECORD_MODES = ("failures", "all", "none")
+# Variables that change what a device computes.
+ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
+
+
+def launcher_of(program: str = "python -m jax_conformance") -> str:
+    """The start of a shell command that runs it as this process runs."""
+    variables = [f"{name}={shlex.quote(os.environ[name])}" for name in ARITHMETIC if os.environ.get(name)]
+    return " ".join([*variables, program])
 
 
 def table_name(platform: str) -> str:
@@ -91,11 +100,21 @@ class Settings:
     target_config: str | None = None
     compilation_cache: str | None = None
     # How this run was started, for the commands that rerun its cases.
-    launcher: str = "python -m jax_conformance"
-    # The folder that the command line's controller shares with its workers.
+    launcher: str = field(default_factory=launcher_of)
+    record: str = RECORD_MODES[0]
+    # The rest is for the workers alone. This is the folder that the controller shares with them.
     scratch: str | None = None
-    # Whether each of those workers takes one chip, and not all of the host's.
-    one_chip_each: bool = False
+    # The run's folder, if they are to keep recordings in it.
+    out_folder: str | None = None
+    # The kind and the number of the host's chips, if each worker is to take one and not all.
+    split: tuple[str, int] | None = None
+    # For a table's resolved path, the draft to read in its place.
+    drafts: dict[str, str] = field(default_factory=dict)
+
+    def flags(self) -> dict[str, Any]:
+        """As the header of results has them."""
+        left_out = ("device", "seed", "shard", "scratch", "out_folder", "split", "drafts")
+        return {name: value for name, value in asdict(self).items() if name not in left_out}
 
     @property
     def selection(self) -> Selection:

@@ -1,9 +1,10 @@
 """Says which shrunk faults have one cause, and which of them a table knows."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from jax_conformance.harness.judging.sources.attempts import Fault
+from jax_conformance.harness.model.measures import PROTOCOL_CHECKS
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.traits import FAMILY_OF, Traits, explains, primitives_in
 from jax_conformance.harness.semantics.rule import Arrays
@@ -25,6 +26,8 @@ class Shrunk:
     traits: Traits
     cause: Traits
     known: str | None = None
+    # The entries whose `program` clauses fit it, each with whether a bound of its could be applied.
+    programs_known: Mapping[str, bool] = field(default_factory=dict)
     # Whether it passed when it was run again.
     is_intermittent: bool = False
     stablehlo: str = ""
@@ -58,7 +61,8 @@ class Finding:
 
 def symptom(failure: Failure) -> tuple[str, str]:
     """What must stay the same while a program is shrunk."""
-    return failure.kind, stated_cause(failure.kind, failure.message)
+    safety_check = failure.check if failure.check in PROTOCOL_CHECKS else ""
+    return failure.kind, safety_check or stated_cause(failure.kind, failure.message)
 
 
 def _has_cause_of(first: Shrunk, second: Shrunk) -> bool:
@@ -85,13 +89,13 @@ def merged(faults: Iterable[Shrunk]) -> list[Finding]:
     return sorted(findings, key=lambda finding: min(each.index for each in finding.examples))
 
 
-def recorded_in(entries: Iterable[Limitation], failure: Failure, traits: Traits) -> list[str]:
-    """The entries with a `program` clause for this shrunk fault."""
+def recorded_in(entries: Iterable[Limitation], failure: Failure, traits: Traits) -> dict[str, bool]:
+    """The entries with a `program` clause for this shrunk fault, and whether that is all that they need.
 
-    def fits(entry: Limitation) -> bool:
-        return any(clause_fits(clause, entry) for clause in entry.match if clause.program)
+    It is not where every bound of an entry is about its cases, whose values no other program has.
+    """
 
-    def clause_fits(clause: Match, entry: Limitation) -> bool:
+    def fits(clause: Match, entry: Limitation) -> bool:
         cause = frozenset(clause.program)
         # A wrong number of trips may show only through what uses the loop's results.
         is_of_a_loop = any("while" in primitives_in(trait) for trait in cause)
@@ -99,5 +103,10 @@ def recorded_in(entries: Iterable[Limitation], failure: Failure, traits: Traits)
             return clause.message in failure.message and cause <= traits
         return explains(cause, traits)
 
-    expecting = (each for each in entries if each.expect == failure.kind)
-    return [each.name for each in expecting if fits(each) and (not each.error or each.error.covers(failure))]
+    found = {}
+    for entry in entries:
+        clauses = [clause for clause in entry.match if clause.program and fits(clause, entry)]
+        bounds = [each for each in entry.bounds or () if not each.scope.is_about_cases]
+        if replace(entry, match=clauses, bounds=bounds or None).excuses(failure):
+            found[entry.name] = bool(bounds) or entry.bounds is None
+    return found

@@ -1,17 +1,16 @@
 """Holds a drafted script to its case. One that computes something else would blame JAX wrongly."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import jax
-import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jax_conformance.harness.device.backend import Backend
-from jax_conformance.harness.judging.cases.subject import fingerprint
+from jax_conformance.harness.device.call import Caller, Job, fingerprint
 from jax_conformance.harness.judging.sources.program import Program, function_in
 from jax_conformance.harness.model.errors import one_line
+from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.records import Harness
 from jax_conformance.harness.reduction.literals import Unprintable, param_source
 from jax_conformance.harness.semantics.rule import Arrays
@@ -71,12 +70,11 @@ class Fidelity:
         return True
 
     def _outputs(self, fn: Callable[..., Any], call: Program) -> Arrays:
-        places: Sequence[Any] = [self.backend.devices[0]] * len(call.args)
-        if self.mesh:
-            places = [NamedSharding(self.mesh, PartitionSpec(*spec)) for spec in call.specs]
-        placed = [self.backend.put(x, place) for x, place in zip(call.args, places, strict=True)]
-        outputs = self.backend.run(self.backend.compile(fn, placed), placed)
-        return list(map(np.array, jax.tree.leaves(outputs)))
+        job = Job(fn, self.mesh, lambda args: call.specs) if self.mesh else Job(fn)
+        recording = Caller(self.backend, job).call(Call(tuple(call.args)))
+        if recording.error:
+            raise Unprintable("a call that raises")
+        return jax.tree.leaves(recording.outputs)
 
 
 def _signature(arrays: Arrays) -> list[tuple[Any, ...]]:

@@ -3,31 +3,33 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding
 
 from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.call import Caller
 from jax_conformance.harness.device.worker import Worker
-from jax_conformance.harness.judging.cases.derivatives import varied_positions
+from jax_conformance.harness.judging.cases.derivatives import inexact_leaves, varied_positions
 from jax_conformance.harness.judging.cases.pointwise import varying
 from jax_conformance.harness.judging.cases.subject import Subject
-from jax_conformance.harness.judging.cases.variants import build_program
+from jax_conformance.harness.judging.cases.variants import Variant
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.measures import DERIVATIVE_CHECK, Compared, Measure, derivative_positions
 from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.quiet import quietly
+from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.records import Harness
 from jax_conformance.harness.reduction.expressions import expressions, watch_public_functions
 from jax_conformance.harness.reduction.fidelity import Fidelity
 from jax_conformance.harness.reduction.literals import Unprintable, array_source
 from jax_conformance.harness.reduction.printing import value_names
-from jax_conformance.harness.reduction.script import script_of
+from jax_conformance.harness.reduction.script import assertion, error_between, script_of
 from jax_conformance.harness.semantics.composites.pointwise import PointwiseJudge
 from jax_conformance.harness.semantics.rule import Arrays
 
@@ -39,7 +41,23 @@ FINITE = "finite"
 _WAIT = "jax.block_until_ready(got)"
 
 # A function `f` with its arguments, and the lines that judge its result, which is `got`.
-Draft = tuple[Program, list[str]]
+Sketch = tuple[Program, list[str]]
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A failure of a case, and the call that had it."""
+
+    failure: Failure
+    call: Call
+    # The leaves of the outputs. Those of a tuple are in one list for each of its items.
+    outputs: Sequence[Any] = ()
+    # The entries that excuse it.
+    excuses: Sequence[str] = ()
+
+    @property
+    def input(self) -> str:
+        return (self.failure.inputs or self.call.inputs)[0]
 
 
 def has_right_answer(failure: Failure) -> bool:
@@ -47,36 +65,32 @@ def has_right_answer(failure: Failure) -> bool:
     return not failure.measure or failure.check == FINITE or failure.measure.compared is not None
 
 
-def draft_scripts(worker: Worker, case_id: str, input_name: str, failure: Failure) -> list[str]:
+def draft_scripts(worker: Worker, case_id: str, shown: Shown, is_platform: bool) -> list[str]:
     """Shortest first. Each computes what the case does, but none has been run as a script."""
     watch_public_functions()
     settings, scripts = worker.settings, []
     (case,) = cases_by_id(settings.suite, [case_id])
     # Any step may refuse a function that does more than call JAX.
-    with worker.crash_log.recording(settings.timeout), suppress(Exception), worker.accuracy.formats(case.x64):
-        subject = Subject(case, case.harness(), [input_name], settings.seed)
-        is_platform = type(worker.backend) is Backend
-        for program, ending in drafts(subject, worker.backend, failure):
-            scripts.append(script_of(program, failure.kind, ending, settings, is_platform=is_platform))
+    with worker.crash_log.watching(settings.timeout), suppress(Exception), worker.accuracy.formats(case.x64):
+        subject = Subject(case, case.harness(), shown.call.inputs, settings.seed)
+        for program, ending in drafts(subject, worker.backend, shown):
+            scripts.append(script_of(program, shown.failure, ending, settings, is_platform=is_platform))
     return scripts
 
 
-def drafts(subject: Subject, backend: Backend, failure: Failure) -> Iterator[Draft]:
+def drafts(subject: Subject, backend: Backend, shown: Shown) -> Iterator[Sketch]:
     """Shortest first. JAX's public functions must be watched."""
     # A script says that its program is valid.
     if subject.harness.raises:
         return
-    with np.errstate(all="ignore"):
-        built = build_program(subject, backend)
-        args = list(next(built.trials).args)
-    with np.errstate(all="ignore"), jax.enable_x64(subject.case.x64), backend.scope(built.mesh):
-        shardings = built.shardings(tuple(args)) if built.shardings else []
-        mesh = built.mesh.devices.shape if built.mesh else ()
-        specs = [tuple(each.spec) for each in shardings if isinstance(each, NamedSharding)]
+    with quietly():
+        job, args = Variant.of(subject).job(backend), shown.call.args
+    with quietly(), Caller(backend, job).scope(subject.case.x64):
+        mesh, specs = (job.mesh.devices.shape, list(map(tuple, job.specs(args)))) if job.mesh else ((), [])
         whole = Program("", [args], subject.case.x64, mesh, specs)
-        fidelity = Fidelity(subject.harness, backend, built.mesh)
+        fidelity = Fidelity(subject.harness, backend, job.mesh)
         config = [f"{line}\n" for line in fidelity.config_lines()]
-        for draft in _ways_to_draft(subject, built.fn, whole, failure, fidelity):
+        for draft in _ways_to_draft(subject, job.fn, whole, shown, fidelity):
             try:
                 program, ending = draft()
             except Exception:
@@ -85,10 +99,10 @@ def drafts(subject: Subject, backend: Backend, failure: Failure) -> Iterator[Dra
 
 
 def _ways_to_draft(
-    subject: Subject, fn: Callable[..., Any], whole: Program, failure: Failure, fidelity: Fidelity
-) -> Iterator[Callable[[], Draft]]:
+    subject: Subject, fn: Callable[..., Any], whole: Program, shown: Shown, fidelity: Fidelity
+) -> Iterator[Callable[[], Sketch]]:
     """Any of them may raise."""
-    measure = failure.measure
+    failure, measure, outputs = shown.failure, shown.failure.measure, shown.outputs
     if not measure:
         if failure.kind == "error" and not whole.mesh:
             yield partial(_cropped, subject, fn, whole, failure, fidelity)
@@ -99,11 +113,11 @@ def _ways_to_draft(
         if not whole.mesh:
             yield partial(_one_element, subject, measure, measure.compared, whole, fidelity)
         if measure.check == "jvp" and subject.case.variant == "grad":
-            fn = _pushing(subject.harness, subject.arguments(subject.inputs[0]))
-        yield partial(_one_output, fn, whole, measure, measure.compared, fidelity)
+            fn, outputs = _pushing(subject.harness, subject.arguments(subject.inputs[0])), outputs[1]
+        yield partial(_one_output, fn, whole, jax.tree.leaves(outputs), measure, measure.compared, fidelity)
 
 
-def _returning(fn: Callable[..., Any], call: Program, fidelity: Fidelity) -> Draft:
+def _returning(fn: Callable[..., Any], call: Program, fidelity: Fidelity) -> Sketch:
     draft = _calling(fn, call, fidelity)
     fidelity.require_trace(draft, fn, call.args)
     return draft, [_WAIT]
@@ -111,7 +125,7 @@ def _returning(fn: Callable[..., Any], call: Program, fidelity: Fidelity) -> Dra
 
 def _cropped(
     subject: Subject, fn: Callable[..., Any], whole: Program, failure: Failure, fidelity: Fidelity
-) -> Draft:
+) -> Sketch:
     corners = [np.asarray(x[(slice(CORNER),) * x.ndim]) for x in whole.args]
     if failure.stage == "run" and not all(dtypes.is_inexact(x.dtype) for x in corners):
         raise Unprintable("corners with indices that may be out of bounds")
@@ -126,7 +140,7 @@ def _cropped(
     return _returning(fn, replace(whole, calls=[corners]), fidelity)
 
 
-def _all_finite(fn: Callable[..., Any], whole: Program, fidelity: Fidelity) -> Draft:
+def _all_finite(fn: Callable[..., Any], whole: Program, fidelity: Fidelity) -> Sketch:
     if not all(x.ndim <= 2 and np.isfinite(x).all() for x in whole.args):
         raise Unprintable("a batch, which may have a member that is rightly NaN")
     draft = _calling(fn, whole, fidelity)
@@ -141,7 +155,9 @@ def _pushing(harness: Harness, sample: Sequence[np.ndarray]) -> Callable[..., An
 
     def pushed(*flat: Any) -> Any:
         args, tangents = flat[: len(sample)], flat[len(sample) :][: len(wrt)]
-        return jax.jvp(varying(harness.fn, args, wrt), tuple(args[i] for i in wrt), tangents)[1]
+        return inexact_leaves(
+            jax.jvp(varying(harness.fn, args, wrt), tuple(args[i] for i in wrt), tangents)[1]
+        )
 
     return pushed
 
@@ -178,7 +194,7 @@ def _worst_place(measure: Measure) -> tuple[int, ...]:
 
 def _one_element(
     subject: Subject, measure: Measure, compared: Compared, whole: Program, fidelity: Fidelity
-) -> Draft:
+) -> Sketch:
     """Raises Unprintable unless the oracle confirms that the function is elementwise."""
     harness, place, shape = subject.harness, _worst_place(measure), compared.observed.shape
     if not measure.args or any(arg.shape not in (shape, ()) for arg in measure.args):
@@ -212,9 +228,14 @@ def _gives(harness: Harness, point: Arrays, expected: Any) -> bool:
 
 
 def _one_output(
-    fn: Callable[..., Any], whole: Program, measure: Measure, compared: Compared, fidelity: Fidelity
-) -> Draft:
-    outputs, observed, expected = fidelity.outputs_of_case(fn, whole), compared.observed, compared.expected
+    fn: Callable[..., Any],
+    whole: Program,
+    outputs: Arrays,
+    measure: Measure,
+    compared: Compared,
+    fidelity: Fidelity,
+) -> Sketch:
+    observed, expected = compared.observed, compared.expected
     if numbered := re.fullmatch(r"values(?:-(\d+))?", measure.check):
         suspects = [int(numbered[1] or 0)]
     else:
@@ -230,7 +251,8 @@ def _one_output(
         x.reshape(outputs[position].shape) for x in (observed, expected, measure.errors)
     )
     draft, has_all_outputs = _calling(fn, whole, fidelity, position), hasattr(fn, "source")
-    fidelity.require_values(draft, [outputs[position]], position if has_all_outputs else None)
+    own = fidelity.outputs_of_case(fn, whole)[position]
+    fidelity.require_values(draft, [own], position if has_all_outputs else None)
     index = f"[{position}]" if has_all_outputs else ""
     # An element that passes and differs may be one that JAX leaves open, and has no right value.
     if observed.size > MOST_SHOWN or not ((observed == expected) | (errors > measure.tolerance)).all():
@@ -242,14 +264,6 @@ def _one_output(
 
 def _judging(observed: Any, expected: Any, right: np.ndarray) -> list[str]:
     """`observed` and `expected` say how it is wrong. They may be a multiple of `got` and `right`."""
-    # NumPy's tests do not know the NaN of bfloat16.
-    got, wanted = ("np.float32(got)", "np.float32(right)") if right.dtype.kind == "V" else ("got", "right")
-    if not dtypes.is_inexact(right.dtype) or not np.isfinite(right).all():
-        assertion = f"np.testing.assert_array_equal({got}, {wanted})"
-    elif not np.isfinite(observed).all():
-        assertion = "assert np.isfinite(got).all()"
-    elif error := np.abs(observed - expected).max():
-        assertion = f"np.testing.assert_allclose({got}, {wanted}, rtol=0, atol={error / 2:.2g})"
-    else:
-        assertion = "assert (np.signbit(got) == np.signbit(right)).all()"
-    return [f"right = {array_source(right)}", 'print("got", got, "but right is", right)', assertion]
+    is_rounded = dtypes.is_inexact(right.dtype) and np.isfinite(right).all()
+    check = assertion("got", "right", right, error_between(observed, expected) if is_rounded else None)
+    return [f"right = {array_source(right)}", 'print("got", got, "but right is", right)', check]

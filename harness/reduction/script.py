@@ -1,10 +1,11 @@
-"""Writes a shrunk fault as a script that a compiler's maintainers can run."""
+"""The one writer of short scripts: a fault in a few lines that a compiler's maintainers can run."""
 
 import json
 import math
-import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,8 +17,9 @@ from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.loading import is_file_name
+from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.ownership import SCRIPT_DOCSTRING, sealed
-from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.model.settings import ARITHMETIC, Settings
 from jax_conformance.harness.reduction.causes import Shrunk
 from jax_conformance.harness.reduction.literals import array_source
 from jax_conformance.harness.reduction.spelling import spec_source
@@ -26,17 +28,27 @@ from jax_conformance.harness.semantics.rule import Arrays
 LONGEST_COMMENT = 600
 
 
+# For a safety check of a second call: what to keep of the first call, and what must then hold.
+_BITS = "[np.array(x).tobytes() for x in {}]"
+_OF_TWO_CALLS = {
+    "determinism": (_BITS.format("first"), _BITS.format("got")),
+    "outputs-unchanged": (_BITS.format("first"), _BITS.format("first")),
+    "retrace": ("len(traces)", "len(traces)"),
+}
+_COUNTING_TRACES = "\n\n\ntraces, plain = [], f\nf = lambda *args: traces.append(1) or plain(*args)"
+
+
 def files_of(shrunk: Shrunk, settings: Settings, *, is_platform: bool) -> dict[str, str]:
     """By suffix, and sealed."""
-    fault = shrunk.fault
-    ending, remark = _assertions(fault, shrunk.expected), f": {fault.failure.message}"
-    script = script_of(fault.program, fault.failure.kind, ending, settings, remark, is_platform=is_platform)
+    fault, remark = shrunk.fault, f": {shrunk.fault.failure.message}"
+    ending = _ending(fault, shrunk.expected, _devices(settings, is_platform))
+    script = script_of(fault.program, fault.failure, ending, settings, remark, is_platform=is_platform)
     return {".py": script} | ({".mlir": sealed(shrunk.stablehlo, "// {}")} if shrunk.stablehlo else {})
 
 
 def script_of(
     program: Program,
-    kind: str,
+    failure: Failure,
     ending: Sequence[str],
     settings: Settings,
     remark: str = "",
@@ -44,24 +56,24 @@ def script_of(
     is_platform: bool,
 ) -> str:
     """Sealed. `ending` judges `got`. A device that is no JAX platform is reached through its backend."""
-    flags = f" and XLA_FLAGS={os.environ['XLA_FLAGS']}" if os.environ.get("XLA_FLAGS") else ""
+    variables = [word for word in shlex.split(settings.launcher) if word.partition("=")[0] in ARITHMETIC]
+    flags = "".join(f" and {each}" for each in variables)
     imports = ["import jax", "import numpy as np"]
     imports += ["from jax import lax"] if "lax." in program.source else []
     imports += ["from jax.sharding import PartitionSpec as P"] if program.mesh else []
     setup = ['jax.config.update("jax_enable_x64", True)'] if program.x64 else []
-    if kind == "timeout":
+    if failure.kind == "timeout":
         imports.insert(0, "import faulthandler")
         setup.append(f"faulthandler.dump_traceback_later({settings.timeout:g}, exit=True)")
-    opening, call = (_on_platform if is_platform else _on_backend)(program, settings)
     parts = [
         [
             SCRIPT_DOCSTRING,
             _comment(f"On {settings.device}, with JAX {jax.__version__}{flags}{remark}"),
         ],
         imports + ([] if is_platform else ["from jax_conformance import open_device"]),
-        setup + opening,
-        [program.source],
-        [*call, *ending],
+        setup + _opening(program, settings, is_platform),
+        [program.source + (_COUNTING_TRACES if failure.check == "retrace" else "")],
+        [*_calls(program, failure.check, is_platform), *ending],
     ]
     return sealed("\n\n".join("\n".join(lines) for lines in parts), "# {}")
 
@@ -70,81 +82,111 @@ def _comment(text: str) -> str:
     return f"# {' '.join(printable(text).split())[:LONGEST_COMMENT]}"
 
 
-def _arguments(program: Program) -> list[str]:
-    texts = list(map(array_source, program.args))
+def _devices(settings: Settings, is_platform: bool) -> str:
+    return f"jax.devices({json.dumps(settings.device)})" if is_platform else "backend.devices"
+
+
+def _opening(program: Program, settings: Settings, is_platform: bool) -> list[str]:
+    lines, devices, count = [], _devices(settings, is_platform), math.prod(program.mesh)
+    if not is_platform:
+        source, _, name = settings.device.rpartition(":")
+        device = f"{Path(source).resolve()}:{name}" if is_file_name(source) else settings.device
+        topology = f", topology={settings.topology!r}" if settings.topology else ""
+        lines.append(f"backend = open_device({device!r}{topology})")
+    elif not program.mesh:
+        lines.append(f'jax.config.update("jax_default_device", {devices}[0])')
+    elif settings.device == "cpu":
+        lines.append(f'jax.config.update("jax_num_cpu_devices", {count})')
+    if program.mesh:
+        names = str(MESH_AXES[: len(program.mesh)]).replace("'", '"')
+        lines.append(
+            f"jax.set_mesh(jax.sharding.Mesh(np.reshape({devices}[:{count}], {program.mesh}), {names}))"
+        )
+    return lines
+
+
+def _arguments(program: Program, args: Arrays, is_platform: bool) -> list[str]:
+    texts = list(map(array_source, args))
     if program.mesh:
         texts = [
             f"jax.device_put({x}, {spec_source(spec)})" for x, spec in zip(texts, program.specs, strict=True)
         ]
-    return (
+    lines = (
         [f"args = [{', '.join(texts)}]"]
         if len(texts) < 2
         else ["args = [", *(f"    {x}," for x in texts), "]"]
     )
+    if not is_platform and not program.mesh:
+        lines.append("args = [backend.put(np.asarray(x), backend.devices[0]) for x in args]")
+    return lines
 
 
-def _mesh(program: Program, devices: str) -> list[str]:
-    grid = f"np.reshape({devices}[:{math.prod(program.mesh)}], {program.mesh})"
-    names = str(MESH_AXES[: len(program.mesh)]).replace("'", '"')
-    return [f"jax.set_mesh(jax.sharding.Mesh({grid}, {names}))"] if program.mesh else []
+def _calls(program: Program, check: str, is_platform: bool) -> list[str]:
+    """The last call's outputs are `got`."""
+    # The last call would write the first one's values back.
+    first, *others = program.calls[:-1] if check == "outputs-unchanged" else program.calls
+    lines = _arguments(program, first, is_platform)
+    if is_platform:
+        donation = f", donate_argnums={program.donated}" if program.donated else ""
+        compiled, run = f"jax.jit(f{donation})", "{}(*args)"
+    else:
+        lines += [f'f.jit_options = {{"donate_argnums": {program.donated}}}'] if program.donated else []
+        compiled, run = "backend.compile(f, args)", "backend.run({}, args)"
+    if not others and check not in _OF_TWO_CALLS:
+        return [*lines, f"got = {run.format(compiled)}"]
+    lines += [f"program = {compiled}", f"first = {run.format('program')}"]
+    lines += [f"before = {_OF_TWO_CALLS[check][0]}"] if check in _OF_TWO_CALLS else []
+    for args in others:
+        lines += [*_arguments(program, args, is_platform), f"got = {run.format('program')}"]
+    return lines
 
 
-def _on_platform(program: Program, settings: Settings) -> tuple[list[str], list[str]]:
-    devices = f"jax.devices({json.dumps(settings.device)})"
-    opening = _mesh(program, devices) or [f'jax.config.update("jax_default_device", {devices}[0])']
-    if program.mesh and settings.device == "cpu":
-        opening.insert(0, f'jax.config.update("jax_num_cpu_devices", {math.prod(program.mesh)})')
-    donation = f", donate_argnums={program.donated}" if program.donated else ""
-    return opening, [*_arguments(program), f"got = jax.jit(f{donation})(*args)"]
+def _ending(fault: Fault, expected: Arrays, devices: str) -> Sequence[str]:
+    program, check = fault.program, fault.failure.check
+    if fault.observed is not None:
+        right, got = expected[fault.output], f"got[{fault.output}]"
+        typed = dtypes.cast(right, fault.observed.dtype)
+        error = error_between(fault.observed, right) if is_rounded(right) else None
+        lines = [_comment(f"It gave {array_source(fault.observed)}"), f"right = {array_source(typed)}"]
+        if not program.mesh:
+            return [*lines, assertion(got, "right", typed, error)]
+        each = assertion("shard.data", "right[shard.index]", typed, error)
+        return [*lines, f"for shard in {got}.addressable_shards:", f"    {each}"]
+    if check in _OF_TWO_CALLS:
+        return [f"assert {_OF_TWO_CALLS[check][1]} == before"]
+    if check == "placement":
+        held = "backend.holds(x)" if devices.startswith("backend") else f"x.devices() <= set({devices})"
+        whole = f" and len(x.devices()) == {math.prod(program.mesh)}" if program.mesh else ""
+        return [f"assert all({held}{whole} for x in got)"]
+    if check == "replicas":
+        same = "np.array(each.data).tobytes() == np.array(x)[each.index].tobytes()"
+        return [f"assert all({same} for x in got for each in x.addressable_shards)"]
+    exact = [(i, x) for i, x in enumerate(expected) if not is_rounded(x)]
+    lines = [assertion(f"got[{i}]", array_source(x), x) for i, x in exact]
+    if check == "inputs-unchanged":
+        kept = [(i, x) for i, x in enumerate(program.args) if i not in program.donated]
+        lines += [assertion(f"args[{i}]", array_source(x), x) for i, x in kept]
+    elif check:
+        lines += [f'assert (got[{i}].shape, got[{i}].dtype) == ({x.shape}, "{x.dtype}")' for i, x in exact]
+    return lines or ["jax.block_until_ready(got)"]
 
 
-def _on_backend(program: Program, settings: Settings) -> tuple[list[str], list[str]]:
-    source, _, name = settings.device.rpartition(":")
-    device = f"{Path(source).resolve()}:{name}" if is_file_name(source) else settings.device
-    topology = f", topology={settings.topology!r}" if settings.topology else ""
-    opening = [f"backend = open_device({device!r}{topology})", *_mesh(program, "backend.devices")]
-    call = _arguments(program)
-    call += [] if program.mesh else ["args = [backend.put(np.asarray(x), backend.devices[0]) for x in args]"]
-    call += [f'f.jit_options = {{"donate_argnums": {program.donated}}}'] if program.donated else []
-    return opening, [*call, "got = backend.run(backend.compile(f, args), args)"]
+@np.errstate(all="ignore")
+def error_between(observed: Any, expected: Any) -> float:
+    """The largest, where a finite value is right. A wrong NaN is infinitely far."""
+    distance = np.abs(dtypes.widen(observed) - expected)[np.isfinite(expected)]
+    return float(np.nan_to_num(distance, nan=np.inf, posinf=np.inf).max(initial=0))
 
 
-def _assertions(fault: Fault, expected: Arrays) -> Sequence[str]:
-    if fault.observed is None:
-        lines = [
-            _assertion(f"got[{i}]", array_source(x), x) for i, x in enumerate(expected) if not is_rounded(x)
-        ]
-        if fault.failure.kind == "wrong":
-            kept = [(i, x) for i, x in enumerate(fault.program.args) if i not in fault.program.donated]
-            lines += [_assertion(f"args[{i}]", array_source(x), x) for i, x in kept]
-            lines += [
-                f'assert (got[{i}].shape, got[{i}].dtype) == ({x.shape}, "{x.dtype}")'
-                for i, x in enumerate(expected)
-                if not is_rounded(x)
-            ]
-        return lines or ["jax.block_until_ready(got)"]
-    right, observed, got = expected[fault.output], fault.observed, f"got[{fault.output}]"
-    margin = _margin(observed, right) if is_rounded(right) else 0
-    right = dtypes.cast(right, observed.dtype)
-    lines = [_comment(f"It gave {array_source(observed)}"), f"right = {array_source(right)}"]
-    if not fault.program.mesh:
-        return [*lines, _assertion(got, "right", right, margin)]
-    each = _assertion("shard.data", "right[shard.index]", right, margin)
-    return [*lines, f"for shard in {got}.addressable_shards:", f"    {each}"]
-
-
-def _margin(observed: np.ndarray, right: np.ndarray) -> float:
-    """Half of the error that was seen, which is far more than rounding. A wrong NaN has no size."""
-    with np.errstate(all="ignore"):
-        errors, sizes = np.abs(dtypes.widen(observed) - right), np.abs(right[np.isfinite(right)])
-    usual = dtypes.eps(observed.dtype) ** 0.5 * sizes.max(initial=0)
-    return float(min(errors.max() / 2, usual) if np.isfinite(errors).all() else usual)
-
-
-def _assertion(got: str, right: str, like: np.ndarray, margin: float = 0) -> str:
+def assertion(got: str, right: str, like: np.ndarray, error: float | None = None) -> str:
+    """`error` is how far off a rounded result was. Half of that is still far more than rounding."""
     # NumPy's tests do not know the NaN of bfloat16.
     if dtypes.is_inexact(like.dtype) and like.dtype.kind == "V":
         got, right = f"np.float32({got})", f"np.float32({right})"
-    if margin:
-        return f"np.testing.assert_allclose({got}, {right}, rtol=0, atol={margin:.2g})"
-    return f"np.testing.assert_array_equal({got}, {right})"
+    if error is None:
+        return f"np.testing.assert_array_equal({got}, {right})"
+    if not error or error == math.inf:
+        # What is wrong is a NaN, an infinity or the sign of a zero.
+        kind = "np.signbit" if not error and np.isfinite(like).all() else "np.isfinite"
+        return f"np.testing.assert_array_equal({kind}({got}), {kind}({right}))"
+    return f"np.testing.assert_allclose({got}, {right}, rtol=0, atol={error / 2:.2g})"

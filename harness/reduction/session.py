@@ -3,14 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import jax
 
-from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.judging.programs.known import fitting, is_refused
 from jax_conformance.harness.judging.sources.attempts import Executor, Fault, Solved, entries_in
-from jax_conformance.harness.judging.sources.program import Program, function_in, has_idle_loop, tracing
+from jax_conformance.harness.judging.sources.program import Program, has_idle_loop, tracing
 from jax_conformance.harness.model.traits import essential, mode_traits
 from jax_conformance.harness.reduction import pruning, resizing
 from jax_conformance.harness.reduction.causes import Shrunk, recorded_in
@@ -42,23 +40,12 @@ PASSES: Sequence[Callable[[Draft], pruning.Candidates]] = (
 PROGRAMS_BETWEEN_CLEARS = 1000
 
 
-class Opened(NamedTuple):
-    kind: str
-    workers: int
-    # Whether plain `jax.jit` reaches it.
-    is_platform: bool
-
-
 @dataclass
 class Session:
     executor: Executor
     compiled: int = 0
     last: Solved | None = None
     _refused: dict[Hashable, bool] = field(default_factory=dict)
-
-    def opened(self) -> Opened:
-        backend = self.executor.backend
-        return Opened(backend.kind, backend.workers, type(backend) is Backend)
 
     def _solved(self, program: Program) -> Solved:
         """A program is mostly run just after it was made, and the host has its answers still."""
@@ -77,7 +64,7 @@ class Session:
     def attempt(self, program: Program) -> Fault | None:
         self.compiled += 1
         if self.compiled % PROGRAMS_BETWEEN_CLEARS == 0:
-            self.executor.executables.clear()
+            self.executor.callers.clear()
             jax.clear_caches()
         return self.executor.attempt(self._solved(program))
 
@@ -132,7 +119,7 @@ class Session:
         traits |= traits_in(graph, {}) | of_values
         equations = [each for each in graph.walk() if not is_splat_or_constraint(each)]
         values = [*graph.inputs, *(x for each in graph.walk() for x in (*each.inputs, *each.outputs))]
-        known = [*recorded_in(entries, fault.failure, frozenset(traits)), *fault.known]
+        known = list(fault.known)
         if fault.failure.kind != "wrong":
             known += [entry.name for each in equations for entry in fitting(entries, each, fault.failure)]
         return Shrunk(
@@ -145,6 +132,7 @@ class Session:
             traits=frozenset(traits),
             cause=essential(traits, incidental),
             known=next(iter(known), None),
+            programs_known=recorded_in(entries, fault.failure, frozenset(traits)),
         )
 
     def known_to_check(self, program: Program) -> list[str]:
@@ -152,10 +140,6 @@ class Session:
         return entries_in(self.executor.checked(program))
 
     def stablehlo(self, program: Program) -> str:
-        backend = self.executor.backend
-        with jax.enable_x64(program.x64), backend.scope(program.mesh_of(backend.devices)):
-            jitted = jax.jit(function_in(program.source), donate_argnums=program.donated)
-            platforms = (backend.lowering,) if backend.lowering else None
-            return str(
-                jitted.trace(*self.executor.placed(program)).lower(lowering_platforms=platforms).as_text()
-            )
+        caller = self.executor.caller(program)
+        with caller.scope(program.x64):
+            return caller.stablehlo(tuple(program.args))

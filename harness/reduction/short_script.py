@@ -3,24 +3,25 @@
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
-import jax
-
 from jax_conformance.harness.device.crash_log import how_it_ended
-from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.description import Description
+from jax_conformance.harness.device.supervisor import Died, Supervisor
 from jax_conformance.harness.device.worker import Worker, opening_timeout
+from jax_conformance.harness.judging.cases.judge import as_declared
 from jax_conformance.harness.judging.cases.subject import Subject
 from jax_conformance.harness.judging.programs.tracing import trace
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.recordings import Arguments
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.reduction.borrowing import borrowed
-from jax_conformance.harness.reduction.public_call import draft_scripts, has_right_answer
+from jax_conformance.harness.reduction.public_call import Shown, draft_scripts, has_right_answer
 from jax_conformance.harness.reduction.shrinking import short_scripts
 
 # In characters.
@@ -32,48 +33,53 @@ _EXCEPTION = re.compile(r"Traceback \(most recent call last\)|^(Syntax|Indentati
 
 @dataclass(frozen=True)
 class Short:
-    """A script that has been run and has failed. `files` has it, and perhaps its StableHLO, by suffix."""
+    """`files` has the script, and perhaps its StableHLO, by suffix."""
 
     files: Mapping[str, str]
-    # What it printed, or else the line that says how it ended.
-    output: str
+    # What it printed, or else the line that says how it ended. Empty if there was no device to run it on.
+    output: str = ""
 
 
-def public_call(settings: Settings, case: Case, input_name: str, failure: Failure) -> Short | None:
-    scripts: list[str] = []
-    if has_right_answer(failure) and not settings.compile_only:
-        with closing(IsolatedWorker(settings)) as process, suppress(Died):
-            scripts = process.call(draft_scripts, case.id, input_name, failure)
-    drafts = ({".py": script} for script in scripts if len(script) <= LONGEST_CALL)
-    return next(_failing(settings, drafts, failure), None)
+def public_call(
+    supervisor: Supervisor, case: Case, shown: Shown, device: Description, *, is_live: bool
+) -> Short | None:
+    settings, scripts = supervisor.settings, list[str]()
+    if has_right_answer(shown.failure) and not settings.compile_only:
+        with suppress(Died):
+            scripts = supervisor.call(draft_scripts, case.id, shown, device.is_platform)
+        # The script needs the device to itself.
+        supervisor.stop()
+    drafts = [{".py": script} for script in scripts if len(script) <= LONGEST_CALL]
+    if is_live:
+        return next(_failing(settings, drafts, shown.failure), None)
+    # The longest is the nearest to the call that was seen to fail.
+    return Short(drafts[-1]) if drafts else None
 
 
-def shrunk_program(settings: Settings, case: Case, input_name: str, failure: Failure) -> Short | None:
-    """None for a fault in JAX's Python, since the traced program is then computed rightly."""
-    program = None
+def shrunk_program(supervisor: Supervisor, case: Case, shown: Shown) -> Short | None:
+    """Needs the device. None for a fault in JAX's Python, whose traced program is computed rightly."""
+    settings, program = supervisor.settings, None
     # A hang is too slow to shrink.
-    if case.variant == "jit" and failure.kind != "timeout" and not settings.compile_only:
-        with closing(IsolatedWorker(settings)) as process, suppress(Died):
-            program = process.call(_as_program, case.id, input_name)
+    if case.variant == "jit" and shown.failure.kind != "timeout" and not settings.compile_only:
+        with suppress(Died):
+            program = supervisor.call(_as_program, case.id, shown.call.args)
+        supervisor.stop()
     drafts = filter(None, short_scripts(settings, [program] if program else []))
-    return next(_failing(settings, drafts, failure), None)
+    return next(_failing(settings, drafts, shown.failure), None)
 
 
-def _as_program(worker: Worker, case_id: str, name: str) -> Program | None:
+def _as_program(worker: Worker, case_id: str, args: Arguments) -> Program | None:
     (case,) = cases_by_id(worker.settings.suite, [case_id])
     # A function that cannot be traced has no short form.
-    with suppress(Exception), worker.accuracy.formats(case.x64), jax.enable_x64(case.x64):
+    with suppress(Exception), worker.accuracy.formats(case.x64):
         harness = case.harness()
-        if harness.raises:
-            return None
-        args = Subject(case, harness, [name], worker.settings.seed).arguments(name)
-        with harness.context(worker.backend) if harness.context else nullcontext():
+        with as_declared(Subject(case, harness, (), worker.settings.seed), worker.backend):
             traced = trace(harness.fn, args)
-        return borrowed(traced.graph, traced.args)
+            return None if harness.raises else borrowed(traced.graph, traced.args)
     return None
 
 
-def _failing(settings: Settings, drafts: Iterator[Mapping[str, str]], failure: Failure) -> Iterator[Short]:
+def _failing(settings: Settings, drafts: Iterable[Mapping[str, str]], failure: Failure) -> Iterator[Short]:
     seconds = settings.timeout + opening_timeout(settings.timeout)
     for files in drafts:
         with suppress(subprocess.TimeoutExpired):

@@ -1,30 +1,34 @@
 """Runs programs in another process, which may die at any step, and shrinks those that fail."""
 
+import math
 import statistics
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
-from jax_conformance.harness.device.supervisor import Died, IsolatedWorker
+from jax_conformance.harness.device.description import describe
+from jax_conformance.harness.device.supervisor import Died, Supervisor, step_limits
 from jax_conformance.harness.device.worker import Worker, opening_timeout
+from jax_conformance.harness.judging.cases.running import run_case
 from jax_conformance.harness.judging.sources.attempts import Executor, Fault
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model.accuracy import Widening
-from jax_conformance.harness.model.errors import HarnessError, UsageError, one_line
+from jax_conformance.harness.model.catalogue import all_sources, suite_cases
+from jax_conformance.harness.model.errors import HarnessError, UsageError
 from jax_conformance.harness.model.observations import BACKEND_STAGES
+from jax_conformance.harness.model.quiet import quietly
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.model.traits import FAMILIES, FAMILY_OF
 from jax_conformance.harness.reduction.causes import Shrunk, symptom
 from jax_conformance.harness.reduction.script import files_of
 from jax_conformance.harness.reduction.session import PASSES, Session
 from jax_conformance.harness.semantics.registry import built_in_rules
+from jax_conformance.harness.semantics.rule import Unjudged
+from jax_conformance.harness.tables.lookup import for_case
 
 # Of one shrinking. Each time that a hang recurs, it costs a time-out.
 MOST_ATTEMPTS = 600
@@ -41,103 +45,75 @@ SIBLINGS = 2
 # For `check` and `repro`, whose user is waiting for another answer.
 BORROWED_ATTEMPTS = {"wrong": 80, "error": 40, "crash": 12}
 LONGEST_SCRIPT = 20_000
-_TRIVIAL = Program("def f(a):\n    return [lax.add(a, a)]", [[np.ones(2, np.float32)]])
 
 
 @cache
 def _session(worker: Worker) -> Session:
     # Not within a step, where the device's float64 format would reach the rules' constants.
     built_in_rules()
-    return Session(Executor(worker.backend, worker.entries))
+    return Session(Executor(worker.backend, worker.entries, worker.crash_log.mark))
 
 
-def _step(worker: Worker, limits: Mapping[str, float], method: Callable[..., Any], *args: Any) -> Any:
-    """`limits` has the seconds that a stage on the device may take, if not the time-out."""
-    crash_log, timeout = worker.crash_log, worker.settings.timeout
-    on_host = opening_timeout(timeout)
-
-    def on_stage(stage: str) -> None:
-        crash_log.mark(stage)
-        crash_log.allow(min(limits.get(stage, timeout), timeout) if stage in BACKEND_STAGES else on_host)
-
-    _session(worker).executor.on_stage = on_stage
+def _step(worker: Worker, method: Callable[..., Any], *args: Any) -> Any:
+    session = _session(worker)
     # Programs are judged in the arithmetic that the device's table states.
-    with (
-        crash_log.recording(on_host),
-        worker.accuracy.formats(x64=True),
-        Widening(worker.accuracy).in_force(),
-    ):
+    with worker.accuracy.formats(x64=True), Widening(worker.accuracy).in_force(), quietly():
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return method(_session(worker), *args)
-        except UsageError as error:
-            return error
-        except Exception as error:
-            return HarnessError(one_line(error))
+            return method(session, *args)
+        except Unjudged as doubt:
+            return doubt
+
+
+def _stored_programs_fail(worker: Worker, name: str) -> bool | None:
+    """Whether one of the entry's own cases in the `programs` suite fails as it says. None if it has none."""
+    entries = [entry for entry in worker.entries if entry.name == name and not entry.intermittent]
+    cases = [case for case in suite_cases(all_sources(())["programs"]) if for_case(entries, case)]
+    results = (run_case(worker, case) for case in cases)
+    return any(each["limitation"] == name for x in results for each in x.failures) if cases else None
 
 
 class Remote:
-    """A `Session` in another process, which is started again after each death."""
+    """A `Session` in a supervised process."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.is_closed = settings, False
-        self._process: IsolatedWorker | None = None
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor, timeout = supervisor, supervisor.settings.timeout
+        self._limits = step_limits(timeout) | dict.fromkeys(("inputs", "judge"), opening_timeout(timeout))
         self._recent_seconds: deque[float] = deque(maxlen=100)
+        self._confirmed: dict[str, bool | None] = {}
 
     def call(self, method: Callable[..., Any], *args: Any, limits: Mapping[str, float] | None = None) -> Any:
         """Raises Died, or HarnessError for a fault of this package's own."""
-        if self.is_closed:
-            raise InterruptedError
-        self._process = process = self._process or IsolatedWorker(self.settings)
-        try:
-            answer = process.call(_step, limits or {}, method, *args)
-        except (Died, BrokenPipeError) as death:
-            self._process = None
-            process.close()
-            if self.is_closed:
-                raise InterruptedError from death
-            if isinstance(death, BrokenPipeError):
-                raise HarnessError("the worker died between two steps") from death
-            raise
-        if isinstance(answer, HarnessError):
-            raise answer
-        return answer
+        return self.supervisor.call(_step, method, *args, limits={**self._limits, **(limits or {})})
 
-    def attempt(self, program: Program, limits: Mapping[str, float] | None = None) -> Fault | None:
+    def attempt(self, program: Program, limits: Mapping[str, float] | None = None) -> Fault | Unjudged | None:
         started = time.monotonic()
-        if not (fault := self._attempt(program, limits)):
+        try:
+            outcome: Fault | Unjudged | None = self.call(Session.attempt, program, limits=limits)
+        except Died as death:
+            if death.failure.stage not in BACKEND_STAGES:
+                raise HarnessError(f"while computing on the host, {death}") from death
+            # A death does not say which call it was in.
+            calls = [*program.calls, program.args] if len(program.calls) > 1 else program.calls
+            return Fault(replace(program, calls=calls), death.failure)
+        if not outcome:
             self._recent_seconds.append(time.monotonic() - started)
-        # After some errors, such as a GPU's illegal address, every call in the process fails.
-        is_suspect = fault and (fault.failure.kind, fault.failure.stage) == ("error", "run")
-        if is_suspect and self._attempt(_TRIVIAL, None):
-            self.close()
-        return fault
+        return outcome
+
+    def fault_in(self, program: Program, limits: Mapping[str, float] | None = None) -> Fault | None:
+        return outcome if isinstance(outcome := self.attempt(program, limits), Fault) else None
 
     def hang_guesses(self) -> Mapping[str, float]:
-        if not self._recent_seconds:
-            return HANG_GUESSES
-        longest = max(HANG_FACTOR * statistics.median(self._recent_seconds), LEAST_HANG_SECONDS)
+        usual = statistics.median(self._recent_seconds or [math.inf])
+        longest = min(max(HANG_FACTOR * usual, LEAST_HANG_SECONDS), self.supervisor.settings.timeout)
         return {stage: min(seconds, longest) for stage, seconds in HANG_GUESSES.items()}
 
-    def _attempt(self, program: Program, limits: Mapping[str, float] | None) -> Fault | None:
-        try:
-            fault: Fault | None = self.call(Session.attempt, program, limits=limits)
-        except Died as death:
-            if (failure := death.observation.failures[0]).stage not in BACKEND_STAGES:
-                raise HarnessError(f"while computing on the host, {failure.message}") from death
-            return Fault(program, failure)
-        return fault
-
-    def interrupt(self) -> None:
-        """From any thread. The call that is waiting raises InterruptedError."""
-        self.is_closed = True
-        if process := self._process:
-            process.kill()
-
-    def close(self) -> None:
-        if self._process:
-            self._process.close()
-        self._process = None
+    def confirms(self, name: str) -> bool | None:
+        """A device that gets an entry's stored programs right has another fault than the entry's."""
+        if name not in self._confirmed:
+            self._confirmed[name] = False
+            with suppress(Died):
+                self._confirmed[name] = self.supervisor.call(_stored_programs_fail, name)
+        return self._confirmed[name]
 
 
 class Shrinker:
@@ -150,18 +126,18 @@ class Shrinker:
 
     def shrunk(self, index: int) -> Shrunk:
         original = self.fault
-        # A crash does not say which call it was in.
-        alone = [replace(original.program, calls=[call]) for call in original.program.calls]
+        calls = original.program.calls
+        alone = [replace(original.program, calls=[call]) for call in calls[:-1] or calls]
         if not (again := next(filter(None, map(self._recurrence, alone)), None)):
-            needs_all_calls = len(alone) > 1 and self._recurrence(original.program)
-            return self._described(index, is_intermittent=not needs_all_calls)
+            needs_all_calls = len(calls) > 1 and self._recurrence(original.program)
+            return self.described(index, is_intermittent=not needs_all_calls)
         self.fault = again
         while self._round():
             pass
         if original.failure.kind == "timeout":
-            last = self.remote.attempt(self.fault.program)
+            last = self.remote.fault_in(self.fault.program)
             self.fault = last if last and last.failure.kind == "timeout" else original
-        return self._described(index)
+        return self.described(index)
 
     def _round(self) -> bool:
         before = self.fault
@@ -186,7 +162,7 @@ class Shrinker:
 
     def _recurrence(self, program: Program) -> Fault | None:
         is_hang = self.fault.failure.kind == "timeout"
-        fault = self.remote.attempt(program, self.remote.hang_guesses() if is_hang else None)
+        fault = self.remote.fault_in(program, self.remote.hang_guesses() if is_hang else None)
         if fault and fault.failure.kind == "timeout":
             self.hangs_left -= 1 if is_hang else COST_OF_UNSOUGHT_HANG
         self.attempts_left = self.attempts_left - 1 if self.hangs_left > 0 else 0
@@ -200,13 +176,21 @@ class Shrinker:
         fit = filter(None, programs)
         return all((program := next(fit, None)) and self._recurrence(program) for _ in range(SIBLINGS))
 
-    def _described(self, index: int, *, is_intermittent: bool = False) -> Shrunk:
+    def _with_known_program(self, shrunk: Shrunk) -> Shrunk:
+        for name, is_enough in shrunk.programs_known.items():
+            is_confirmed = self.remote.confirms(name) if self.fault.failure.kind == "wrong" else None
+            if is_confirmed or (is_confirmed is None and is_enough):
+                return replace(shrunk, known=name)
+        return shrunk
+
+    def described(self, index: int, *, is_intermittent: bool = False) -> Shrunk:
         call, program = self.remote.call, self.fault.program
         shrunk: Shrunk = call(Session.described, index, self.fault)
         may_try = not is_intermittent and not program.is_borrowed and self.attempts_left > 0
         with_siblings = [name for name in shrunk.primitives if name in FAMILY_OF]
         if may_try and (incidental := list(filter(self._is_incidental, with_siblings))):
             shrunk = call(Session.described, index, self.fault, incidental)
+        shrunk = self._with_known_program(shrunk)
         # Neither is worth losing the finding for.
         with suppress(Died, HarnessError):
             shrunk = replace(shrunk, stablehlo=call(Session.stablehlo, program))
@@ -220,14 +204,16 @@ def short_scripts(settings: Settings, programs: Sequence[Program]) -> list[Mappi
     """For each borrowed program, its script and StableHLO by suffix. Empty unless it fails and gets short."""
     if not programs:
         return []
-    with closing(Remote(settings)) as remote:
-        return [_short_script(remote, program) for program in programs]
+    with Supervisor(settings) as supervisor:
+        return [_short_script(Remote(supervisor), program) for program in programs]
 
 
 def _short_script(remote: Remote, program: Program) -> Mapping[str, str]:
     with suppress(HarnessError, Died):
-        if (fault := remote.attempt(program)) and fault.failure.kind in BORROWED_ATTEMPTS:
+        if (fault := remote.fault_in(program)) and fault.failure.kind in BORROWED_ATTEMPTS:
             shrunk = Shrinker(remote, fault, BORROWED_ATTEMPTS[fault.failure.kind]).shrunk(0)
-            files = files_of(shrunk, remote.settings, is_platform=remote.call(Session.opened).is_platform)
+            files = files_of(
+                shrunk, remote.supervisor.settings, is_platform=remote.supervisor.call(describe).is_platform
+            )
             return files if len(files[".py"]) <= LONGEST_SCRIPT else {}
     return {}

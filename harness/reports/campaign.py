@@ -8,8 +8,9 @@ from typing import Any
 
 import jax
 
+from jax_conformance.harness.model.deviations import Deviation
 from jax_conformance.harness.model.files import replacing
-from jax_conformance.harness.model.ownership import remove_own, script_openings
+from jax_conformance.harness.model.ownership import is_free, remove_own, scripts_of
 from jax_conformance.harness.model.settings import FINDINGS_FILE, FINDINGS_FORMAT, Settings
 from jax_conformance.harness.reduction.causes import Finding
 from jax_conformance.harness.reduction.script import files_of
@@ -28,7 +29,7 @@ class Folder:
 
     def clear(self) -> None:
         """Removes an earlier campaign's files, unless somebody has edited one."""
-        openings = script_openings((self.path / SCRIPTS).glob("program-*"))
+        openings = scripts_of(self.path / FINDINGS_FILE, f"{SCRIPTS}/program")
         remove_own(openings | {self.path / FINDINGS_FILE: r'\{"format": \d+, "kind": '})
         self.save([])
 
@@ -40,16 +41,21 @@ class Folder:
         # Last, so that it never names a script that is not there.
         texts[self.path / FINDINGS_FILE] = "".join(json.dumps(self._line(each)) + "\n" for each in findings)
         for path, text in texts.items():
-            if self._written.get(path) != text:
+            if self._written.get(path) != text and (path.name == FINDINGS_FILE or self._is_as_written(path)):
                 path.parent.mkdir(exist_ok=True)
                 with replacing(path) as draft:
                     draft.write_text(text, encoding="utf-8")
-        for path in self._written.keys() - texts.keys():
+        for path in filter(self._is_as_written, self._written.keys() - texts.keys()):
             path.unlink(missing_ok=True)
         self._written = texts
 
+    def _is_as_written(self, path: Path) -> bool:
+        """The user may start on a script while the campaign goes on."""
+        return is_free(path) or path.read_bytes() == self._written.get(path, "").encode()
+
     def _line(self, finding: Finding) -> dict[str, Any]:
         shown, failure = finding.shown, finding.shown.fault.failure
+        measures = [each.fault.failure.measure for each in finding.examples if not each.known]
         return {
             "format": FINDINGS_FORMAT,
             "kind": failure.kind,
@@ -63,6 +69,8 @@ class Folder:
             "message": failure.message,
             "stage": failure.stage,
             "type": next(iter(failure.types), None),
+            "check": failure.check or None,
+            "extent": [group for x in measures if x and x.compared for group in Deviation.of(x).extent()],
             "intermittent": shown.is_intermittent,
             "programs": sorted(each.index for each in finding.examples),
             "seed": self.settings.seed,

@@ -9,7 +9,7 @@ from typing import Any
 
 from jax_conformance.harness.judging.programs.findings import FORMAT, Findings, Row
 from jax_conformance.harness.model.files import replacing
-from jax_conformance.harness.model.ownership import remove_own, script_openings, sealed
+from jax_conformance.harness.model.ownership import remove_own, scripts_of, sealed
 from jax_conformance.harness.reports.render import render_template
 
 DATA, PAGE = "check.json", "check.html"
@@ -25,7 +25,7 @@ CLOSEST_LISTED = 15
 def clear_findings(folder: Path) -> None:
     """If this check ends with no verdict, the last one's must not speak for it."""
     openings = {folder / name: opening for name, opening in _OPENINGS.items()}
-    remove_own(openings | script_openings(folder.glob("culprit-*")))
+    remove_own(openings | scripts_of(folder / DATA, "culprit"))
 
 
 def save_findings(

@@ -10,11 +10,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from jax_conformance.harness.device.supervisor import Died
+from jax_conformance.harness.device.supervisor import POLL_SECONDS, Died, Supervisor, in_threads
 from jax_conformance.harness.fuzzing.draws import DTYPE_WEIGHTS
 from jax_conformance.harness.fuzzing.generation import Abilities, generate
 from jax_conformance.harness.judging.sources.attempts import Fault
@@ -23,21 +22,15 @@ from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.model.traits import SHARDED, Traits
 from jax_conformance.harness.reduction.causes import Finding, Shrunk, merged, symptom
-from jax_conformance.harness.reduction.session import Opened, Session
+from jax_conformance.harness.reduction.session import Session
 from jax_conformance.harness.reduction.shrinking import Remote, Shrinker
+from jax_conformance.harness.semantics.rule import Unjudged
 
 # Programs come in rounds, which grow from the first of these sizes to the second.
 FIRST_ROUND = 40
 LONGEST_ROUND = 400
 # A failed check that has been shrunk this often is only counted, since each step costs a new process.
 MOST_SHRUNK_ALIKE = 2
-
-
-def opened(settings: Settings) -> Opened:
-    """Raises UsageError if the device does not open."""
-    with closing(Remote(settings)) as remote:
-        device: Opened = remote.call(Session.opened)
-    return device
 
 
 def generated(session: Session, seed: int, index: int, found: Mapping[Traits, int]) -> Program:
@@ -60,16 +53,21 @@ class Campaign:
     # How many programs all shards have together, and how long this one may start new ones.
     programs: float = math.inf
     seconds: float = math.inf
+    chips: int = 0
     faults: list[Shrunk] = field(default_factory=list)
     ran: int = 0
     failed: int = 0
     # This package's own faults, by program.
     errors: dict[int, str] = field(default_factory=dict)
+    # How many programs got no verdict, for each reason.
+    unjudged: Counter[str] = field(default_factory=Counter)
     was_interrupted: bool = False
 
     def __post_init__(self) -> None:
         self._changed, self._deadline = threading.Condition(), time.monotonic() + self.seconds
         self._queue = self._numbered()
+        # The collectives of two processes may wait for each other's chips.
+        self._on_mesh = threading.Lock()
         # The programs that have been handed out and have not ended, and the shrinkings under way.
         self._open: set[int] = set()
         self._shrinking: dict[int, Shrinker] = {}
@@ -78,27 +76,17 @@ class Campaign:
         return merged(list(self.faults))
 
     def run(self, workers: int, on_tick: Callable[[], None]) -> None:
-        remotes = [Remote(self.settings) for _ in range(workers)]
-        with ThreadPoolExecutor(workers) as pool:
-            try:
-                jobs = {pool.submit(self._work, remote) for remote in remotes}
-                while jobs:
-                    ended, jobs = wait(jobs, timeout=0.5, return_when=FIRST_EXCEPTION)
-                    for job in ended:
-                        job.result()
-                    on_tick()
-            except KeyboardInterrupt:
-                self.was_interrupted = True
-            finally:
-                with self._changed:
-                    for remote in remotes:
-                        remote.interrupt()
-                    self._changed.notify_all()
-        if self._shrinking:
-            # What was being shrunk is kept as far as it had got.
-            with closing(Remote(self.settings)) as remote:
-                for index, shrinker in self._shrinking.items():
-                    self.faults.append(remote.call(Session.described, index, shrinker.fault))
+        try:
+            with in_threads(self._work, [Supervisor(self.settings) for _ in range(workers)]) as finish:
+                finish(on_tick)
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+        # What was being shrunk is kept as far as it had got.
+        with Supervisor(self.settings) as supervisor:
+            for index, shrinker in self._shrinking.items():
+                self.faults.append(
+                    Shrinker(Remote(supervisor), shrinker.fault, most_attempts=0).described(index)
+                )
 
     def _numbered(self) -> Iterator[tuple[int, int]]:
         """Each number of this shard, and the number before which all findings steer it."""
@@ -112,44 +100,47 @@ class Campaign:
                 yield index, horizon
             horizon = start * parts
 
-    def _next(self, remote: Remote) -> tuple[int, Sequence[Shrunk]] | None:
+    def _next(self, supervisor: Supervisor) -> tuple[int, Sequence[Shrunk]] | None:
         with self._changed:
             if not (numbers := next(self._queue, None)):
                 return None
             index, horizon = numbers
             self._open.add(index)
-            self._changed.wait_for(lambda: remote.is_closed or min(self._open) >= horizon)
+            while min(self._open) < horizon and not supervisor.is_interrupted:
+                self._changed.wait(POLL_SECONDS)
             return index, sorted(
                 (each for each in self.faults if each.index < horizon), key=lambda x: x.index
             )
 
-    def _work(self, remote: Remote) -> None:
-        with closing(remote), suppress(InterruptedError):
-            while turn := self._next(remote):
-                index, earlier = turn
-                try:
-                    self._run_program(remote, index, earlier)
-                except (HarnessError, Died) as error:
-                    self.errors[index] = str(error)
-                with self._changed:
-                    self._open.remove(index)
-                    self._changed.notify_all()
+    def _work(self, supervisor: Supervisor) -> None:
+        remote = Remote(supervisor)
+        while turn := self._next(supervisor):
+            index, earlier = turn
+            try:
+                self._run_program(remote, index, earlier)
+            except (HarnessError, Died) as error:
+                self.errors[index] = str(error)
+            with self._changed:
+                self._open.remove(index)
+                self._changed.notify_all()
 
     def _run_program(self, remote: Remote, index: int, earlier: Sequence[Shrunk]) -> None:
         # To steer away from a cause that is only "sharded" would leave every other fault on a mesh unfound.
         found = Counter(each.cause for each in earlier if each.cause - {SHARDED})
-        fault = remote.attempt(remote.call(generated, self.settings.seed, index, found))
-        with self._changed:
-            self.ran += 1
-            if fault:
-                self.failed += 1
-        if fault and not _is_repeated_crash(fault, earlier):
-            self._shrinking[index] = shrinker = Shrinker(remote, fault)
-            self.faults.append(shrinker.shrunk(index))
-            del self._shrinking[index]
-            if fault.failure.kind == "crash":
-                # A near miss of a crash may have written outside its buffers.
-                remote.close()
+        program = remote.call(generated, self.settings.seed, index, found)
+        with self._on_mesh if program.mesh and self.chips > 1 else nullcontext():
+            outcome = remote.attempt(program)
+            with self._changed:
+                self.ran += 1
+                self.failed += isinstance(outcome, Fault)
+                self.unjudged.update([str(outcome)] if isinstance(outcome, Unjudged) else [])
+            if isinstance(outcome, Fault) and not _is_repeated_crash(outcome, earlier):
+                self._shrinking[index] = shrinker = Shrinker(remote, outcome)
+                self.faults.append(shrinker.shrunk(index))
+                del self._shrinking[index]
+                if outcome.failure.kind == "crash":
+                    # A near miss of a crash may have written outside its buffers.
+                    remote.supervisor.stop()
 
 
 def _is_repeated_crash(fault: Fault, earlier: Sequence[Shrunk]) -> bool:

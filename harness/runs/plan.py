@@ -67,3 +67,10 @@ def in_shard(cases: Iterable[Case], shard: str) -> list[Case]:
 
 def plan_digest(cases: Iterable[Case]) -> str:
     return f"{stable_hash(*(case.id for case in cases)):032x}"
+
+
+def unless_empty(cases: list[Case], shard: str) -> list[Case]:
+    """absl takes no empty list of tests."""
+    if not cases:
+        raise UsageError(f"shard {shard} has no case")
+    return cases

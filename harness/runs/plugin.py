@@ -2,16 +2,23 @@
 
 import json
 import signal
-from collections.abc import Generator
+import tempfile
+from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from jax_conformance.harness.device.crash_log import OPENING, WorkerState
+from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.results import Result, from_fields, to_line
 from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runs import options
+from jax_conformance.harness.runs.plan import in_shard, unless_empty
+
+NOTHING_JUDGED = "nothing was judged, since every case was skipped"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,8 +32,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         if Settings.inherited().scratch:
-            # Ctrl-C is the controller's to handle. Here it would look like a crash.
+            # Ctrl-C and a closed terminal are the controller's to handle. Here they would look like a crash.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
         return
     settings = Settings.from_mapping(vars(config.option) | {"timeout": config.option.case_timeout})
     # The command line has checked already, and a pytest run with none of our options may be any project's.
@@ -35,15 +43,37 @@ def pytest_configure(config: pytest.Config) -> None:
     from jax_conformance.harness.runs.preflight import preflight
 
     try:
-        cases = preflight(settings).cases
+        cases = unless_empty(in_shard(preflight(settings).cases, settings.shard), settings.shard)
     except UsageError as error:
         pytest.exit(str(error), returncode=2)
+    if getattr(config.option, "numprocesses", None):
+        scratch = tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True)
+        config.add_cleanup(scratch.cleanup)
+        write_pending(Path(scratch.name), cases)
+        settings = replace(settings, scratch=scratch.name)
     settings.export()
     if settings.shard == "1/1":
         config.pluginmanager.register(_NothingJudged())
     # Past xdist's default of four restarts a worker, cases vanish from the counts.
     if getattr(config.option, "maxworkerrestart", 0) is None:
-        config.option.maxworkerrestart = str(len(cases))
+        config.option.maxworkerrestart = str(2 * len(cases))
+
+
+def write_pending(scratch: Path, cases: Sequence[Case]) -> None:
+    (scratch / PENDING_FILE).write_text("\n".join(case.id for case in cases))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_handlecrashitem(crashitem: str, report: Any, sched: Any) -> None:
+    """A worker that ends before a case, as one does that an error has spoilt, says nothing of that case."""
+    scratch = Settings.inherited().scratch
+    if (
+        scratch
+        and "::Conformance::" in crashitem
+        and WorkerState.read(Path(scratch, report.node.gateway.id)).stage == OPENING
+    ):
+        sched.mark_test_pending(crashitem)
+        report.outcome = "rerun"
 
 
 class _NothingJudged:
@@ -60,7 +90,7 @@ class _NothingJudged:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.cases and self.skipped == self.cases and not session.exitstatus:
-            pytest.exit("nothing was judged, since every case was skipped", returncode=2)
+            pytest.exit(NOTHING_JUDGED, returncode=2)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

@@ -15,16 +15,16 @@ import pytest
 import jax_conformance.suites
 from jax_conformance.harness.device.crash_log import OPENING, WorkerState
 from jax_conformance.harness.device.opening import BUSY_WAIT_SECONDS, is_busy
+from jax_conformance.harness.device.supervisor import Died
 from jax_conformance.harness.model.declarations import Case
-from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.results import Result, from_fields
-from jax_conformance.harness.model.settings import PENDING_FILE, Settings
+from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runs import plugin
 
 # A case may kill its worker, and several more may then die of a busy device.
 RESTARTS_PER_CASE = 30
 # Gives the result of a case, by its id, from what is known of the process that died in it.
-CrashReport = Callable[[str, Observation], Result]
+CrashReport = Callable[[str, Died], Result]
 # Is told each result, and the name of the worker that it came from.
 Listener = Callable[[Result, str], None]
 
@@ -38,7 +38,7 @@ def run_in_workers(
 ) -> str:
     """Returns why it stopped early, if it did. Raises KeyboardInterrupt after an interruption."""
     scratch = Path(settings.scratch or "")
-    (scratch / PENDING_FILE).write_text("\n".join(case.id for case in cases))
+    plugin.write_pending(scratch, cases)
     # None of the user's pytest configuration or plugins may reach these workers.
     (scratch / "pytest.ini").write_text("[pytest]\n")
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
@@ -115,13 +115,12 @@ class _Controller:
         if self.failed_starts >= self.most_failed_starts:
             self._give_up(f"workers keep dying before their first case{state.explanation()}")
 
-    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
+    def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:
         state = WorkerState.read(self.scratch / report.node.gateway.id)
         case_id = crashitem.partition("::test_")[2]
-        if state.stage == OPENING:
-            sched.mark_test_pending(crashitem)
-        else:
-            death = state.observation(_exit_code(state.pid), self.timeout)
+        # Otherwise the plugin gives the case to another worker.
+        if state.stage != OPENING:
+            death = Died(state.observation(_exit_code(state.pid), self.timeout), state.folder)
             self._finish(self.crash_report(case_id, death), report)
 
     def pytest_keyboard_interrupt(self) -> None:

@@ -5,32 +5,25 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-from jax_conformance.harness.judging.cases.verdict import decide
+from jax_conformance.harness.device.description import Description
+from jax_conformance.harness.device.supervisor import Died
+from jax_conformance.harness.judging.cases.execute import TOO_FEW_DEVICES
+from jax_conformance.harness.judging.cases.running import result_of_death
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import printable
-from jax_conformance.harness.model.observations import Observation
-from jax_conformance.harness.model.results import (
-    FAILING,
-    FORMAT,
-    Header,
-    Result,
-    Run,
-    bare_result,
-    wholly_skipped,
-)
+from jax_conformance.harness.model.results import FORMAT, Header, Result, Run, bare_result, wholly_skipped
 from jax_conformance.harness.model.settings import ENVIRONMENT_KEY, Settings
 from jax_conformance.harness.runs.ahead import compiling_ahead, default_compilers
 from jax_conformance.harness.runs.plan import plan_digest
 from jax_conformance.harness.runs.pool import run_in_workers
-from jax_conformance.harness.runs.preflight import Description, Preflight
+from jax_conformance.harness.runs.preflight import Preflight
 from jax_conformance.harness.runs.recheck import Rechecker
 from jax_conformance.harness.runs.resume import unless_erased
-from jax_conformance.harness.runs.sequences import drive
-from jax_conformance.harness.tables.causes.roots import root_causes
 from jax_conformance.harness.tables.lookup import for_case
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
@@ -76,9 +69,8 @@ class Runner:
     def _has_run(self, case_id: str) -> bool:
         return case_id in self.run.results and self.run.results[case_id].status != "not-run"
 
-    def _crash_report(self, case_id: str, death: Observation) -> Result:
-        case = self.cases[case_id]
-        return decide(case, death, for_case(self.entries, case)).with_rerun(self.settings.rerun_command)
+    def _crash_report(self, settings: Settings, case_id: str, death: Died) -> Result:
+        return result_of_death(self.cases[case_id], death, self.entries, settings)
 
     @property
     def _splits_host(self) -> bool:
@@ -88,14 +80,19 @@ class Runner:
         """Returns why it stopped early, if it did."""
         if not cases:
             return ""
+        settings = replace(
+            self.settings, out_folder=None if self.settings.record == "none" else str(self.out.resolve())
+        )
         with self.progress(len(cases)) as advance:
             if not self._splits_host:
-                return self._in_workers(cases, self.settings, self.workers, advance)
-            on_one_chip = [case for case in cases if not case.variant.startswith("sharded")]
-            on_mesh = [case for case in cases if case.variant.startswith("sharded")]
-            split, workers = replace(self.settings, one_chip_each=True), min(self.workers, self.device.chips)
-            stopped = self._in_workers(on_one_chip, split, workers, advance)
-            return stopped or self._in_workers(on_mesh, self.settings, 1, advance)
+                return self._in_workers(cases, settings, self.workers, advance)
+            # A TPU chip admits one process, and a GPU many.
+            workers = min(self.workers, self.device.chips) if self.device.name == "tpu" else self.workers
+            split = replace(settings, split=(self.device.name, self.device.chips))
+            stopped = self._in_workers(cases, split, workers, advance)
+            return stopped or self._in_workers(
+                [x for x in cases if not self._has_run(x.id)], settings, 1, advance
+            )
 
     def _in_workers(
         self, cases: Sequence[Case], settings: Settings, workers: int, advance: Callable[[Result], None]
@@ -105,6 +102,9 @@ class Runner:
         by_worker: dict[str, list[str]] = defaultdict(list)
 
         def record(result: Result, worker: str) -> None:
+            if settings.split and result.status == "skipped" and TOO_FEW_DEVICES.match(result.cause):
+                # It runs at the end, with all of the chips.
+                return
             by_worker[worker].append(result.id)
             if waiting := self.run.results.get(result.id):
                 result = unless_erased(waiting, result, for_case(self.entries, self.cases[result.id]))
@@ -116,13 +116,13 @@ class Runner:
             settings = replace(settings, scratch=(scratch := stack.enter_context(folder)))
             count = default_compilers(len(cases), workers) if self.compilers is None else self.compilers
             # A program for one chip of several is not the one that the host's compiler makes.
-            if count and (compiler := self.device.offline_compiler) and not settings.one_chip_each:
+            if count and (compiler := self.device.offline_compiler) and not settings.split:
                 settings = replace(
                     settings, compilation_cache=settings.compilation_cache or f"{scratch}/cache"
                 )
                 ids = [case.id for case in cases]
                 stack.enter_context(compiling_ahead(compiler, settings, ids, self._has_run, count))
-            stopped = run_in_workers(cases, settings, workers, self._crash_report, record)
+            stopped = run_in_workers(cases, settings, workers, partial(self._crash_report, settings), record)
         self.processes += by_worker.values()
         return stopped
 
@@ -140,33 +140,23 @@ class Runner:
 
     def _recheck(self, confirmations: int) -> None:
         results = self.run.results
-        failed = [result for result in results.values() if result.status in FAILING and not result.recheck]
-        if not failed or not confirmations:
-            return
-        causes = root_causes(results.values())
-        print(f"rechecking {len(failed)} failures, of {len(causes)} causes, in fresh processes", flush=True)
-        with self.status_line() as on_status:
-            rechecker = Rechecker(
-                failed,
-                causes,
-                self.processes,
-                self.settings.rerun_command,
-                confirmations=confirmations,
-                seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
-                on_result=lambda result: results.update({result.id: result}),
-                on_status=on_status,
-            )
-            # Each opens all of the chips.
-            at_once = 1 if self._splits_host else self.workers
-            drive([rechecker.investigate() for _ in range(at_once)], self.settings, self._crash_report)
-        results |= {
-            key: met for key, met in rechecker.failed_in_replays.items() if results[key].status not in FAILING
-        }
+        rechecker = Rechecker(
+            results,
+            self.processes,
+            self.settings,
+            partial(self._crash_report, self.settings),
+            confirmations=confirmations,
+            seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
+        )
+        if rechecker.total and confirmations:
+            counts = f"{rechecker.total} failures, of {len(rechecker.root_causes)} causes"
+            print(f"rechecking {counts}, in fresh processes", flush=True)
+            with self.status_line() as on_status:
+                # Each opens all of the chips.
+                rechecker.run(1 if self._splits_host else self.workers, on_status)
 
 
 def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
-    left_out = ("device", "seed", "shard", "scratch", "one_chip_each")
-    flags = {k: v for k, v in asdict(settings).items() if k not in left_out}
     environment = {
         k: v for k, v in os.environ.items() if k.startswith(_RECORDED_VARIABLES) and k != ENVIRONMENT_KEY
     }
@@ -174,8 +164,8 @@ def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
         format=FORMAT,
         device=settings.device,
         device_kind=checked.device.kind,
-        versions=checked.versions,
-        flags=flags,
+        versions=checked.device.versions,
+        flags=settings.flags(),
         seed=settings.seed,
         shard=settings.shard,
         plan=plan_digest(checked.cases),
@@ -183,4 +173,5 @@ def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
         environment=dict(sorted(environment.items())),
         limitations={entry.name: entry.summary() for entry in checked.entries},
         notice=checked.device.notice,
+        backend=checked.device.stored(),
     )

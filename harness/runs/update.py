@@ -1,7 +1,7 @@
 """Brings a limitations file up to date with runs."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -36,8 +36,16 @@ class _Seen(Enum):
 Staleness = dict[tuple[str, str], _Seen]
 
 
-def update_limitations(runs: Sequence[Run], path: Path, findings: Sequence[Path] = ()) -> list[str]:
-    """Returns a line for each change, and for each stale entry or failure that had to stay."""
+def update_limitations(
+    runs: Sequence[Run],
+    path: Path,
+    findings: Sequence[Path] = (),
+    prove: Callable[[Path], list[str]] = lambda draft: [],
+) -> list[str]:
+    """Returns a line for each change, and for each stale entry or failure that had to stay.
+
+    `prove` is given the new table before it replaces the old one, and may refuse it.
+    """
     drafted = [entry for each in findings for entry in entries_for(each)]
     if len(devices := {run.header.device for run in runs}) > 1:
         raise UsageError(f"a table is for one device, and these runs are of {' and '.join(sorted(devices))}")
@@ -50,6 +58,7 @@ def update_limitations(runs: Sequence[Run], path: Path, findings: Sequence[Path]
             draft.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in stored else "\n")
             # Only a table that loads may replace one.
             load_table(draft)
+            changes += prove(draft) if changes else []
     if broken := [r.id for run in runs for r in run.results.values() if r.status == "error"]:
         changes.append(
             f"left {len(broken)} errors of the suite's own, which no entry excuses: see {broken[0]}"

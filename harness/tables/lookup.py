@@ -1,6 +1,6 @@
 """Which entries apply to a device, and to a case."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -34,14 +34,24 @@ def built_in_tables() -> dict[str, Path]:
     return others | {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
 
 
-def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitation]:
-    """The user's entries, the built-in ones for `device`, and other devices' for code that it shares."""
+def load_tables(
+    device: str | None, user_files: Iterable[str], drafts: Mapping[str, str] | None = None
+) -> list[Limitation]:
+    """The user's entries, the built-in ones for `device`, and other devices' for code that it shares.
+
+    `drafts` gives, for a table's resolved path, the file to read in its place.
+    """
+
+    def entries_in(path: Path) -> Sequence[Limitation]:
+        source = Path((drafts or {}).get(str(path.resolve()), path))
+        return own_table(source) if path.parent == FOLDER else load_table(source)
+
     built_in = built_in_tables()
     paths = list(map(Path, user_files))
     if device in built_in:
         paths.append(built_in[device])
     entries: dict[str, Limitation] = {}
-    for entry in (entry for path in dict.fromkeys(paths) for entry in _scoped(path)):
+    for entry in (entry for path in dict.fromkeys(paths) for entry in entries_in(path)):
         if entries.setdefault(entry.name, entry) is not entry:
             raise UsageError(
                 f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
@@ -49,7 +59,7 @@ def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitatio
     lenders = _BORROWED.get(device, {"cpu": ("jax",)}) if device else {}
     for lender, layers in lenders.items():
         # An entry of the same name takes the place of a borrowed one.
-        for entry in _scoped(built_in[lender]):
+        for entry in entries_in(built_in[lender]):
             if entry.shared in layers:
                 entries.setdefault(entry.name, replace(entry, borrowed=True))
     return list(entries.values())
@@ -59,10 +69,6 @@ def load_tables(device: str | None, user_files: Iterable[str]) -> list[Limitatio
 def own_table(path: Path) -> Sequence[Limitation]:
     """This package's tables are about JAX's functions, and not about others of the same name."""
     return tuple(replace(entry, suites=BUILT_IN_SUITES) for entry in load_table(path))
-
-
-def _scoped(path: Path) -> Sequence[Limitation]:
-    return own_table(path) if path.parent == FOLDER else load_table(path)
 
 
 def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list[Limitation]:

@@ -205,7 +205,7 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
 
 def parse_clause(clause: Any) -> Match:
     if "program" in map(str.lower, _typed("match", clause, dict)):
-        table = _table("match", clause, ("program", "message", "device_kind", "jax"))
+        table = _table("match", clause, ("program", "message", "check", "device_kind", "jax"))
         message = " ".join(_typed("match.message", table.get("message", ""), str).split())
         return replace(
             _match("match", table), program=_globs("match.program", table["program"]), message=message

@@ -87,6 +87,11 @@ class Match:
             and not any(exception.covers_case(case) for exception in self.unless)
         )
 
+    @property
+    def is_about_cases(self) -> bool:
+        """Whether it has a condition that only a case can meet."""
+        return bool(self.fields or self.params or self.unless or self.input) or self.x64 is not None
+
     def may_cover(self, suite: str, primitive: str) -> bool:
         """Whether it can cover some case of that function."""
         names = {"suite": suite, "primitive": primitive}

@@ -124,7 +124,7 @@ def _declared(judge: Callable[[Attention, str], Harness]) -> Callable[..., Harne
         )
         harness = judge(call, variant)
         if implementation == "cudnn":
-            return replace(harness, requires=Requires(feature="gpu"))
+            return replace(harness, requires=Requires(feature="cudnn"))
         return at_full_precision(harness) if dtype not in dtypes.HALF and precision == "highest" else harness
 
     return attention

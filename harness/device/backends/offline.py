@@ -130,6 +130,7 @@ class CudaCompiler(_Offline):
     def __init__(self, target_config: str | None) -> None:
         text = _read(Path(target_config)) if target_config else H100
         super().__init__("gpu", "cuda", "gpu", target_config=text, topology="1x1x8")
+        self.features.add("cudnn")
 
 
 def _read(path: Path) -> str:

@@ -1,6 +1,7 @@
 """The programs that JAX would give a TPU, compiled and run by the CPU."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,7 +21,9 @@ class TpuLowering(Backend):
         return jax.export.export(jax.jit(fn), platforms=["tpu"], disabled_checks=anywhere)(*args).call
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
-        return super().compile(self._lowered_for_tpu(fn, args), args)
+        lowered = partial(self._lowered_for_tpu(fn, args))
+        vars(lowered).update(jit_options=getattr(fn, "jit_options", {}))
+        return super().compile(lowered, args)
 
     def cost(self, fn: Callable[..., Any], args: Sequence[Any]) -> dict[str, float]:
         return self._counted(self._lowered_for_tpu(fn, args), args)

@@ -1,18 +1,20 @@
 """The `grad` variant: forward mode against the reference, reverse mode by the adjoint identity."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from jax_conformance.harness.judging.cases.pointwise import differentiated_pointwise, varying
-from jax_conformance.harness.judging.cases.subject import Arguments, NamedMeasures, Program, Subject, Trial
+from jax_conformance.harness.judging.cases.subject import Form, Member, NamedMeasures, Subject
 from jax_conformance.harness.judging.oracle import signature_faults
 from jax_conformance.harness.model import dtypes, formats, inputs
 from jax_conformance.harness.model.comparators import Residual
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure, at_most
+from jax_conformance.harness.model.recordings import Arguments, Call
 from jax_conformance.harness.model.records import Harness, Spec
 from jax_conformance.harness.semantics.composites.pointwise import FORMULA_GAIN
 from jax_conformance.harness.semantics.registry import excess_of_program
@@ -25,7 +27,7 @@ STEP = 2.0**-13
 WORST_UNCERTAINTY = 1e-4
 
 
-def _inexact_leaves(tree: Any) -> list[Any]:
+def inexact_leaves(tree: Any) -> list[Any]:
     return [leaf for leaf in jax.tree.leaves(tree) if dtypes.is_inexact(leaf.dtype)]
 
 
@@ -37,21 +39,24 @@ def varied_positions(harness: Harness, args: Sequence[np.ndarray]) -> Sequence[i
     return harness.derivative.wrt or [i for i, arg in enumerate(args) if dtypes.is_inexact(arg.dtype)]
 
 
-def differentiated(subject: Subject) -> Program:
-    harness = subject.harness
+def differentiated(subject: Subject, inner: Form, sample: Arguments, batched: Harness | None = None) -> Form:
+    """Takes the arguments, their tangents and the outputs' cotangents. `batched` judges `inner`, if given."""
+    harness = batched or subject.harness
     if harness.pointwise:
-        return differentiated_pointwise(subject, harness.pointwise)
+        return differentiated_pointwise(subject, harness.pointwise, sample)
     if not harness.reference:
         raise HarnessError("`grad` needs a reference; declare a quantity that is unique, with its reference")
-    sample = subject.arguments(subject.inputs[0])
     count, wrt = len(sample), varied_positions(harness, sample)
 
+    def parts(flat: Sequence[Any]) -> tuple[Any, Any, Any]:
+        return flat[:count], flat[count : count + len(wrt)], flat[count + len(wrt) :]
+
     def with_inexact_leaves(*args: Any) -> Any:
-        outputs = harness.fn(*args)
-        return _inexact_leaves(outputs), outputs
+        outputs = inner.fn(*args)
+        return inexact_leaves(outputs), outputs
 
     def fn(*flat: Any) -> Any:
-        args, tangents, cotangents = flat[:count], flat[count : count + len(wrt)], flat[count + len(wrt) :]
+        args, tangents, cotangents = parts(flat)
         varied, chosen = varying(with_inexact_leaves, args, wrt), tuple(args[i] for i in wrt)
         _, pushed, outputs = jax.jvp(varied, chosen, tangents, has_aux=True)
         primal, pull_back, _ = jax.vjp(varied, *chosen, has_aux=True)
@@ -61,37 +66,37 @@ def differentiated(subject: Subject) -> Program:
             pull_back([c.astype(p.dtype) for c, p in zip(cotangents, primal, strict=True)]),
         )
 
-    return Program(fn, (_trial(subject, wrt, name) for name in subject.inputs))
+    def extend(call: Call, member: Member) -> Call:
+        rng, dtype = subject.rng(call.inputs[0], "directions", *member), subject.case.dtype
+        tangents = _directions(rng, call.args, wrt)[0].values()
+        cotangents = [
+            inputs.normal(rng, x.shape, (dtypes.complex_of if x.dtype.kind == "c" else dtypes.real_of)(dtype))
+            for x in _values(harness, tuple(map(dtypes.widen, call.args)))
+        ]
+        return replace(call, args=(*call.args, *tangents, *map(formats.held, cotangents)))
+
+    def judge(call: Call, results: Any, member: Member) -> NamedMeasures:
+        args, tangents, cotangents = parts(call.args)
+        yield from inner.judge(replace(call, args=args), results[0], member)
+        further = _directions(subject.rng(call.inputs[0], "directions", *member), args, wrt)[1:]
+        directions = [dict(zip(wrt, tangents, strict=True)), *further]
+        for measure in _judge_derivatives(batched or subject.judging, args, directions, cotangents, *results):
+            yield call.inputs[0], measure
+
+    return Form(fn, judge, extend)
 
 
-def _trial(subject: Subject, wrt: Sequence[int], name: str) -> Trial:
-    harness, rng, args = subject.harness, subject.rng(name, "directions"), subject.arguments(name)
-
+def _directions(rng: np.random.Generator, args: Arguments, wrt: Sequence[int]) -> list[dict[int, np.ndarray]]:
     def direction(arg: np.ndarray) -> np.ndarray:
         noise = dtypes.widen(inputs.normal(rng, arg.shape, arg.dtype.name))
         return formats.held(dtypes.cast(noise * (_largest(arg) or 1.0) / 4, arg.dtype))
 
-    directions = [{i: direction(args[i]) for i in wrt} for _ in range(ADJOINT_DIRECTIONS)]
-    dtype = subject.case.dtype
-    cotangents = [
-        inputs.normal(
-            rng, value.shape, dtypes.complex_of(dtype) if value.dtype.kind == "c" else dtypes.real_of(dtype)
-        )
-        for value in _values(harness, tuple(map(dtypes.widen, args)))
-    ]
-    cotangents = list(map(formats.held, cotangents))
-
-    def judge(results: Any) -> NamedMeasures:
-        yield from subject.judge(name, args, results[0])
-        for measure in _judge_derivatives(subject.judging, args, directions, cotangents, *results):
-            yield name, measure
-
-    return Trial((name,), (*args, *directions[0].values(), *cotangents), judge)
+    return [{i: direction(args[i]) for i in wrt} for _ in range(ADJOINT_DIRECTIONS)]
 
 
 def _values(harness: Harness, args: Sequence[np.ndarray]) -> list[np.ndarray]:
     assert harness.reference is not None
-    return _inexact_leaves(jax.tree.map(np.asarray, harness.reference(*args)))
+    return inexact_leaves(jax.tree.map(np.asarray, harness.reference(*args)))
 
 
 def _true_derivative(
@@ -103,7 +108,7 @@ def _true_derivative(
         dtypes.widen(direction[i]) if i in direction else np.zeros_like(a) for i, a in enumerate(wide)
     ]
     if harness.derivative.jvp:
-        exact = _inexact_leaves(jax.tree.map(np.asarray, harness.derivative.jvp(wide, tangents)))
+        exact = inexact_leaves(jax.tree.map(np.asarray, harness.derivative.jvp(wide, tangents)))
         return [(slope, _largest(slope) or 1.0, 0.0) for slope in exact]
 
     def at(step: float) -> list[np.ndarray]:
@@ -134,7 +139,7 @@ def _judge_derivatives(
     pushed: Sequence[np.ndarray],
     pulled: Sequence[np.ndarray],
 ) -> Iterator[Measure]:
-    types = [leaf.dtype for leaf in _inexact_leaves(outputs)]
+    types = [leaf.dtype for leaf in inexact_leaves(outputs)]
     inherited = FORMULA_GAIN * excess_of_program() / max(map(dtypes.eps, types), default=1.0)
     tolerance = harness.derivative.tolerance + inherited
     specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)]

@@ -1,71 +1,37 @@
-"""Executes one case on a backend and observes it: compile once, judge every input, call again."""
+"""Executes one case on a backend: compile once, call with every input, and call again."""
 
-import hashlib
 import itertools
 import pkgutil
 import re
-import traceback
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import jax
-import numpy as np
 
 from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.call import Caller, fingerprint, promises_same_bits
 from jax_conformance.harness.device.survey import survey, unsupported
-from jax_conformance.harness.judging.cases.profile import error_profile
-from jax_conformance.harness.judging.cases.subject import (
-    Arguments,
-    NamedMeasures,
-    Program,
-    Subject,
-    Trial,
-    fingerprint,
-    redrawn,
-)
-from jax_conformance.harness.judging.cases.variants import build_program, requirements
-from jax_conformance.harness.model import dtypes, formats
-from jax_conformance.harness.model.accuracy import Widening
-from jax_conformance.harness.model.comparators import Ulp
+from jax_conformance.harness.judging.cases.judge import CaseJudge, as_declared, suite_fault
+from jax_conformance.harness.judging.cases.subject import Subject, redrawn
+from jax_conformance.harness.judging.cases.variants import Variant, requirements
+from jax_conformance.harness.model.archives import Spool
 from jax_conformance.harness.model.declarations import SMOKE
-from jax_conformance.harness.model.errors import HarnessError, one_line, text_of, type_names
-from jax_conformance.harness.model.measures import Measure, at_most, holds
-from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
+from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.observations import Observation
+from jax_conformance.harness.model.quiet import quietly
+from jax_conformance.harness.model.recordings import Arguments, Call, Recording, Take
 from jax_conformance.harness.model.records import REDRAWN, Requires
 from jax_conformance.harness.model.uses import Uses
 
 # A small input sees little of its family, and costs little beside the compilation. So it is drawn twice
 # if its arguments and outputs have at most this many elements. In smoke cases it is not, to stay quick.
 MOST_ELEMENTS_REDRAWN = 4096
+# How the reason starts, where a case is skipped on one chip of several.
+TOO_FEW_DEVICES = re.compile(r"needs \d+ devices")
 
 # Told the stage, the current inputs and what has been seen so far, so that a death loses none of it.
 StageListener = Callable[[str, Sequence[str], Observation], None]
-
-
-def execute(
-    subject: Subject, backend: Backend, *, compile_only: bool, on_stage: StageListener
-) -> Observation:
-    if reason := _unmet_by(subject, backend):
-        return Observation(skipped=reason)
-    return _Execution(subject, backend, compile_only, on_stage).observe()
-
-
-def uses_of(subject: Subject, backend: Backend) -> Uses:
-    """Traces the case, and gives the backend nothing to do."""
-    if _unmet_by(subject, backend):
-        return {}
-    return _Execution(subject, backend, False, lambda *_: None).observe(only_trace=True).uses
-
-
-def suite_fault(error: BaseException) -> Failure:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return Failure("error", "judge", f"{one_line(error)} ({place.filename}:{place.lineno})")
-
-
-def _unmet_by(subject: Subject, backend: Backend) -> str:
-    return _unmet(subject.harness.requires, backend) or _unmet(requirements(subject.case), backend)
 
 
 def _unmet(needs: Requires, backend: Backend) -> str:
@@ -81,283 +47,124 @@ def _unmet(needs: Requires, backend: Backend) -> str:
     return ""
 
 
-def _replicas_agree(output: Any) -> bool:
-    seen: dict[str, bytes] = {}
-    shards = [(str(shard.index), fingerprint(shard.data)) for shard in output.addressable_shards]
-    return all(seen.setdefault(index, value) == value for index, value in shards)
-
-
-class _Execution:
-    def __init__(
-        self, subject: Subject, backend: Backend, compile_only: bool, on_stage: StageListener
-    ) -> None:
-        self.subject, self.harness, self.backend = subject, subject.harness, backend
-        self.compile_only, self.on_stage = compile_only, on_stage
-        self.observation = Observation()
-        self.widening = Widening(subject.accuracy)
-        self.stage = "inputs"
-        self.current_inputs: tuple[str, ...] = ()
-        self.traces = 0
-        self.only_empty_outputs = True
-        # The first call's outputs as the device holds them, and their bits at the time.
-        self.first_outputs: tuple[Any, bytes] | None = None
-        self.distinct_arguments: set[bytes] = set()
-        self.executables: dict[tuple[Any, ...], Callable[..., Any]] = {}
-        # One plain function, since JAX finds a trace again by the function's identity.
-        self.counted: Callable[..., Any] = lambda *args: self._trace(*args)
+@dataclass
+class Execution:
+    subject: Subject
+    backend: Backend
+    compile_only: bool = False
+    on_stage: StageListener = lambda *_: None
+    spool: Spool | None = None
+    # Recorded calls, to make in the place of the case's own.
+    given: Sequence[Call] = ()
+    seen: Observation = field(default_factory=Observation)
 
     def observe(self, *, only_trace: bool = False) -> Observation:
+        subject, take = self.subject, Take(self.subject.inputs)
+        take.skipped = _unmet(subject.harness.requires, self.backend) or _unmet(
+            requirements(subject.case), self.backend
+        )
+        if not take.skipped and self.compile_only and subject.case.variant.startswith("eager"):
+            take.skipped = "an eager case has no one program to compile"
+        if take.skipped:
+            return Observation(skipped=take.skipped)
+        self._note(take)
         try:
-            self._enter("inputs")
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                self.program: Program = build_program(self.subject, self.backend)
-                if self.compile_only and self.program.eager:
-                    return Observation(skipped="an eager case has no one program to compile")
-                with self._configured():
-                    first = next(self.program.trials)
-                    self._survey(first)
-                    if not only_trace and not self.observation.unsupported:
-                        self._run_trials(itertools.chain([first], self.program.trials))
+            self.on_stage("inputs", (), self.seen)
+            with quietly():
+                self._observe(Variant.of(subject), take, only_trace)
         except (Exception, SystemExit) as error:
-            self.observation.failures.append(self._failure(error))
-        return self.observation
+            self.seen.failures.append(fault := suite_fault(error))
+            self._note(replace(take, ending=fault))
+        return self.seen
 
-    def _enter(self, stage: str, inputs: tuple[str, ...] = ()) -> None:
-        self.stage, self.current_inputs = stage, inputs
-        self.on_stage(stage, inputs, self.observation)
+    def _note(self, take: Take) -> None:
+        if self.spool:
+            self.spool.note(take)
 
-    def _is_backend_fault(self, error: BaseException) -> bool:
-        return self.stage in BACKEND_STAGES and not isinstance(error, HarnessError)
-
-    def _failure(self, error: BaseException) -> Failure:
-        if not self._is_backend_fault(error):
-            return suite_fault(error)
-        types = type_names(error)
-        return Failure("error", self.stage, one_line(error), self.current_inputs, types=types)
-
-    @contextmanager
-    def _configured(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.enter_context(jax.enable_x64(self.subject.case.x64))
-            stack.enter_context(self.backend.scope(self.program.mesh))
-            if self.harness.context:
-                stack.enter_context(self.harness.context(self.backend))
-            yield
-
-    def _survey(self, trial: Trial) -> None:
-        """`jit` keeps the trace, so a backend that is built on it does not pay for a second one."""
-        self._enter("trace")
-        shardings = self.program.shardings(trial.args) if self.program.shardings else [None] * len(trial.args)
-        specs = [
-            jax.ShapeDtypeStruct(arg.shape, arg.dtype, sharding=sharding)
-            for arg, sharding in zip(trial.args, shardings, strict=True)
-        ]
-        uses = survey(self.program.fn if self.program.eager else self.counted, specs)
-        if self.program.exported:
-            uses = {**uses, **survey(self.program.exported, specs)}
-        self.observation.uses = self.widening.uses = uses
-        if any(name in dtypes.INEXACT and formats.is_paired(name) for each in uses.values() for name in each):
-            self.observation.narrowed_by = self.subject.accuracy.pairs_entry
-        self._enter("inputs")
-        self.observation.unsupported = unsupported(uses, self.backend)
-
-    def _trace(self, *args: Any) -> Any:
-        self.traces += 1
-        resume = self.stage, self.current_inputs
-        self._enter("trace")
-        outputs = self.program.fn(*args)
-        self._enter(*resume)
-        return outputs
-
-    def _run_trials(self, trials: Iterator[Trial]) -> None:
-        first: tuple[Trial, bytes] | None = None
-        digest = hashlib.sha256()
-        for trial in trials:
-            if self.harness.raises:
-                self._expect_refusal(trial)
-            elif self.compile_only:
-                self._executable(trial)
-                self.observation.compiled_only = True
+    def _observe(self, variant: Variant, take: Take, only_trace: bool) -> None:
+        judge, calls = CaseJudge(variant, self.seen), iter(self.given or variant.calls())
+        caller = Caller(
+            self.backend,
+            variant.job(self.backend),
+            lambda stage, inputs: self.on_stage(stage, inputs, self.seen),
+        )
+        with caller.scope(self.subject.case.x64), as_declared(self.subject, self.backend):
+            first = next(calls)
+            take.uses = self._survey(variant, caller, first.args)
+            take.unsupported = unsupported(take.uses, self.backend)
+            judge.begin(take)
+            self._note(take)
+            if only_trace or take.unsupported:
                 return
-            elif (outputs := self._try(trial)) is not None:
-                digest.update(bits := fingerprint(outputs))
-                first = first or (trial, bits)
-                self._draw_again(trial, outputs)
-            self._enter("inputs")
-        if first:
-            self.observation.digest = digest.hexdigest()[:16]
-            if not (self.observation.could_fail or self.observation.failures or self.only_empty_outputs):
-                raise HarnessError("no check compared any element, so this case could not have failed")
-            self._call_again(*first)
-            self._check_budget(first[0])
+            for recording in self._recordings(variant, caller, itertools.chain([first], calls), take):
+                judge.add(recording)
+                if judge.has_ended:
+                    return
+            if self.subject.harness.budget and self.seen.digest:
+                self._cost(caller, first.args, take)
+            judge.end(take)
 
-    def _draw_again(self, trial: Trial, outputs: Any) -> None:
-        """Judges a second draw of a random input that passed."""
-        name, trial_of = trial.inputs[0], self.program.trial_of
-        if not trial_of or REDRAWN in name:
-            return
-        elements = sum(array.size for array in (*trial.args, *jax.tree.leaves(outputs)))
+    def _survey(self, variant: Variant, caller: Caller, args: Arguments) -> Uses:
+        """`jit` keeps the trace, so a backend that is built on it does not pay for a second one."""
+        caller.enter("trace")
+        placed = zip(args, caller.shardings(args), strict=True)
+        specs = [jax.ShapeDtypeStruct(arg.shape, arg.dtype, sharding=sharding) for arg, sharding in placed]
+        uses = survey(caller.fn, specs)
+        if self.subject.case.variant == "export":
+            # A trace does not show the primitives of an exported function.
+            uses = {**uses, **survey(variant.form.fn, specs)}
+        caller.enter("inputs")
+        return uses
+
+    def _recordings(
+        self, variant: Variant, caller: Caller, calls: Iterator[Call], take: Take
+    ) -> Iterator[Recording]:
+        """No verdict decides which calls are made, so the recordings serve any table."""
+        harness, made, signatures = self.subject.harness, set[bytes](), set()
+        make = partial(caller.call, only_compile=self.compile_only)
+        for call in calls:
+            signatures.add(tuple((arg.shape, arg.dtype) for arg in call.args))
+            may_differ = caller.job.is_eager or self.subject.case.variant == "export" or harness.raises
+            if len(signatures) > 1 and not may_differ:
+                raise HarnessError(f"input {call.inputs[0]!r} differs in shape or dtype from the first input")
+            yield (recording := self._spooled(call, make))
+            caller.enter("inputs")
+            if harness.raises:
+                continue
+            if self.compile_only:
+                return
+            if variant.is_plain and not self.given and self._is_worth_a_redraw(recording):
+                made.add(fingerprint(call.args))
+                name = redrawn(call.inputs[0], 1)
+                if (bits := fingerprint(args := self.subject.arguments(name))) not in made:
+                    made.add(bits)
+                    yield self._spooled(Call(args, (name,)), make)
+                    caller.enter("inputs")
+        if caller.repeat and not harness.raises:
+            same_bits = harness.deterministic and promises_same_bits(take.uses)
+            yield self._spooled(caller.repeat, lambda _: caller.again(demands_same_bits=same_bits))
+
+    def _spooled(self, call: Call, make: Callable[[Call], Recording]) -> Recording:
+        if not self.spool:
+            return make(call)
+        self.spool.begin(call)
+        self.spool.end(recording := make(call))
+        return recording
+
+    def _is_worth_a_redraw(self, recording: Recording) -> bool:
+        if recording.error or REDRAWN in recording.call.inputs[0]:
+            return False
+        elements = sum(array.size for array in (*recording.call.args, *jax.tree.leaves(recording.outputs)))
         is_small = elements <= MOST_ELEMENTS_REDRAWN and self.subject.case.tier != SMOKE
         # Only a second set of arguments can tell a right output from the previous call's.
-        is_alone = len(self.subject.inputs) == 1
-        failed = any(each.inputs == trial.inputs and not each.within for each in self.observation.failures)
-        if failed or not (is_small or is_alone):
-            return
-        self._enter("inputs")
-        second = trial_of(redrawn(name, 1))
-        if second.fingerprint not in self.distinct_arguments:
-            self._try(second)
+        return is_small or len(self.subject.inputs) == 1
 
-    def _count(self, trial: Trial) -> None:
-        """Two families may give the same arguments, as all do for an empty shape."""
-        self.distinct_arguments.add(trial.fingerprint)
-        self.observation.judged = len(self.distinct_arguments)
-
-    def _placed(self, args: Arguments) -> list[Any]:
-        shardings, device = self.program.shardings, self.backend.devices[0]
-        return list(map(self.backend.put, args, shardings(args) if shardings else [device] * len(args)))
-
-    def _executable(self, trial: Trial) -> Callable[..., Any]:
-        if self.program.eager:
-            return self.program.fn
-        signature = tuple((arg.shape, arg.dtype) for arg in trial.args)
-        if signature not in self.executables:
-            if self.executables and not self.program.polymorphic:
-                raise HarnessError(
-                    f"input {trial.inputs[0]!r} differs in shape or dtype from the first input"
-                )
-            self._enter("compile")
-            self.executables[signature] = self.backend.compile(self.counted, self._placed(trial.args))
-        return self.executables[signature]
-
-    def _call(self, trial: Trial) -> Any:
-        """Runs one trial, checks how it was run, and returns the outputs on the host."""
-        executable = self._executable(trial)
-        self._enter("run", trial.inputs)
-        # Taken first, since a backend may write to the very arrays that it is given.
-        passed = trial.fingerprint
-        placed = self._placed(trial.args)
-        outputs = self.backend.run(executable, placed)
-        leaves = jax.tree.leaves(outputs)
-        measures = [
-            self._placement(leaves),
-            holds(
-                "inputs-unchanged",
-                fingerprint(placed) == passed,
-                "an argument on the device differs from what was passed",
-            ),
-        ]
-        if self.program.mesh and measures[0].ok:
-            measures.append(
-                holds("replicas", all(map(_replicas_agree, leaves)), "copies of one shard differ")
-            )
-        for measure in measures:
-            if not measure.ok:
-                self.observation.record(trial.inputs[0], measure)
-        self.first_outputs = self.first_outputs or (outputs, fingerprint(outputs))
-        return jax.tree.map(np.array, outputs)
-
-    def _placement(self, outputs: Sequence[Any]) -> Measure:
-        if not all(map(self.backend.holds, outputs)):
-            return holds("placement", False, "an output is not on the device")
-        mesh = self.program.mesh
-        on_mesh = not mesh or all(output.devices() == set(mesh.devices.flat) for output in outputs)
-        return holds("placement", on_mesh, "an output of a sharded program is not on the whole mesh")
-
-    def _try(self, trial: Trial) -> Any:
-        """Judges one trial and returns its outputs, or None after an error that spares the other trials."""
+    def _cost(self, caller: Caller, args: Arguments, take: Take) -> None:
+        caller.enter("compile")
         try:
-            outputs = self._call(trial)
+            take.cost = {
+                name: float(x) for name, x in self.backend.cost(caller.job.fn, caller.placed(args)).items()
+            }
         except Exception as error:
-            if self.stage != "run" or not self._is_backend_fault(error):
-                raise
-            self.observation.failures.append(self._failure(error))
-            return None
-        self._judge(trial, outputs)
-        return outputs
-
-    def _judge(self, trial: Trial, outputs: Any) -> None:
-        self._enter("judge", trial.inputs)
-        sizes = [leaf.size for leaf in jax.tree.leaves(outputs)]
-        self.only_empty_outputs &= bool(sizes) and not any(sizes)
-        measures = list(trial.judge(outputs))
-        if self.subject.accuracy.figures and not all(measure.ok for _, measure in measures):
-            self._record_by_figures(measures, trial, outputs)
-        else:
-            for name, measure in measures:
-                self.observation.record(name, measure)
-        for _, measure in measures:
-            if measure.check == "values" and measure.errors is not None:
-                self._extend_profile(trial.args, measure.errors)
-        self._count(trial)
-
-    def _record_by_figures(self, usual: NamedMeasures, trial: Trial, outputs: Any) -> None:
-        """Judges again, with the bounds that the device's figures widen."""
-        with self.widening.in_force():
-            still_wrong = [(name, measure) for name, measure in trial.judge(outputs) if not measure.ok]
-        entries = tuple(sorted(self.widening.entries))
-        checks = {(name, measure.check) for name, measure in still_wrong}
-        for name, measure in usual:
-            if (name, measure.check) not in checks:
-                self.observation.record(name, measure, within=entries)
-        for name, measure in still_wrong:
-            self.observation.record(name, measure, beyond=entries)
-
-    def _extend_profile(self, args: Arguments, errors: np.ndarray) -> None:
-        unary = len(args) == 1 and dtypes.kind(args[0].dtype) == "f" and args[0].shape == errors.shape
-        if unary and self.subject.case.variant == "jit" and isinstance(self.harness.tolerance, Ulp):
-            profile = self.observation.profile
-            for edge, error in error_profile(dtypes.widen(args[0]), errors).items():
-                profile[edge] = max(error, profile.get(edge, 0.0))
-
-    def _expect_refusal(self, trial: Trial) -> None:
-        demanded = self.harness.raises
-        assert demanded is not None
-        try:
-            if self.compile_only:
-                self._executable(trial)
-            else:
-                self._call(trial)
-        except Exception as error:
-            if not (isinstance(error, demanded.type) and re.search(demanded.message, text_of(error))):
-                raise
-            refused = True
-        else:
-            refused = False
-        if self.compile_only and not refused:
-            self.observation.compiled_only = True
-            return
-        otherwise = f"accepted invalid arguments; expected an error matching {demanded.message!r}"
-        self.observation.record(trial.inputs[0], holds("raises", refused, otherwise))
-        self._count(trial)
-
-    def _call_again(self, trial: Trial, before: bytes) -> None:
-        """Repeats the first call after all the others, which shows state carried between calls."""
-        assert self.first_outputs is not None
-        self._enter("run", trial.inputs)
-        if fingerprint(self.first_outputs[0]) != self.first_outputs[1]:
-            overwritten = holds("outputs-unchanged", False, "a later call overwrote this call's output")
-            self.observation.record(trial.inputs[0], overwritten)
-        traces = self.traces
-        outputs = self._call(trial)
-        if self.traces != traces:
-            self.observation.record(None, holds("retrace", False, "a second call traced the function again"))
-        if fingerprint(outputs) == before:
-            return
-        if self.harness.deterministic:
-            self.observation.record(
-                trial.inputs[0], holds("determinism", False, "a second call gave other bits")
-            )
-        # Other bits may be legal or known, and must still be right.
-        self._judge(trial, outputs)
-
-    def _check_budget(self, trial: Trial) -> None:
-        if not self.harness.budget:
-            return
-        self._enter("compile")
-        counts = self.backend.cost(self.program.fn, self._placed(trial.args))
-        for name, ceiling in vars(self.harness.budget).items():
-            if ceiling is not None and name in counts:
-                self.observation.record(None, at_most(name, counts[name], ceiling))
-            elif ceiling is not None:
-                self.observation.skipped = f"needs the compiler's count of {name}"
+            take.ending = caller.failure_from(error)
+        self._note(take)

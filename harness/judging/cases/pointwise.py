@@ -1,16 +1,18 @@
 """The `grad` variant of an elementwise function: every first and second derivative, in both modes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jax_conformance.harness.judging.cases.subject import NamedMeasures, Program, Subject, Trial
+from jax_conformance.harness.judging.cases.subject import Form, Member, NamedMeasures, Subject
 from jax_conformance.harness.judging.oracle import signature_faults
 from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.measures import derivative_positions
+from jax_conformance.harness.model.recordings import Arguments, Call
 from jax_conformance.harness.model.records import Pointwise, Spec
 from jax_conformance.harness.semantics.composites.pointwise import PointwiseJudge
 
@@ -46,11 +48,11 @@ def _direction(arg: np.ndarray, seed: int, is_complex: bool) -> np.ndarray:
     return formats.held(dtypes.cast(phase * rng.uniform(0.5, 1, arg.shape), dtype))
 
 
-def differentiated_pointwise(subject: Subject, pointwise: Pointwise) -> Program:
+def differentiated_pointwise(subject: Subject, pointwise: Pointwise, sample: Arguments) -> Form:
     """A complex argument's function must be holomorphic; give any other its two parts as real arguments."""
     wrt, function = pointwise.wrt, subject.harness.fn
     twice = wrt if pointwise.twice is None else pointwise.twice
-    varied = subject.arguments(subject.inputs[0])[wrt[0]]
+    varied = sample[wrt[0]]
     result = Spec(subject.harness.returns.dtype, varied.shape)
     tangent = _direction(varied, 0, dtypes.kind(varied.dtype) == "c")
     cotangent = _direction(varied, 1, dtypes.kind(result.dtype) == "c")
@@ -70,22 +72,17 @@ def differentiated_pointwise(subject: Subject, pointwise: Pointwise) -> Program:
             }
         return outputs
 
-    def trial(name: str) -> Trial:
-        args = subject.arguments(name)
+    def judge(call: Call, outputs: dict[str, Any], member: Member) -> NamedMeasures:
+        judging = PointwiseJudge(pointwise, call.args[:-2], subject.case.dtype, 2 if twice else 1)
+        t, c = map(dtypes.extend, call.args[-2:])
+        for check, got in outputs.items():
+            positions = tuple(sorted(derivative_positions(check)))
+            is_pushed = len(positions) == 1 and check.endswith("forward")
+            factor = t if is_pushed else c if len(positions) == 1 else c * t
+            spec = result if is_pushed else Spec(varied.dtype.name, varied.shape)
+            for measure in list(signature_faults([got], [spec])) or judging.measures(
+                check, positions, got, factor
+            ):
+                yield call.inputs[0], measure
 
-        def judge(outputs: dict[str, Any]) -> NamedMeasures:
-            judging = PointwiseJudge(pointwise, args, subject.case.dtype, 2 if twice else 1)
-            t, c = dtypes.extend(tangent), dtypes.extend(cotangent)
-            for check, got in outputs.items():
-                positions = tuple(sorted(derivative_positions(check)))
-                is_pushed = len(positions) == 1 and check.endswith("forward")
-                factor = t if is_pushed else c if len(positions) == 1 else c * t
-                mismatches = list(
-                    signature_faults([got], [result if is_pushed else Spec(varied.dtype.name, varied.shape)])
-                )
-                for measure in mismatches or judging.measures(check, positions, got, factor):
-                    yield name, measure
-
-        return Trial((name,), (*args, tangent, cotangent), judge)
-
-    return Program(fn, map(trial, subject.inputs))
+    return Form(fn, judge, lambda call, member: replace(call, args=(*call.args, tangent, cotangent)))

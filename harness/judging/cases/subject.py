@@ -1,12 +1,10 @@
-"""What a variant makes of a harness: one function to compile, and the calls to judge it by."""
+"""A case with its inputs, and the form that a variant gives its function."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from jax_conformance.harness.judging import oracle
@@ -15,23 +13,14 @@ from jax_conformance.harness.model.accuracy import Accuracy, current_widening
 from jax_conformance.harness.model.declarations import Case, stable_hash
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure
+from jax_conformance.harness.model.recordings import Arguments, Call
 from jax_conformance.harness.model.records import REDRAWN, Harness
 
 _WIDE_DTYPES = frozenset(map(np.dtype, dtypes.NEEDS_X64))
 
-Arguments = tuple[np.ndarray, ...]
 # Measures, each with the name of the input that it is about.
 NamedMeasures = Iterable[tuple[str, Measure]]
-
-
-def fingerprint(arrays: Any) -> bytes:
-    """Equal for arrays that are equal bit for bit, but for the sign and payload of a NaN."""
-    digest = hashlib.sha256()
-    for array in map(np.asarray, jax.tree.leaves(arrays)):
-        if dtypes.is_inexact(array.dtype) and np.count_nonzero(nan := np.isnan(array)):
-            array = np.where(nan, dtypes.cast(np.nan, array.dtype), array)
-        digest.update(array.tobytes())
-    return digest.digest()
+Member = tuple[int, ...]
 
 
 def redrawn(name: str, repeat: int) -> str:
@@ -39,31 +28,14 @@ def redrawn(name: str, repeat: int) -> str:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One call. It covers several inputs where they are members of one batch."""
+class Form:
+    """A function and its judge. That takes all it needs from the call, so a recording can be judged."""
 
-    inputs: tuple[str, ...]
-    args: Arguments
-    judge: Callable[[Any], NamedMeasures]
-
-    @cached_property
-    def fingerprint(self) -> bytes:
-        return fingerprint(self.args)
-
-
-@dataclass(frozen=True)
-class Program:
     fn: Callable[..., Any]
-    trials: Iterator[Trial]
-    # Builds the trial of any one input, where a call has only one.
-    trial_of: Callable[[str], Trial] | None = None
-    eager: bool = False
-    # Compiled again for each shape of arguments. Otherwise a second shape is the suite's mistake.
-    polymorphic: bool = False
-    # The function that `fn` exports, whose primitives a trace of `fn` does not show.
-    exported: Callable[..., Any] | None = None
-    mesh: jax.sharding.Mesh | None = None
-    shardings: Callable[[Arguments], Sequence[jax.sharding.Sharding]] | None = None
+    # `judge(call, outputs, member)`. `member` is the call's place in a batch, if it has one.
+    judge: Callable[[Call, Any, Member], NamedMeasures]
+    # Adds the further arguments that the function takes, such as tangents.
+    extend: Callable[[Call, Member], Call] | None = None
 
 
 @dataclass(frozen=True)
@@ -100,5 +72,10 @@ class Subject:
             )
         return tuple(formats.held(np.asarray(arg)) for arg in built)
 
-    def judge(self, name: str, args: Arguments, outputs: Any) -> NamedMeasures:
-        return ((name, measure) for measure in oracle.judge(self.judging, self.case.dtype, args, outputs))
+    def plain(self) -> Form:
+        def judge(call: Call, outputs: Any, member: Member) -> NamedMeasures:
+            return (
+                (call.inputs[0], x) for x in oracle.judge(self.judging, self.case.dtype, call.args, outputs)
+            )
+
+        return Form(self.harness.fn, judge)

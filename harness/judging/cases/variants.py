@@ -8,29 +8,24 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.call import Job
 from jax_conformance.harness.device.meshes import mesh_of, usual_mesh
 from jax_conformance.harness.judging.cases.derivatives import differentiated
-from jax_conformance.harness.judging.cases.subject import (
-    Arguments,
-    NamedMeasures,
-    Program,
-    Subject,
-    Trial,
-    redrawn,
-)
+from jax_conformance.harness.judging.cases.subject import Form, Member, NamedMeasures, Subject, redrawn
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import holds
-from jax_conformance.harness.model.records import Harness, Placement, Requires
+from jax_conformance.harness.model.recordings import Arguments, Call
+from jax_conformance.harness.model.records import Harness, Requires
 
 VMAP_MEMBERS = 3
 EXPORT_BATCHES = (1, 2, 5)
 DEFAULT_LAYOUT = "y"
+_BATCHED = ("vmap", "vmap_grad", "grad_vmap", "export")
 
-Member = tuple[str, Arguments]
 # The axis along which each argument is batched, or None where the members share it.
 Axes = tuple[int | None, ...]
 
@@ -41,133 +36,120 @@ def requirements(case: Case) -> Requires:
     return Requires(feature="eager" if case.variant.startswith("eager") else None)
 
 
-def build_program(subject: Subject, backend: Backend) -> Program:
-    match subject.case.variant:
-        case "jit" | "eager" | "own_grad" as variant:
-            return replace(_plain(subject), eager=variant == "eager")
-        case "grad" | "eager_grad" as variant:
-            return replace(differentiated(subject), eager=variant == "eager_grad")
-        case "vmap":
-            return _vmapped(subject)
-        case "vmap_grad":
-            return _vmap_of_gradient(subject)
-        case "grad_vmap":
-            return _gradient_of_vmap(subject)
-        case "export":
-            return _exported(subject, backend)
-        case "sharded_grad":
-            return _sharded(subject, backend, differentiated(subject))
-        case _ if subject.harness.placement:
-            return _placed(subject, backend, subject.harness.placement)
-        case _:
-            return _sharded(subject, backend, _plain(subject))
+@dataclass(frozen=True)
+class Variant:
+    """Needs no device, until it is asked for a job."""
+
+    subject: Subject
+    form: Form
+    # None where a call has one input.
+    axes: Axes | None
+
+    @classmethod
+    def of(cls, subject: Subject) -> "Variant":
+        name, plain = subject.case.variant, subject.plain()
+        if name not in (*_BATCHED, "grad", "eager_grad", "sharded_grad"):
+            return cls(subject, plain, None)
+        sample = subject.arguments(subject.inputs[0])
+        if name not in _BATCHED:
+            return cls(subject, differentiated(subject, plain, sample), None)
+        only = subject.case.params.get("vmap_only")
+        # The first argument is batched on its last axis and the next on its first, so that the two differ.
+        unlike = [0 if position % 2 or name == "export" else arg.ndim for position, arg in enumerate(sample)]
+        axes = tuple(axis if only in (None, position) else None for position, axis in enumerate(unlike))
+        if name == "grad_vmap":
+            # The gradient of an argument that the members share is the sum of theirs.
+            batched = _batched_harness(subject.harness, axes)
+            return cls(subject, differentiated(subject, _vmapped(plain, axes), sample, batched), axes)
+        # Per-example gradients: even an argument that the members share has a gradient for each.
+        inner = differentiated(subject, plain, sample) if name == "vmap_grad" else plain
+        return cls(subject, _vmapped(inner, axes), axes)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the arguments of a call are just those of one input."""
+        return self.axes is None and not self.form.extend
+
+    def calls(self) -> Iterator[Call]:
+        subject, extend = self.subject, self.form.extend
+        singles = (Call(subject.arguments(name), (name,)) for name in subject.inputs)
+        for call in singles if self.axes is None else _batches(subject, self.axes):
+            yield extend(call, ()) if extend else call
+
+    def own_arguments(self, call: Call, name: str) -> Arguments:
+        """Those of one input of a call, as its harness takes them."""
+        own = call.args[: len(self.subject.arguments(name))]
+        return own if self.axes is None else _member(own, self.axes, call.inputs.index(name))
+
+    def job(self, backend: Backend) -> Job:
+        name, fn, placement = self.subject.case.variant, self.form.fn, self.subject.harness.placement
+        if name == "export":
+            return Job(_exported(fn, self.axes or (), backend.lowering))
+        if name == "sharded" and placement:
+            return Job(fn, mesh_of(backend.devices, placement.mesh), lambda args: placement.specs)
+        if name.startswith("sharded"):
+            return _sharded(fn, usual_mesh(backend), self.subject.case.params.get("layout", DEFAULT_LAYOUT))
+        return Job(fn, is_eager=name.startswith("eager"))
 
 
-def _plain(subject: Subject) -> Program:
-    def trial(name: str) -> Trial:
-        args = subject.arguments(name)
-        return Trial((name,), args, partial(subject.judge, name, args))
-
-    return Program(subject.harness.fn, map(trial, subject.inputs), trial)
-
-
-def _batches(subject: Subject, sizes: Sequence[int]) -> Iterator[list[Member]]:
+def _batches(subject: Subject, axes: Axes) -> Iterator[Call]:
     """Batches of unlike inputs, until each input and each size has been used."""
+    sizes = EXPORT_BATCHES if subject.case.variant == "export" else (VMAP_MEMBERS,)
     # An argument is shared only among draws of one input, where it is sure to fit the others.
     shares_arguments = subject.case.params.get("vmap_only") is not None
-    groups = [[name] for name in subject.inputs] if shares_arguments else [subject.inputs]
-    for names in groups:
-        endless = ((n, subject.arguments(redrawn(n, lap))) for lap in itertools.count() for n in names)
+    for names in [[name] for name in subject.inputs] if shares_arguments else [subject.inputs]:
+        endless = (Call(subject.arguments(redrawn(n, lap)), (n,)) for lap in itertools.count() for n in names)
         used = 0
         for size in itertools.cycle(sizes):
-            yield list(itertools.islice(endless, size))
+            yield _stacked(list(itertools.islice(endless, size)), axes)
             used += size
             if used >= max(len(names), sum(sizes)):
                 break
 
 
-def _batch_axes(subject: Subject, axis_of: Callable[[int, np.ndarray], int]) -> Axes:
-    only = subject.case.params.get("vmap_only")
-    args = subject.arguments(subject.inputs[0])
-    return tuple(axis_of(i, arg) if only in (None, i) else None for i, arg in enumerate(args))
+def _padded(axes: Axes, args: Sequence[Any]) -> Axes:
+    """Each member has its own tangents and cotangents."""
+    return (*axes, *[0] * (len(args) - len(axes)))
 
 
-def _unlike_axes(subject: Subject) -> Axes:
-    """The first argument is batched on its last axis and the next on its first, so that the two differ."""
-    return _batch_axes(subject, lambda position, arg: 0 if position % 2 else arg.ndim)
-
-
-def _sharing(members: Sequence[Member], axes: Axes) -> list[Member]:
+def _stacked(members: Sequence[Call], axes: Axes) -> Call:
     """Where an axis is None, all take the first member's argument."""
-    shared = members[0][1]
-    return [
-        (name, tuple(shared[i] if axis is None else args[i] for i, axis in enumerate(axes)))
-        for name, args in members
-    ]
+    columns = zip(
+        zip(*(each.args for each in members), strict=True), _padded(axes, members[0].args), strict=True
+    )
+    args = tuple(column[0] if axis is None else np.stack(column, axis) for column, axis in columns)
+    return Call(args, tuple(each.inputs[0] for each in members))
 
 
-def _stacked(trials: Sequence[Trial], axes: Axes) -> Trial:
-    """One call for them all. Each judges its own row of the outputs."""
-    names = tuple(trial.inputs[0] for trial in trials)
+def _member(args: Sequence[np.ndarray], axes: Axes, place: int) -> Arguments:
+    pairs = zip(args, _padded(axes, args), strict=True)
+    return tuple(arg if axis is None else np.asarray(np.take(arg, place, axis)) for arg, axis in pairs)
 
-    def judge(outputs: Any) -> NamedMeasures:
-        if any(leaf.shape[:1] != (len(trials),) for leaf in jax.tree.leaves(outputs)):
-            yield names[0], holds("shape", False, f"an output has no leading axis of {len(trials)} members")
+
+def _vmapped(inner: Form, axes: Axes) -> Form:
+    def members(call: Call) -> list[Call]:
+        return [Call(_member(call.args, axes, place), (name,)) for place, name in enumerate(call.inputs)]
+
+    def judge(call: Call, outputs: Any, member: Member) -> NamedMeasures:
+        count = len(call.inputs)
+        if any(leaf.shape[:1] != (count,) for leaf in jax.tree.leaves(outputs)):
+            yield call.inputs[0], holds("shape", False, f"an output has no leading axis of {count} members")
             return
-        for position, trial in enumerate(trials):
-            yield from trial.judge(jax.tree.map(lambda leaf, i=position: leaf[i, ...], outputs))
+        for place, each in enumerate(members(call)):
+            yield from inner.judge(each, jax.tree.map(lambda leaf, i=place: leaf[i, ...], outputs), (place,))
 
-    columns = zip(zip(*(trial.args for trial in trials), strict=True), axes, strict=True)
-    return Trial(names, tuple(c[0] if axis is None else np.stack(c, axis) for c, axis in columns), judge)
+    def extend(call: Call, member: Member) -> Call:
+        assert inner.extend
+        return _stacked([inner.extend(each, (place,)) for place, each in enumerate(members(call))], axes)
 
-
-def _batch_trial(subject: Subject, members: Sequence[Member], axes: Axes) -> Trial:
-    rows = _sharing(members, axes)
-    return _stacked([Trial((name,), args, partial(subject.judge, name, args)) for name, args in rows], axes)
-
-
-def _vmapped(subject: Subject) -> Program:
-    axes = _unlike_axes(subject)
-    trials = (_batch_trial(subject, members, axes) for members in _batches(subject, [VMAP_MEMBERS]))
-    return Program(jax.vmap(subject.harness.fn, in_axes=axes), trials)
-
-
-@dataclass(frozen=True)
-class _OneMember(Subject):
-    """A member of a batch. Its tangents and cotangents are unlike those of the others."""
-
-    args: Arguments
-    position: int
-
-    def arguments(self, name: str) -> Arguments:
-        return self.args
-
-    def rng(self, *purpose: object) -> np.random.Generator:
-        return super().rng(*purpose, self.position)
-
-
-def _vmap_of_gradient(subject: Subject) -> Program:
-    """Per-example gradients: even an argument that the members share has a gradient for each."""
-    axes, single = _unlike_axes(subject), differentiated(subject)
-    all_axes = (*axes, *[0] * (len(next(single.trials).args) - len(axes)))
-    member = partial(_OneMember, subject.case, subject.harness, accuracy=subject.accuracy)
-
-    def trial(members: Sequence[Member]) -> Trial:
-        rows = enumerate(_sharing(members, axes))
-        programs = [differentiated(member([name], subject.seed, args, i)) for i, (name, args) in rows]
-        return _stacked([next(program.trials) for program in programs], all_axes)
-
-    return Program(jax.vmap(single.fn, in_axes=all_axes), map(trial, _batches(subject, [VMAP_MEMBERS])))
+    return Form(lambda *args: jax.vmap(inner.fn, _padded(axes, args))(*args), judge, inner.extend and extend)
 
 
 def _batched_harness(harness: Harness, axes: Axes) -> Harness:
-    """The function under `vmap`, and its reference and exact derivative in a loop."""
-
-    def member(arrays: Sequence[np.ndarray], i: int) -> list[np.ndarray]:
-        return [a if axis is None else np.take(a, i, axis) for a, axis in zip(arrays, axes, strict=True)]
+    """With its reference and its exact derivative in a loop."""
 
     def looped(fn: Callable[..., Any], *groups: Sequence[np.ndarray]) -> Any:
-        results = [fn(*(member(group, i) for group in groups)) for i in range(VMAP_MEMBERS)]
+        results = [fn(*(_member(group, axes, i) for group in groups)) for i in range(VMAP_MEMBERS)]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
     reference, jvp = harness.reference, harness.derivative.jvp
@@ -175,43 +157,12 @@ def _batched_harness(harness: Harness, axes: Axes) -> Harness:
         raise HarnessError("`grad_vmap` needs a reference, and a function that is not judged pointwise")
     return replace(
         harness,
-        fn=jax.vmap(harness.fn, in_axes=axes),
         reference=lambda *args: looped(lambda each: reference(*each), args),
         derivative=replace(harness.derivative, jvp=partial(looped, jvp) if jvp else None),
     )
 
 
-@dataclass(frozen=True)
-class _WholeBatch(Subject):
-    """A batch as the one input of a batched harness. Its values are judged member by member."""
-
-    batch: Trial
-
-    @property
-    def judging(self) -> Harness:
-        return self.harness
-
-    def arguments(self, name: str) -> Arguments:
-        return self.batch.args
-
-    def judge(self, name: str, args: Arguments, outputs: Any) -> NamedMeasures:
-        return self.batch.judge(outputs)
-
-
-def _gradient_of_vmap(subject: Subject) -> Program:
-    """The gradient of an argument that the members share is the sum of theirs."""
-    axes = _unlike_axes(subject)
-    whole = partial(_WholeBatch, subject.case, _batched_harness(subject.harness, axes), seed=subject.seed)
-    batches = [_batch_trial(subject, members, axes) for members in _batches(subject, [VMAP_MEMBERS])]
-    programs = [differentiated(whole(batch.inputs[:1], batch=batch)) for batch in batches]
-    trials = (replace(next(p.trials), inputs=b.inputs) for p, b in zip(programs, batches, strict=True))
-    return Program(programs[0].fn, trials)
-
-
-def _exported(subject: Subject, backend: Backend) -> Program:
-    platforms = [backend.lowering] if backend.lowering else None
-    axes = _batch_axes(subject, lambda position, arg: 0)
-    batched = jax.vmap(lambda *member: _serialisable(subject.harness.fn(*member)), in_axes=axes)
+def _exported(batched: Callable[..., Any], axes: Axes, platform: str | None) -> Callable[..., Any]:
     restored: list[Callable[..., Any]] = []
 
     def call_exported(*args: Any) -> Any:
@@ -222,12 +173,12 @@ def _exported(subject: Subject, backend: Backend) -> Program:
                 jax.ShapeDtypeStruct(arg.shape if axis is None else (batch, *arg.shape[1:]), arg.dtype)
                 for arg, axis in zip(args, axes, strict=True)
             ]
-            exported = jax.export.export(jax.jit(batched), platforms=platforms)(*specs)
+            jitted = jax.jit(lambda *args: _serialisable(batched(*args)))
+            exported = jax.export.export(jitted, platforms=[platform] if platform else None)(*specs)
             restored.append(jax.export.deserialize(exported.serialize()).call)
         return restored[0](*args)
 
-    trials = (_batch_trial(subject, members, axes) for members in _batches(subject, EXPORT_BATCHES))
-    return Program(call_exported, trials, polymorphic=True, exported=batched)
+    return call_exported
 
 
 def _serialisable(outputs: Any) -> Any:
@@ -235,43 +186,31 @@ def _serialisable(outputs: Any) -> Any:
     return tuple(outputs) if isinstance(outputs, tuple) else outputs
 
 
-def _sharded(subject: Subject, backend: Backend, program: Program) -> Program:
-    layout = subject.case.params.get("layout", DEFAULT_LAYOUT)
+def _sharded(fn: Callable[..., Any], mesh: Mesh, layout: str) -> Job:
     if not set(layout) <= set("xy_"):
         raise HarnessError(f"layout {layout!r} must have one of x, y and _ for each array axis")
-    mesh = usual_mesh(backend)
     split_anything = replicated = set(layout) == {"_"}
 
-    def sharding(shape: Sequence[int]) -> NamedSharding:
+    def spec_of(array: Any) -> list[str | None]:
         """Arrays of lower rank than the layout, and axes that do not divide, are replicated."""
         nonlocal split_anything
-        named = zip(layout, shape, strict=False) if len(shape) >= len(layout) else ()
-        axes = [
+        named = zip(layout, array.shape, strict=False) if array.ndim >= len(layout) else ()
+        spec = [
             name if name != "_" and size and size % mesh.shape[name] == 0 else None for name, size in named
         ]
-        split_anything |= any(axes)
-        return NamedSharding(mesh, PartitionSpec(*axes))
+        split_anything |= any(spec)
+        return spec
 
     def constrain(output: Any) -> Any:
-        wanted = sharding(output.shape)
         # Asked to replicate a result, the compiler gathers the operands first and partitions nothing.
-        return jax.lax.with_sharding_constraint(output, wanted) if replicated or any(wanted.spec) else output
+        if not any(spec := spec_of(output)) and not replicated:
+            return output
+        return jax.lax.with_sharding_constraint(output, NamedSharding(mesh, PartitionSpec(*spec)))
 
     def constrained(*args: Any) -> Any:
-        outputs = jax.tree.map(constrain, program.fn(*args))
+        outputs = jax.tree.map(constrain, fn(*args))
         if not split_anything:
             raise HarnessError(f"layout {layout!r} splits no argument and no output of this case")
         return outputs
 
-    return replace(
-        program,
-        fn=constrained,
-        mesh=mesh,
-        shardings=lambda args: [sharding(arg.shape) for arg in args],
-    )
-
-
-def _placed(subject: Subject, backend: Backend, placement: Placement) -> Program:
-    mesh = mesh_of(backend.devices, placement.mesh)
-    shardings = [NamedSharding(mesh, PartitionSpec(*spec)) for spec in placement.specs]
-    return replace(_plain(subject), mesh=mesh, shardings=lambda args: shardings)
+    return Job(constrained, mesh, lambda args: list(map(spec_of, args)))

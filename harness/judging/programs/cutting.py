@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from jax_conformance.harness.device.call import fingerprint
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
 from jax_conformance.harness.judging.programs.parts import Part, smallest
 from jax_conformance.harness.judging.programs.rounding import Rounding
@@ -46,7 +47,7 @@ class Cutter:
             try:
                 self._run(part)
             except DeviceFailure as error:
-                return (error.failure.kind, error.failure.types) == (failure.kind, failure.types)
+                return _manner(error.failure) == _manner(failure)
             return False
 
         whole = self._whole()
@@ -55,7 +56,7 @@ class Cutter:
     def _whole(self) -> Part:
         return Part.of(self.device.traced.graph, self.device.traced.args, self.step)
 
-    def _run(self, part: Part) -> Arrays:
+    def _run(self, part: Part) -> list[Arrays]:
         self.on_progress(f"cutting the program down: {len(part.graph.equations):,} equations")
         return self.device.part(part.graph, part.values(part.graph.inputs))
 
@@ -63,15 +64,24 @@ class Cutter:
         graph = part.graph
         args, stepwise = part.values(graph.inputs), part.values(graph.outputs)
         try:
-            observed = self._run(part)
+            answers = self._run(part)
         except DeviceFailure:
             return []
-        if all(a.tobytes() == b.tobytes() for a, b in zip(observed, stepwise, strict=True)):
-            return []
-        return spreads(graph.outputs, observed, self.rounding.exact(graph, args), stepwise, runs(graph, args))
+        return [
+            spread
+            for observed in answers
+            if fingerprint(observed) != fingerprint(stepwise)
+            for spread in spreads(
+                graph.outputs, observed, self.rounding.exact(graph, args), stepwise, runs(graph, args)
+            )
+        ]
 
     def _is_suspect(self, part: Part) -> bool:
         return any(spread.is_suspect() for spread in self._spreads(part, self.rounding.typical))
 
     def _wrong_elements(self, part: Part) -> str:
         return next(filter(None, map(Spread.wrong_elements, self._spreads(part, self.rounding.worst))), "")
+
+
+def _manner(failure: Failure) -> tuple[object, ...]:
+    return failure.kind, failure.types, failure.check

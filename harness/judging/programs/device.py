@@ -1,6 +1,7 @@
 """Runs one equation, a part of a program or all of it on a backend, from and to arrays on the host."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,14 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import core
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.call import Caller, Job, OnStage, promises_same_bits
 from jax_conformance.harness.judging.oracle import signature_faults
-from jax_conformance.harness.judging.programs.tracing import Traced, brief
-from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.errors import type_names
+from jax_conformance.harness.judging.programs.tracing import LONGEST_MESSAGE, Traced
+from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.recordings import Call, Recording
 from jax_conformance.harness.model.records import Spec
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
@@ -32,18 +33,28 @@ class DeviceFailure(Exception):
         self.failure = failure
 
 
+class Spoilt(BaseException):
+    """An error has broken the process, so nothing more can be learnt in it. No judge may catch this."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
 @dataclass
 class Device:
     """Each call has a label that is the same in every process, so that a death can be remembered."""
 
     backend: Backend
     traced: Traced
-    # Told the stage and the label before each step that could kill the process, and "judge" after it.
-    on_stage: Callable[[str, str], None] = lambda stage, label: None
+    # A label stands where a case has the names of its inputs.
+    on_stage: OnStage = lambda stage, labels: None
     # What each label did to an earlier process.
     deaths: Mapping[str, Failure] = field(default_factory=dict)
     # Compiled equations, by signature. They may be shared between programs.
-    executables: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    callers: dict[Hashable, Caller] = field(default_factory=dict)
+    is_broken: Callable[[], bool] = lambda: False
+    # The whole program's outputs, if they have been seen. Another compilation might not give them again.
+    seen: Arrays | None = None
 
     @cached_property
     def numbers(self) -> Mapping[Equation, int]:
@@ -51,58 +62,90 @@ class Device:
 
     def step(self, equation: Equation, operands: Arrays) -> Arrays:
         """Constants are passed at run time too, so that the compiler has nothing to rewrite."""
-        # Its operands are not sharded here, so neither is its result.
-        unsharded = {name: None for name in ("sharding", "out_sharding") if name in equation.params}
-        key = self.traced.mesh, signature(equation)
-        fn = partial(bind, replace(equation, params={**equation.params, **unsharded}))
-        return self._call(str(equation), fn, operands, equation.inputs, equation.outputs, key=key)
+        if (key := (self.traced.mesh, signature(equation))) not in self.callers:
+            # Its operands are not sharded here, so neither is its result.
+            unsharded = {name: None for name in ("sharding", "out_sharding") if name in equation.params}
+            fn = partial(bind, replace(equation, params={**equation.params, **unsharded}))
+            self.callers[key] = Caller(self.backend, Job(_on_words(fn, equation.inputs), self.traced.mesh))
+        caller = self.callers[key]
+        with self._calling(caller, str(equation)):
+            recording = _answered(caller.call(_call_of(operands, equation.inputs)))
+            if caller.repeat and promises_same_bits([equation.name]):
+                _answered(caller.again(demands_same_bits=True))
+            caller.forget()
+        return _typed(recording.outputs, equation.outputs)
 
-    def part(self, graph: Graph, args: Arrays) -> Arrays:
-        mesh, fn = self.traced.mesh, partial(_rebuilt, graph)
-        shardings = [NamedSharding(mesh, PartitionSpec(*each.spec)) for each in graph.inputs] if mesh else []
-        return self._call(self.label_of(graph), fn, args, graph.inputs, graph.outputs, shardings=shardings)
+    def part(self, graph: Graph, args: Arrays) -> list[Arrays]:
+        specs = [each.spec for each in graph.inputs]
+        return self._answers(self.label_of(graph), partial(_rebuilt, graph), graph, args, specs)
 
     def label_of(self, part: Graph) -> str:
         return f"equations {', '.join(str(self.numbers[equation]) for equation in part.equations)}"
 
-    def whole(self) -> Arrays:
+    def whole(self) -> list[Arrays]:
         """As the user would compile it, with its calls and its effects."""
-        traced, graph = self.traced, self.traced.graph
-        fn = core.jaxpr_as_fun(traced.jaxpr)
-        return self._call(WHOLE, fn, traced.args, graph.inputs, graph.outputs, shardings=traced.shardings)
+        if self.seen is not None:
+            return [self.seen]
+        traced = self.traced
+        specs = [each.spec if each else () for each in traced.shardings]
+        return self._answers(WHOLE, core.jaxpr_as_fun(traced.jaxpr), traced.graph, traced.args, specs)
 
-    def _call(
-        self,
-        label: str,
-        fn: Callable[..., Any],
-        args: Arrays,
-        inputs: Sequence[Value],
-        outputs: Sequence[Value],
-        *,
-        key: Hashable = None,
-        shardings: Sequence[NamedSharding | None] = (),
-    ) -> Arrays:
+    def _answers(
+        self, label: str, fn: Callable[..., Any], graph: Graph, args: Arrays, specs: Sequence[Any]
+    ) -> list[Arrays]:
+        """The outputs of a first call, and of a second if they differ and may."""
+        donated = tuple(i for i, value in enumerate(graph.inputs) if value in self.traced.donated)
+        caller = Caller(
+            self.backend, Job(_on_words(fn, graph.inputs), self.traced.mesh, lambda _: specs, donated)
+        )
+        call, names = _call_of(args, graph.inputs), [equation.name for equation in graph.walk()]
+        with self._calling(caller, label):
+            first = _answered(caller.call(call))
+            # Only other arguments show a buffer or a result that is reused. A loop might not end on them.
+            if "while" not in names and not self.traced.jaxpr.effects:
+                caller.call(Call(tuple(map(_another, call.args))))
+            second = _answered(caller.again(demands_same_bits=promises_same_bits(names)))
+        return [_typed(each.outputs, graph.outputs) for each in (first, second) if each.outputs is not None]
+
+    @contextmanager
+    def _calling(self, caller: Caller, label: str) -> Iterator[None]:
         if label in self.deaths:
             raise DeviceFailure(self.deaths[label])
-        mesh = self.traced.mesh
-        anywhere = NamedSharding(mesh, PartitionSpec()) if mesh else self.backend.devices[0]
-        places = [each or anywhere for each in shardings or [None] * len(args)]
-        arrays = [keys.unwrap(dtypes.cast(arg, value.dtype)) for arg, value in zip(args, inputs, strict=True)]
+        caller.on_stage = lambda stage, _: self.on_stage(stage, (label,))
         try:
-            self.on_stage(stage := "compile", label)
-            with self.backend.scope(mesh):
-                placed = list(map(self.backend.put, arrays, places))
-                executable = self.executables.get(key) or self.backend.compile(_on_words(fn, inputs), placed)
-                if key:
-                    self.executables[key] = executable
-                self.on_stage(stage := "run", label)
-                results = list(map(np.array, jax.tree.leaves(self.backend.run(executable, placed))))
-        except Exception as error:
-            types = type_names(error)
-            raise DeviceFailure(Failure("error", stage, brief(error), types=types)) from error
-        finally:
-            self.on_stage("judge", label)
-        return _typed(results, outputs)
+            with self.backend.scope(self.traced.mesh):
+                yield
+        except DeviceFailure as error:
+            if self.is_broken():
+                raise Spoilt(replace(error.failure, inputs=(label,))) from error
+            raise
+
+
+def _answered(recording: Recording) -> Recording:
+    if failure := failure_in(recording):
+        raise DeviceFailure(failure)
+    return recording
+
+
+def failure_in(recording: Recording) -> Failure | None:
+    """Its exception, or else the first safety check that it failed."""
+    if error := recording.error:
+        return replace(error, message=error.message[:LONGEST_MESSAGE])
+    return next((Failure("wrong", "judge", each.detail, measure=each) for each in recording.breaches()), None)
+
+
+def _call_of(args: Arrays, inputs: Sequence[Value]) -> Call:
+    typed = (dtypes.cast(arg, value.dtype) for arg, value in zip(args, inputs, strict=True))
+    return Call(tuple(formats.held(keys.unwrap(each)) for each in typed))
+
+
+def _another(arg: np.ndarray) -> np.ndarray:
+    """Mostly as valid as it is: floats keep their signs and their structure, and others their values."""
+    return (
+        dtypes.cast(dtypes.widen(arg) / 2, arg.dtype)
+        if dtypes.is_inexact(arg.dtype)
+        else np.array(np.flip(arg))
+    )
 
 
 def signature(equation: Equation) -> Hashable:

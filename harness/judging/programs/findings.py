@@ -55,8 +55,12 @@ class Output:
     rounding: float | None
     largest_error: float | None
     is_float: bool
+    # Whether it depends on values that no rule gives, such as a sampler's, so that the device's own stood in.
+    is_relative: bool = False
 
     def __str__(self) -> str:
+        if self.is_relative and self.error == 0:
+            return f"{self.name} {self.type}: follows from the device's own values, which have no reference"
         if self.error == 0:
             return f"{self.name} {self.type}: exact"
         if not self.is_float:

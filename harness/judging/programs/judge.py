@@ -1,13 +1,11 @@
 """Gives a program its verdict, from each equation alone and from the whole as compiled."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
-import numpy as np
 
 from jax_conformance.harness.judging.programs.cutting import Cutter
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
@@ -15,13 +13,15 @@ from jax_conformance.harness.judging.programs.findings import Culprit, Findings,
 from jax_conformance.harness.judging.programs.known import about_constant, fitting, main_value
 from jax_conformance.harness.judging.programs.parts import Part
 from jax_conformance.harness.judging.programs.rounding import TYPICAL_RUNS, Rounding
-from jax_conformance.harness.judging.programs.spread import Spread, rms, spreads
+from jax_conformance.harness.judging.programs.spread import rms, spreads
 from jax_conformance.harness.judging.programs.stepwise import Record, Stepwise
 from jax_conformance.harness.judging.programs.tracing import steps_of
 from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.quiet import quietly
 from jax_conformance.harness.model.results import finite_or_none
+from jax_conformance.harness.semantics.equations import oracle_of
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Interpreter
 from jax_conformance.harness.semantics.rule import Arrays, Unjudged
@@ -43,7 +43,7 @@ def judge(
     on_part: OnPart = lambda number, graph, args: None,
 ) -> Findings:
     """With `may_die` false it stops at the deaths that `device` knows of, and risks no other."""
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with quietly():
         accuracy = accuracy_of(entries)
         with accuracy.formats(x64=jax.config.values["jax_enable_x64"]), Widening(accuracy).in_force():
             return _Judgement(device, entries, on_progress, may_die, on_part).findings()
@@ -78,13 +78,17 @@ class _Judgement:
             stepwise = self.interpreter.run(self.graph, self.args)
             self.on_progress("compiling the whole program")
             try:
-                observed = self.device.whole()
+                answers = self.device.whole()
             except DeviceFailure as error:
                 whole_fails = True
-                if not self._failed_alone():
+                # An equation that fails alone in the same way is the culprit.
+                alone = [each.failure for each in self.stepwise.records.values() if each.failure]
+                if not self._failed_alone() and error.failure.message not in [each.message for each in alone]:
                     self._judge_failure(error.failure)
             else:
-                self._judge_whole(observed, stepwise)
+                for observed in answers:
+                    if not self.headline:
+                        self._judge_whole(observed, stepwise)
         except Unjudged as doubt:
             self.doubts.append(str(doubt))
             whole_fails = self._whole_fails()
@@ -167,7 +171,11 @@ class _Judgement:
         legal = None if has_culprit else stepwise
         against = partial(spreads, graph.outputs, observed, self.rounding.exact(graph, args), legal)
         collected = against(self._announced(self.rounding.typical(graph, args)))
-        self.outputs = list(map(Spread.summary, collected, names))
+        taken = self._resting_on_the_device()
+        self.outputs = [
+            replace(spread.summary(name), is_relative=value in taken)
+            for spread, name, value in zip(collected, names, graph.outputs, strict=True)
+        ]
         if has_culprit:
             return
         suspects = [position for position, spread in enumerate(collected) if spread.is_suspect()]
@@ -193,6 +201,20 @@ class _Judgement:
             if spread.is_lost(size)
         ]
 
+    def _resting_on_the_device(self) -> set[Value]:
+        """The values that depend on some for which the device's own had to stand."""
+        taken = set[Value]()
+        for equation in self.graph.equations:
+            within = Graph((), [equation], ()).walk()
+            if taken.intersection(equation.inputs) or any(map(self._is_taken, within)):
+                taken.update(equation.outputs)
+        return taken
+
+    def _is_taken(self, equation: Equation) -> bool:
+        if not (record := self.stepwise.records.get(equation)):
+            return False
+        return bool(record.is_open or record.doubt) or oracle_of(equation).reference is None
+
     def _judge_failure(self, failure: Failure) -> None:
         if part := self.cutter.failing_part(failure):
             self._blame(part, failure)
@@ -210,7 +232,7 @@ class _Judgement:
             self.on_part(self.device.numbers[equations[-1]], part.graph, part.values(part.graph.inputs))
         for equation in equations:
             # Other entries for wrong values are about one primitive alone, which is right here.
-            find = about_constant if failure.kind == "wrong" else fitting
+            find = about_constant if failure.kind == "wrong" and not failure.check else fitting
             known = [entry.name for entry in find(self.entries, equation, failure)]
             self.culprits.append(self._culprit(equation, failure, known, None))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jax_conformance.harness.model.minimising import minimised
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Interpreter, Step
 from jax_conformance.harness.semantics.rule import Arrays
@@ -52,20 +53,14 @@ class Part:
 
 def smallest(part: Part, fails: Callable[[Part], bool], step: Step) -> Part:
     """No one equation can be taken out of the result. It may lie inside a loop or a branch of `part`."""
-    size = len(part.graph.equations) // 2
-    while size:
-        before, end = len(part.graph.equations), len(part.graph.equations)
-        # From the end, since what follows a fault only blurs it.
-        while end > 0:
-            equations = part.graph.equations
-            rest = [*equations[: max(end - size, 0)], *equations[end:]]
-            if rest and fails(candidate := part.keeping(rest)):
-                part = candidate
-            end -= size
-        left = len(part.graph.equations)
-        if left == 1 or (size == 1 and left == before):
-            break
-        size = max(min(size, left) // 2, 1)
+
+    def suffices(equations: Sequence[Equation]) -> bool:
+        nonlocal part
+        if still_fails := fails(candidate := part.keeping(equations)):
+            part = candidate
+        return still_fails
+
+    minimised(part.graph.equations, suffices)
     # A shard_map's body cannot run without it.
     loops = [equation for equation in part.graph.equations if equation.name != "shard_map"]
     for body in (body for equation in loops for body in equation.bodies if body.equations):

@@ -12,6 +12,8 @@ from jax_conformance.harness.judging.programs.tracing import Traced
 def unsupported_findings(backend: Backend, traced: Traced) -> Findings | None:
     """None if the backend has all that the program uses. Nothing is compiled or run."""
     missing = unsupported(survey(core.jaxpr_as_fun(traced.jaxpr), traced.jaxpr.in_avals), backend)
+    if traced.mesh and not set(traced.mesh.devices.flat) <= set(backend.devices):
+        missing.append(f"a mesh of these {traced.mesh.size} devices")
     if not missing:
         return None
     return Findings(

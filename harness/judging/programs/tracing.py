@@ -1,7 +1,7 @@
 """Turns a user's function and arguments into a graph, and refuses what cannot be judged here."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,8 @@ class Traced:
     # If the program is sharded: its mesh, and the sharding of each argument that has one.
     mesh: Mesh | None
     shardings: Sequence[NamedSharding | None]
+    # The graph's inputs that the user's own `jit` donates.
+    donated: Set[Value]
 
 
 def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
@@ -52,6 +54,8 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
     _refuse_if_too_large(graph)
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(result)]
     shardings = [_named(getattr(leaf, "sharding", None)) for leaf in leaves]
+    calls = (zip(eqn.invars, eqn.params.get("donated_invars", ()), strict=False) for eqn in jaxpr.eqns)
+    donated = {id(var) for pairs in calls for var, is_donated in pairs if is_donated}
     return Traced(
         jaxpr,
         graph,
@@ -62,6 +66,7 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
         [f"output{path}" for path in paths],
         next((mesh for mesh in _meshes(jaxpr, shardings) if isinstance(mesh, Mesh) and not mesh.empty), None),
         shardings,
+        {value for value, var in zip(graph.inputs, jaxpr.jaxpr.invars, strict=True) if id(var) in donated},
     )
 
 

@@ -1,38 +1,41 @@
 """Runs one program on a backend, and judges it: exactly where it can, and otherwise as `check` does."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import math
+import re
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.call import Caller, OnStage, promises_same_bits
 from jax_conformance.harness.judging.oracle import signature_faults
-from jax_conformance.harness.judging.programs.device import Device
+from jax_conformance.harness.judging.programs.device import Device, failure_in
 from jax_conformance.harness.judging.programs.findings import Findings
 from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.spread import rms
-from jax_conformance.harness.judging.programs.tracing import brief, trace
+from jax_conformance.harness.judging.programs.tracing import trace
 from jax_conformance.harness.judging.sources.determinacy import Evaluation, is_rounded
-from jax_conformance.harness.judging.sources.program import Program, function_in
+from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.errors import type_names
+from jax_conformance.harness.model.comparators import Exact
 from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.model.recordings import Call, Recording
 from jax_conformance.harness.model.records import Spec
 from jax_conformance.harness.semantics.graph import Graph
-from jax_conformance.harness.semantics.rule import Arrays
+from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 from jax_conformance.harness.semantics.rules.elements import same
 from jax_conformance.harness.tables.schema import Limitation
 
 # In eps. A rounded result that is this close is right, and only one that is further costs a `check`.
 PLAINLY_RIGHT = 4
+_UNEVEN = re.compile(r"array axis (\d+) is partitioned (\d+) times, but the dimension size is (\d+)")
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A program that fails. If one call is to blame, it has only that one."""
+    """A program that fails. Its first call is the one that does, and so is its last if it has several."""
 
     program: Program
     failure: Failure
@@ -62,69 +65,101 @@ class Solved:
 class Executor:
     backend: Backend
     entries: Sequence[Limitation]
-    # Told the stage before each step that could kill the process, and "judge" after it.
-    on_stage: Callable[[str], None] = lambda stage: None
+    on_stage: OnStage = lambda stage, inputs: None
     # The single equations that `check` has compiled.
-    executables: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    callers: dict[Hashable, Caller] = field(default_factory=dict)
+
+    def caller(self, program: Program) -> Caller:
+        return Caller(self.backend, program.job(self.backend.devices), self.on_stage)
 
     def attempt(self, solved: Solved) -> Fault | None:
-        program, graph, answers = solved.program, solved.graph, solved.answers
-        backend, fn, executable = self.backend, function_in(program.source), None
-        if program.donated:
-            fn.jit_options = {"donate_argnums": program.donated}  # type: ignore[attr-defined]
-        for args, expected in zip(program.calls, answers, strict=True):
-            alone = replace(program, calls=[args])
-            try:
-                self.on_stage(stage := "compile")
-                with jax.enable_x64(program.x64), backend.scope(program.mesh_of(backend.devices)):
-                    placed = self.placed(alone)
-                    executable = executable or backend.compile(fn, placed)
-                    self.on_stage(stage := "run")
-                    outputs = list(map(_copies, jax.tree.leaves(backend.run(executable, placed))))
-                    kept = {i: np.array(x) for i, x in enumerate(placed) if i not in program.donated}
-            except Exception as error:
-                # JAX has no array that is split unevenly, and may refuse such an output.
-                if program.mesh and "divisible by" in brief(error) and isinstance(error, ValueError):
-                    return None
-                types = type_names(error)
-                return Fault(alone, Failure("error", stage, brief(error), types=types))
-            finally:
-                self.on_stage("judge")
-            if any(not same(dtypes.widen(x), dtypes.widen(args[i])).all() for i, x in kept.items()):
-                return Fault(alone, Failure("wrong", "judge", "the call changed one of its arguments"))
-            if fault := self._judged(alone, graph, outputs, expected):
-                return fault
-        return None
-
-    def placed(self, program: Program) -> list[Any]:
-        mesh = program.mesh_of(self.backend.devices)
-        places = [NamedSharding(mesh, PartitionSpec(*spec)) for spec in program.specs] if mesh else []
-        return list(
-            map(self.backend.put, program.args, places or [self.backend.devices[0]] * len(program.args))
-        )
-
-    def checked(self, program: Program) -> Findings:
-        with jax.enable_x64(program.x64):
-            with self.backend.scope(program.mesh_of(self.backend.devices)):
-                traced = trace(function_in(program.source), self.placed(program))
-            device = Device(
-                self.backend, traced, lambda stage, label: self.on_stage(stage), {}, self.executables
+        """Raises Unjudged if nothing is wrong, and yet something could not be judged."""
+        program, caller, doubts = solved.program, self.caller(solved.program), list[str]()
+        same_bits = promises_same_bits(equation.name for equation in solved.graph.walk())
+        for number in (*range(len(program.calls)), None):
+            with caller.scope(program.x64):
+                if number is None:
+                    recording = caller.again(demands_same_bits=same_bits)
+                else:
+                    recording = caller.call(Call(tuple(program.calls[number])))
+            if recording.error and _is_uneven_output(recording.error, solved):
+                raise Unjudged("JAX refuses an output that is split unevenly")
+            # The failing call comes first, where shrinking takes it from. It may need those before it.
+            own, earlier = (
+                program.calls[number or 0],
+                program.calls[1:] if number is None else program.calls[:number],
             )
-            return judge(device, self.entries)
-
-    def _judged(
-        self, program: Program, graph: Graph, outputs: Sequence[Sequence[np.ndarray]], expected: Arrays
-    ) -> Fault | None:
-        specs = [Spec(value.dtype.name, value.shape) for value in graph.outputs]
-        for fault in signature_faults([copies[0] for copies in outputs], specs):
-            return Fault(program, Failure("wrong", "judge", fault.detail))
-        suspects = list(_differences(program, outputs, expected))
-        exact = [fault for fault in suspects if not is_rounded(expected[fault.output])]
-        if exact and not program.is_borrowed:
-            return exact[0]
-        if suspects and (findings := self.checked(program)).verdict == "wrong":
-            return replace(suspects[0], known=entries_in(findings))
+            shown = replace(program, calls=[own] if number == 0 else [own, *earlier, own])
+            try:
+                if fault := self._wrong_value(shown, solved.graph, recording, solved.answers[number or 0]):
+                    return fault
+            except Unjudged as doubt:
+                doubts.append(str(doubt))
+            if failure := failure_in(recording):
+                return Fault(shown, failure)
+        if doubts:
+            raise Unjudged(doubts[0])
         return None
+
+    def checked(self, program: Program, seen: Arrays | None = None) -> Findings:
+        caller = self.caller(program)
+        with caller.scope(program.x64):
+            jitted = jax.jit(caller.job.fn, donate_argnums=program.donated)
+            traced = trace(jitted, caller.placed(tuple(program.args)))
+        with jax.enable_x64(program.x64):
+            return judge(
+                Device(self.backend, traced, self.on_stage, callers=self.callers, seen=seen), self.entries
+            )
+
+    def _wrong_value(
+        self, program: Program, graph: Graph, recording: Recording, expected: Arrays
+    ) -> Fault | None:
+        if recording.outputs is None:
+            return None
+        outputs, specs = (
+            jax.tree.leaves(recording.outputs),
+            [Spec(x.dtype.name, x.shape) for x in graph.outputs],
+        )
+        for measure in signature_faults(outputs, specs):
+            return Fault(program, Failure("wrong", "judge", measure.detail, measure=measure))
+        for observed in filter(None, (outputs, recording.dissent)):
+            suspects = list(_differences(program, observed, expected))
+            exact = [fault for fault in suspects if not is_rounded(expected[fault.output])]
+            if exact and not program.is_borrowed:
+                return exact[0]
+            if suspects and (findings := self.checked(program, observed)).verdict == "wrong":
+                return replace(suspects[0], known=entries_in(findings))
+            if suspects and findings.verdict == "undecided":
+                raise Unjudged("an output is off, and rounding may explain it")
+        return None
+
+
+def _is_uneven_output(error: Failure, solved: Solved) -> bool:
+    """JAX has no array that is split unevenly. Its refusal counts only if it is true of an output."""
+    if not solved.program.mesh or not (said := _UNEVEN.search(error.message)):
+        return False
+    axis, ways, size = map(int, said.groups())
+    has_such_axis = any(value.shape[axis : axis + 1] == (size,) for value in solved.graph.outputs)
+    return has_such_axis and bool(ways and size % ways) and math.prod(solved.program.mesh) % ways == 0
+
+
+def _differences(program: Program, outputs: Arrays, expected: Arrays) -> Iterator[Fault]:
+    for position, (observed, right) in enumerate(zip(outputs, expected, strict=True)):
+        typed = dtypes.cast(right, observed.dtype)
+        is_right = same(dtypes.widen(observed), dtypes.widen(typed))
+        if is_rounded(right) and not program.is_borrowed:
+            is_right |= _is_near(observed, right)
+        if not is_right.all():
+            exact = Exact(signed_zero=False)
+            measure = exact.measure(
+                "values", observed, np.ma.array(dtypes.widen(typed), mask=is_right), observed.dtype
+            )
+            # `Exact` lets a subnormal result be flushed. A closure cannot go to another process.
+            if not measure.ok:
+                measure = replace(measure.with_args(program.args), rejudge=None)
+                yield Fault(
+                    program, Failure("wrong", "judge", measure.detail, measure=measure), position, observed
+                )
 
 
 def entries_in(findings: Findings) -> list[str]:
@@ -132,35 +167,6 @@ def entries_in(findings: Findings) -> list[str]:
     culprits = findings.culprits
     is_known = all(culprit.limitations or culprit.miscompiled for culprit in culprits)
     return [name for culprit in culprits for name in culprit.limitations] if is_known else []
-
-
-def _copies(output: Any) -> list[np.ndarray]:
-    """The whole of it, and then as each other replica has it."""
-    copies = [np.array(output)]
-    for shard in getattr(output, "addressable_shards", ()):
-        if (
-            shard.replica_id
-            and not same(dtypes.widen(copies[0][shard.index]), dtypes.widen(np.asarray(shard.data))).all()
-        ):
-            copies.append(copies[0].copy())
-            copies[-1][shard.index] = shard.data
-    return copies
-
-
-def _differences(
-    program: Program, outputs: Sequence[Sequence[np.ndarray]], expected: Arrays
-) -> Iterator[Fault]:
-    for position, (copies, right) in enumerate(zip(outputs, expected, strict=True)):
-        for observed in copies:
-            typed = dtypes.cast(right, observed.dtype)
-            is_off = ~same(dtypes.widen(observed), dtypes.widen(typed))
-            if is_rounded(right) and not program.is_borrowed:
-                is_off &= ~_is_near(observed, right)
-            if is_off.any():
-                place = tuple(map(int, np.argwhere(is_off)[0]))
-                message = f"at {list(place)} observed {observed[place]}, expected {typed[place]}"
-                count = f"({is_off.sum()} of {is_off.size} are off)"
-                yield Fault(program, Failure("wrong", "judge", f"{message} {count}"), position, observed)
 
 
 @np.errstate(all="ignore")

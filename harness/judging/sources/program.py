@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
+from jax_conformance.harness.device.call import Job
 from jax_conformance.harness.device.meshes import MESH_AXES, mesh_of
 from jax_conformance.harness.semantics.graph import Graph, graph_of
 from jax_conformance.harness.semantics.rule import Arrays
@@ -90,8 +91,12 @@ class Program:
         arrays = tuple((x.dtype.name, x.shape, x.tobytes()) for call in self.calls for x in call)
         return self.source, arrays, self.x64, self.mesh, tuple(self.specs), self.donated
 
-    def mesh_of(self, devices: Sequence[Any]) -> Mesh | None:
-        return mesh_of(devices, self.mesh) if self.mesh else None
+    def job(self, devices: Sequence[Any]) -> Job:
+        if not self.mesh:
+            return Job(function_in(self.source), donated=self.donated)
+        return Job(
+            function_in(self.source), mesh_of(devices, self.mesh), lambda args: self.specs, self.donated
+        )
 
     def graph(self) -> Graph:
         with tracing(self.x64, self.mesh):

@@ -143,12 +143,7 @@ class PointwiseJudge:
                 yield Measure(name, 0.0, self.ulps, size=0)
                 continue
             measure = comparator.measure(name, observed, np.ma.array(expected, mask=free), dtype, scale=size)
-            yield measure if measure.ok else self._with_arguments(measure)
-
-    def _with_arguments(self, measure: Measure) -> Measure:
-        assert measure.errors is not None
-        point = ", ".join(str(arg.flat[measure.errors.argmax()]) for arg in self.args)
-        return replace(measure, detail=f"for ({point}) {measure.detail}", args=self.args)
+            yield measure if measure.ok else measure.with_args(self.args)
 
 
 def value_check(pointwise: Pointwise, dtype: str) -> Callable[..., Iterator[Measure]]:
