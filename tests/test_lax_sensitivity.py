@@ -63,6 +63,35 @@ def test_a_long_sum_is_still_judged_sharply():
     assert "nan_last" in sum_failures(lambda x: np.nansum(x, 1))
 
 
+def fast_product(a, b, bits=14):
+    """As a tensor core adds: 32 products and the sum so far, each cut off at the largest one's last bit."""
+
+    def truncated(x, largest):
+        unit = np.ldexp(1.0, np.frexp(largest)[1] - bits)
+        return np.trunc(x / unit) * unit
+
+    a, b, total = a.astype(float), b.astype(float), np.zeros((len(a), 1, b.shape[1]))
+    for k in range(0, len(b), 32):
+        terms = np.concatenate([total, a[:, k : k + 32, None] * b[k : k + 32]], 1)
+        total = truncated(terms, np.abs(terms).max(1, keepdims=True)).sum(1, keepdims=True)
+        total = truncated(total, total)
+    return total[:, 0].astype(np.float32)
+
+
+@pytest.mark.parametrize("dtype", dot_general.FLOAT8)
+@pytest.mark.parametrize("k", [16, 256, 4096])
+def test_float8_may_use_the_fast_accumulator_at_the_default_precision(dtype, k):
+    def fails(backend, precision="default"):
+        axes = {"size": (16, k, 16), "precision": precision, "preferred": "float32"}
+        return failures(dot_general.dot_general, backend, dtype, **axes)
+
+    assert not fails(fast_product)
+    assert fails(fast_product, "high") and fails(fast_product, "highest")
+    assert fails(lambda a, b: fast_product(a, b, bits=10))
+    assert "whole" in fails(lambda a, b: fast_product(a, b) * np.float32(1.02))
+    assert "whole" in fails(lambda a, b: fast_product(a[:, 1:], b[1:]))
+
+
 def test_each_precision_gets_the_operand_bits_that_it_promises():
     def passes(precision, dropped):
         def backend(a, b):

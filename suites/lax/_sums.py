@@ -22,7 +22,7 @@ def sum_families(model: Sum, terms: int, variant: str, finite: bool = False) -> 
         return [inputs.normal, inputs.large, inputs.integer_extremes, inputs.boolean]
     terms = max(terms, 1)
     # What one term may be, if the sum is to fit the accumulator.
-    room = 2 ** precision_of(model.accumulator) / terms / model.parts**model.factors
+    room = 2**model.bits / terms / model.parts**model.factors
 
     def thinned(rng: Generator, values: np.ndarray, share: float) -> np.ndarray:
         """Zeroes values, so that about `share` of the terms are left."""
@@ -66,7 +66,7 @@ def sum_families(model: Sum, terms: int, variant: str, finite: bool = False) -> 
         return np.where(np.isfinite(values) & (rng.random(shape) < 0.5), 0, dtypes.widen(values))
 
     spiked = inputs.Family("sparse#2", "fc", with_spike)
-    dense = [inputs.normal, inputs.large] if terms * dtypes.eps(model.accumulator) <= LOOSEST else []
+    dense = [inputs.normal, inputs.large] if terms * 2.0 ** (1 - model.bits) <= LOOSEST else []
     non_finite = [] if finite else [inputs.with_infinities, inputs.with_nan, nan_last]
     if non_finite and model.factors > 1:
         non_finite.append(inputs.Family("with_infinities#2", "f", among_zeros))

@@ -74,6 +74,9 @@ def dimension_numbers(form: str) -> Any:
         dtype=[*dtypes.HALF, *FLOAT8], preferred=["float32"], size=[(5, 7, 6), (64, 256, 32), (3, 5003, 5)]
     ),
     standard(
+        dtype=FLOAT8, preferred=["float32"], size=[(64, 256, 32), (16, 4096, 16)], precision=["default"]
+    ),
+    standard(
         dtype=dtypes.HALF, preferred=["float32"], form=[*VECTORS, "m_n", "kbm_knb"], precision=["default"]
     ),
     standard(dtype=["int8", "uint8", "int16"], preferred=["int32"], size=[(5, 7, 6), (64, 256, 32)]),

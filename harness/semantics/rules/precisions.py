@@ -38,6 +38,8 @@ ALGORITHMS = {
 }
 # An accumulator that may be imprecise is held to the least that any device has.
 IMPRECISE = "bfloat16"
+# At the default precision, XLA lets a GPU add float8 products in its tensor cores, which keep this many bits.
+FAST_SUM_BITS = 14
 
 
 def result_type(types: Sequence[str], preferred: Any) -> str:
@@ -84,7 +86,10 @@ def product_model(operand_dtypes: Sequence[str], precision: Any, preferred_eleme
     if precision is None or getattr(precision, "name", "") in OPERAND_BITS:
         precision = (precision, precision)
     if isinstance(precision, tuple) and not hasattr(precision, "accumulation_type"):
-        kept = min(OPERAND_BITS[each.name if each else "DEFAULT"] for each in precision)
+        names = {each.name if each else "DEFAULT" for each in precision}
+        kept = min(OPERAND_BITS[name] for name in names)
+        if names == {"DEFAULT"} and all(each.startswith("float8") for each in types):
+            model = replace(model, sum_bits=min(FAST_SUM_BITS, model.bits))
         # Integers become floats first.
         floats = [each if dtypes.is_inexact(each) else result for each in types if _bits(each) > kept]
         if kept < OPERAND_BITS["HIGHEST"] and "float32" in map(dtypes.real_of, floats):

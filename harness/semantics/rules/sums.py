@@ -78,6 +78,8 @@ class Sum:
     operands: Sequence[int] | None = None
     # How many bits of each operand must count, where a backend may drop the others.
     operand_bits: int | None = None
+    # How many bits of each partial sum must count, where that is fewer than the accumulator's type has.
+    sum_bits: int | None = None
     # The type that the program has asked the operands to be converted to.
     converted_to: str | None = None
     # The result's type, where it is narrower than the accumulator.
@@ -90,13 +92,17 @@ class Sum:
         return 2 if dtypes.kind(self.accumulator) == "c" else 1
 
     @property
+    def bits(self) -> int:
+        return self.sum_bits or precision_of(self.accumulator)
+
+    @property
     def largest_kept(self) -> float:
         """No backend rounds a whole operand up to this size."""
         return 2 ** min(self.operand_bits, BFLOAT16_BITS) if self.operand_bits else math.inf
 
     @property
     def _largest_exact(self) -> int:
-        return int(2 ** precision_of(self.rounded_to or self.accumulator))
+        return int(2 ** (precision_of(self.rounded_to) if self.rounded_to else self.bits))
 
     def bound(self, total: Total) -> Comparator:
         if dtypes.is_inexact(self.accumulator):
@@ -111,7 +117,7 @@ class Sum:
         count = _with(total, args, {i: np.sign(each, out=each) for i, each in sizes.items()})
         # A product that is put together from several passes is rounded more than once.
         roundings = (count + 2 * (self.factors - 1)) * self.parts
-        bound = roundings * (eps * size + dtypes.tiny(self.accumulator)) + lost
+        bound = roundings * (2.0 ** (1 - self.bits) * size + dtypes.tiny(self.accumulator)) + lost
         if self.rounded_to:
             bound = bound + dtypes.eps(self.rounded_to) * size + dtypes.tiny(self.rounded_to)
         if all(is_whole(args[i], self.largest_kept) for i in sizes):
