@@ -137,14 +137,128 @@ def test_a_state_must_advance_and_a_draw_must_stay_in_range():
     assert failing(uniform, low, high, results=np.array([low, high])) == {"range"}
 
 
-@pytest.mark.parametrize("sampler", [random.gamma, random.loggamma, random.poisson])
-def test_samplers_that_reject_are_held_to_their_support(sampler):
-    key, sizes = random.key(0), np.array([-1, 0, 1e-30, 1e-3, 1, 1e6, np.nan], np.float32)
-    if (equation := last_equation(sampler, key, sizes)).name not in ("random_gamma", "random_poisson"):
+def objections(fn, *args, spoil=lambda draws: draws):
+    """The checks of the last equation's contract that the CPU's draws fail, once spoiled."""
+    if not (check := oracle_of(last_equation(fn, *args)).check):
         pytest.skip("this JAX has no primitive for it")
-    check, draws = partial(oracle_of(equation).check, (on_host(key), sizes)), np.asarray(sampler(key, sizes))
-    assert all(each.ok for each in check(draws))
-    assert not any(each.ok for each in check(np.where(sizes == 1, np.nan, draws)))
+    draws = spoil(on_host(jax.jit(fn)(*args)).copy())
+    with np.errstate(all="ignore"):
+        measures = check([dtypes.widen(on_host(each)) for each in args], dtypes.widen(draws))
+        return {each.check for each in measures if not each.ok}
+
+
+def drawing(name, dtype="float32"):
+    return random.poisson if name == "poisson" else partial(getattr(random, name), dtype=dtype)
+
+
+def with_last(value):
+    return lambda draws: np.append(draws[:-1], np.array(value, draws.dtype))
+
+
+KEY, MANY = random.key(0), 50_000
+REJECTING = ["gamma", "loggamma", "poisson"]
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOAT)
+@pytest.mark.parametrize("name", ["gamma", "loggamma"])
+def test_the_gamma_draws_of_the_cpu_pass_at_every_shape(name, dtype):
+    sizes = [
+        -1,
+        0,
+        np.nan,
+        np.inf,
+        dtypes.tiny(dtype),
+        1e-20,
+        1e-3,
+        0.1,
+        1,
+        5,
+        1e4,
+        1e8,
+        1e20,
+        dtypes.huge(dtype),
+    ]
+    with jax.enable_x64():
+        sampler = jax.jit(drawing(name, dtype))
+        for size in sizes:
+            assert not objections(sampler, KEY, dtypes.cast(np.full(5000, size), dtype)), size
+
+
+@pytest.mark.parametrize("name", REJECTING)
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (50, 100)])
+def test_each_draw_has_its_own_parameter(name, shape):
+    sizes = np.resize(np.float32([3, -1, 0, 1e-30, 1e-3, 0.5, 20, 1e4, np.nan]), shape)
+    assert not objections(drawing(name), KEY, sizes)
+    if sizes.size > 1:
+        assert "outliers" in objections(drawing(name), KEY, sizes, spoil=lambda draws: np.roll(draws, 1))
+
+
+@pytest.mark.parametrize("name", REJECTING)
+def test_draws_of_another_distribution_fail(name):
+    sizes = np.random.default_rng(0).uniform(0.5, 3, MANY).astype(np.float32)
+    sizes[-1] = 3
+    fails = partial(objections, jax.jit(drawing(name)), KEY, sizes)
+    larger = np.asarray(drawing(name)(KEY, sizes * 1.1))
+    assert not fails()
+    assert fails(spoil=np.zeros_like)
+    assert "distribution" in fails(spoil=lambda draws: np.full_like(draws, draws.mean()))
+    assert "distribution" in fails(spoil=lambda draws: larger)
+    assert "distribution" in fails(spoil=lambda draws: np.roll(draws, 1))
+    for impossible in {"gamma": [0, -1e-40, 80, np.nan], "loggamma": [-np.inf, 5], "poisson": [-1, 40]}[name]:
+        assert fails(spoil=with_last(impossible)) == {"outliers"}
+
+
+@pytest.mark.parametrize(
+    ("name", "impl"), [("gamma", "threefry2x32"), ("loggamma", "unsafe_rbg"), ("poisson", "threefry2x32")]
+)
+def test_equal_keys_may_give_equal_draws(name, impl):
+    batch, sizes = random.split(random.key(0, impl=impl), 2000), np.full((2000, 2), 2, np.float32)
+    assert not objections(jax.vmap(drawing(name)), batch[np.arange(2000) % 3], sizes)
+    assert not objections(jax.vmap(drawing(name)), batch, sizes)
+    assert objections(jax.vmap(drawing(name)), batch, sizes, spoil=lambda draws: draws[np.arange(2000) % 3])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_rng_uniform_must_fill_its_range(dtype):
+    fails = partial(objections, partial(lax.rng_uniform, shape=(MANY,)), *np.array([0, 1024], dtype))
+    assert not fails()
+    for spoil in (np.zeros_like, lambda x: x * 0 + 500, lambda x: (x * 0.9).astype(dtype)):
+        assert fails(spoil=spoil) == {"distribution"}
+
+
+@pytest.mark.parametrize("dtype", dtypes.UNSIGNED)
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_the_bits_of_the_backend_must_be_fair(impl, dtype):
+    key = random.key(0, impl=impl)
+    with jax.enable_x64():
+        for shape in [(), (0,), (3,), (MANY,)]:
+            assert not objections(partial(random.bits, shape=shape, dtype=dtype), key)
+        draw = partial(random.bits, shape=(100,), dtype=dtype)
+        assert "bit-counts" in objections(draw, key, spoil=lambda bits: bits | 1)
+        # Each bit is set half of the time.
+        small_and_large = np.full(100, np.iinfo(dtype).max // 50, dtype)
+        small_and_large[::2] = ~small_and_large[::2]
+        assert objections(draw, key, spoil=lambda _: small_and_large) == {"distribution"}
+        same = jnp.broadcast_to(key, (50,))
+        assert not objections(jax.vmap(draw), same, spoil=lambda bits: bits[np.zeros(50, int)])
+
+
+def test_a_stuck_bit_of_rng_bit_generator_fails():
+    state, generate = key_data("rbg"), partial(lax.rng_bit_generator, shape=(100,))
+    after, bits = generate(state)
+    assert failing(generate, state, results=(after, bits | 4)) == {"bit-counts"}
+
+
+def test_the_children_of_an_unsafe_key_must_differ():
+    key, folded = random.key(0, impl="unsafe_rbg"), jax.vmap(random.fold_in, (None, 0))
+    for fn, args in [(partial(random.split, num=3), [key]), (folded, [key, np.uint32([0, 1, 2])])]:
+        assert not objections(fn, *args)
+        assert objections(fn, *args, spoil=lambda children: children[[0, 1, 1]]) == {"children"}
+        assert objections(fn, *args, spoil=with_last(on_host(key))) == {"children"}
+    assert not objections(folded, key, np.uint32([0, 1, 1]), spoil=lambda children: children[[0, 1, 1]])
+    assert not objections(
+        jax.vmap(random.split), jnp.stack([key, key]), spoil=lambda children: children[[0, 0]]
+    )
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int4", "uint8", "bfloat16", "float8_e4m3fn", "complex64"])
