@@ -20,11 +20,11 @@ from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.ownership import exclusive
+from jax_conformance.harness.reduction import expressions, public_call
 from jax_conformance.harness.reduction.editing import Draft
-from jax_conformance.harness.reduction.expressions import expressions
 from jax_conformance.harness.reduction.public_call import Shown
 from jax_conformance.harness.reduction.resizing import smaller_sizes
-from jax_conformance.harness.reduction.short_script import _ending, public_call
+from jax_conformance.harness.reduction.short_script import _ending
 from jax_conformance.harness.runs.bug_reports import unreported_faults
 
 MARKUP = "<img src=x> [a](b) **c** ```"

@@ -167,7 +167,7 @@ class Altered(Right):
     [
         ("a + a", lambda x, args: np.nextafter(x, 9), "observed 2.0000002"),
         ("a + a", lambda x, args: x.astype("float16"), "float16"),
-        ("a + a", lambda x, args: args[0].fill(0) or x, "changed one of its arguments"),
+        ("a + a", lambda x, args: args[0].fill(0) or x, "differs from what was passed"),
         ("lax.exp(a)", lambda x, args: x * np.float32(1.00001), "expected"),
         ("lax.exp(a)", lambda x, args: np.nextafter(x, 99), None),
         ("a - a", lambda x, args: -x, None),

@@ -21,6 +21,9 @@ class OnHost(Backend):
         with np.errstate(all="ignore"):
             return program(*map(np.asarray, args))
 
+    def holds(self, output):
+        return True
+
 
 def via(dtype, x):
     return x.astype(dtype).astype(x.dtype)

@@ -68,21 +68,22 @@ def test_garbage_once_is_intermittent_and_stays_through_a_resume(run, tmp_path):
     entry += 'intermittent = true\nreason = "Known."\n'
     table.write_text(entry + 'bound = [{ error = 4 }, { check = "determinism" }]')
     process, resumed = run(*words, "--resume", env={"STRUCK": str(tmp_path / "struck")})
-    assert process.returncode == 1 and resumed[double(23)]["failures"] == cases[double(23)]["failures"]
+    assert process.returncode == 1 and resumed[double(23)]["recheck"] == "intermittent"
+    assert "worse than [known]" in resumed[double(23)]["failures"][0]["message"]
     table.write_text(entry)
     assert run(*words, "--resume", env={"STRUCK": str(tmp_path / "struck")})[0].returncode == 0
 
 
 def test_the_victims_of_a_new_error_are_one_group_and_still_fail(run):
-    process, cases = run(faulty("Poisoned"), TOY, "--only=double")
+    process, cases = run(faulty("PartlyPoisoned"), TOY, only(21, 22, 23, 24))
     victims = [case for case in cases.values() if case["after"] == [double(22)]]
-    assert process.returncode == 1 and " 13       13  depends on earlier cases" in process.stdout
-    assert len(victims) == 13 and {case["status"] for case in victims} == {"fail"}
+    assert process.returncode == 1 and " 2        2  depends on earlier cases" in process.stdout
+    assert len(victims) == 2 and {case["status"] for case in victims} == {"fail"}
     assert cases[double(22)]["recheck"] == "confirmed"
 
 
 def test_errors_after_a_known_error_are_green_and_kept(run, known_error):
-    process, cases = run(faulty("Poisoned"), TOY, only(21, 22, 23, 24), known_error, "--strict")
+    process, cases = run(faulty("PartlyPoisoned"), TOY, only(21, 22, 23, 24), known_error, "--strict")
     assert process.returncode == 0 and "2 cases poisoned" in process.stdout
     victim = cases[double(24)]
     assert (victim["status"], victim["recheck"], victim["after"]) == ("limited", "poisoned", [double(22)])

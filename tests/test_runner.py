@@ -224,7 +224,7 @@ def test_the_same_cases_run_under_pytest_and_absltest(command, summary):
     assert "input with_nan, check values" in process.stdout + process.stderr
 
 
-def test_resuming_after_an_edit_to_a_table_reruns_only_what_the_edit_touches(cli, tmp_path):
+def test_resuming_after_an_edit_to_a_table_judges_again_and_reruns_nothing(cli, tmp_path):
     known = tmp_path / "known.toml"
     words = [faulty("Zoo"), TOY, only(20, 21, 27, 28), "--recheck=0", "--strict", "--resume"]
     words += [f"--limitations={known}", f"--out={tmp_path}"]
@@ -236,7 +236,7 @@ def test_resuming_after_an_edit_to_a_table_reruns_only_what_the_edit_touches(cli
         return int(cli(*words).stdout.split()[0]), [status for _, status in statuses(tmp_path).values()]
 
     assert resume([20], "Why.") == (4, ["stale", "fail", "pass", "pass"])
-    assert resume([21, 27], "Why.") == (3, ["pass", "limited", "stale", "pass"])
+    assert resume([21, 27], "Why.") == (0, ["pass", "limited", "stale", "pass"])
     assert resume([21, 27], "Because.") == (0, ["pass", "limited", "stale", "pass"])
     assert "Because." in (tmp_path / "report.md").read_text()
 

@@ -195,7 +195,7 @@ def load_takes(path: Path, case_id: str, seed: int) -> list[Take]:
 
 
 def _take(stored: Mapping[str, Any], groups: Mapping[str, Arguments]) -> Take:
-    facts = {key: stored[key] for key in ("inputs", "uses", "unsupported", "skipped", "cost")}
+    facts = {key: stored[key] for key in ("inputs", "uses", "unsupported", "cost")}
     take = Take(**facts, ending=_failure(stored["ending"]))
     for each in stored["calls"]:
         args, outputs, dissent = (

@@ -51,7 +51,6 @@ class Take:
     inputs: Sequence[str] = ()
     uses: Uses = field(default_factory=dict)
     unsupported: Sequence[str] = ()
-    skipped: str = ""
     # The compiler's counts, if the case has a budget.
     cost: Mapping[str, float] | None = None
     # What cut it short outside a recording: a death, or a fault of the suite.

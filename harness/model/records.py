@@ -110,6 +110,8 @@ class Harness:
     placement: Placement | None = None
     # For the `grad` variants, in place of `derivative`. They then judge derivatives alone.
     pointwise: Pointwise | None = None
+    # The positions of the arguments whose buffers the `jit` variant gives away, as `donate_argnums` does.
+    donated: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.inputs:

@@ -87,7 +87,7 @@ def drafts(subject: Subject, backend: Backend, shown: Shown) -> Iterator[Sketch]
         job, args = Variant.of(subject).job(backend), shown.call.args
     with quietly(), Caller(backend, job).scope(subject.case.x64):
         mesh, specs = (job.mesh.devices.shape, list(map(tuple, job.specs(args)))) if job.mesh else ((), [])
-        whole = Program("", [args], subject.case.x64, mesh, specs)
+        whole = Program("", [args], subject.case.x64, mesh, specs, job.donated)
         fidelity = Fidelity(subject.harness, backend, job.mesh)
         config = [f"{line}\n" for line in fidelity.config_lines()]
         for draft in _ways_to_draft(subject, job.fn, whole, shown, fidelity):
@@ -184,6 +184,7 @@ def _calling(
         source=f"def f({', '.join(used.values())}):\n    return {result}",
         calls=[[program.args[i] for i in used]],
         specs=[program.specs[i] for i in used] if program.mesh else (),
+        donated=tuple(place for place, i in enumerate(used) if i in program.donated),
     )
 
 

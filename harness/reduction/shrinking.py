@@ -130,14 +130,14 @@ class Shrinker:
         alone = [replace(original.program, calls=[call]) for call in calls[:-1] or calls]
         if not (again := next(filter(None, map(self._recurrence, alone)), None)):
             needs_all_calls = len(calls) > 1 and self._recurrence(original.program)
-            return self.described(index, is_intermittent=not needs_all_calls)
+            return self._described(index, is_intermittent=not needs_all_calls)
         self.fault = again
         while self._round():
             pass
         if original.failure.kind == "timeout":
             last = self.remote.fault_in(self.fault.program)
             self.fault = last if last and last.failure.kind == "timeout" else original
-        return self.described(index)
+        return self._described(index)
 
     def _round(self) -> bool:
         before = self.fault
@@ -183,7 +183,7 @@ class Shrinker:
                 return replace(shrunk, known=name)
         return shrunk
 
-    def described(self, index: int, *, is_intermittent: bool = False) -> Shrunk:
+    def _described(self, index: int, *, is_intermittent: bool = False) -> Shrunk:
         call, program = self.remote.call, self.fault.program
         shrunk: Shrunk = call(Session.described, index, self.fault)
         may_try = not is_intermittent and not program.is_borrowed and self.attempts_left > 0

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jax_conformance.harness.device.supervisor import POLL_SECONDS, Died, Supervisor, in_threads
 from jax_conformance.harness.fuzzing.draws import DTYPE_WEIGHTS
@@ -81,12 +81,11 @@ class Campaign:
                 finish(on_tick)
         except KeyboardInterrupt:
             self.was_interrupted = True
-        # What was being shrunk is kept as far as it had got.
+        # What was being shrunk is kept as far as it had got. The user is waiting, so nothing more is run.
         with Supervisor(self.settings) as supervisor:
             for index, shrinker in self._shrinking.items():
-                self.faults.append(
-                    Shrinker(Remote(supervisor), shrinker.fault, most_attempts=0).described(index)
-                )
+                shrunk = Remote(supervisor).call(Session.described, index, shrinker.fault)
+                self.faults.append(replace(shrunk, known=next(iter(shrunk.programs_known), shrunk.known)))
 
     def _numbered(self) -> Iterator[tuple[int, int]]:
         """Each number of this shard, and the number before which all findings steer it."""

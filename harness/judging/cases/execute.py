@@ -60,13 +60,13 @@ class Execution:
 
     def observe(self, *, only_trace: bool = False) -> Observation:
         subject, take = self.subject, Take(self.subject.inputs)
-        take.skipped = _unmet(subject.harness.requires, self.backend) or _unmet(
+        skipped = _unmet(subject.harness.requires, self.backend) or _unmet(
             requirements(subject.case), self.backend
         )
-        if not take.skipped and self.compile_only and subject.case.variant.startswith("eager"):
-            take.skipped = "an eager case has no one program to compile"
-        if take.skipped:
-            return Observation(skipped=take.skipped)
+        if not skipped and self.compile_only and subject.case.variant.startswith("eager"):
+            skipped = "an eager case has no one program to compile"
+        if skipped:
+            return Observation(skipped=skipped)
         self._note(take)
         try:
             self.on_stage("inputs", (), self.seen)

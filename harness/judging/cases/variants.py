@@ -89,7 +89,8 @@ class Variant:
             return Job(fn, mesh_of(backend.devices, placement.mesh), lambda args: placement.specs)
         if name.startswith("sharded"):
             return _sharded(fn, usual_mesh(backend), self.subject.case.params.get("layout", DEFAULT_LAYOUT))
-        return Job(fn, is_eager=name.startswith("eager"))
+        donated = self.subject.harness.donated if name == "jit" else ()
+        return Job(fn, donated=donated, is_eager=name.startswith("eager"))
 
 
 def _batches(subject: Subject, axes: Axes) -> Iterator[Call]:
