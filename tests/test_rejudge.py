@@ -219,3 +219,20 @@ def test_an_archive_runs_no_code_and_has_a_limit(tmp_path, monkeypatch):
         archive.writestr("more", bytes(5000))
     with pytest.raises(UsageError, match="unpacks to more"):
         archives.load_takes(tmp_path / "case.npz", "case", 0)
+
+
+def test_a_large_limited_case_keeps_only_the_calls_that_failed(cli, tmp_path):
+    (suite := tmp_path / "large.py").write_text(
+        "import jax.numpy as jnp\n"
+        "from jax_conformance import Harness, families, grid, harnesses, inputs\n"
+        "drawn = families((200_000,), 'float32', [inputs.normal, inputs.with_nan])\n"
+        "same = harnesses('same', grid(dtype=['float32'], n=[21]))(\n"
+        "    lambda n: Harness(jnp.nan_to_num, drawn, lambda x: x))\n"
+    )
+    table, case = with_table(tmp_path, LOST_NAN), "large.same.float32.n-21.jit"
+    assert cli("--device=cpu", f"--suite={suite}", table, f"--out={tmp_path / 'a'}").returncode == 0
+    (take,) = archives.load_takes(tmp_path / f"a/recordings/{case}.npz", case, 0)
+    assert [each.call.inputs for each in take.recordings if each.outputs is not None] == [("with_nan",)]
+    assert cli("rejudge", tmp_path / "a", table, f"--out={tmp_path / 'b'}").returncode == 0
+    assert read_results(tmp_path / "a")[1] == read_results(tmp_path / "b")[1]
+    assert cli("rejudge", tmp_path / "a", f"--out={tmp_path / 'b'}").returncode == 1

@@ -6,7 +6,6 @@ import zipfile
 from collections import namedtuple
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,10 @@ FOLDER = "recordings"
 INDEX = "index.json"
 # Of one case, before compression. An exhaustive case would otherwise fill the disk.
 MOST_BYTES = 500_000_000
+# Past this size, a case that failed only as expected keeps no array of the calls that were right.
+MOST_BYTES_WHOLE = 1_000_000
 LONGEST_NAME = 200
+_TAKE_KEYS = ("inputs", "uses", "unsupported", "cost")
 _FAILURE_KEYS = ("kind", "stage", "message", "inputs", "types", "untried")
 
 
@@ -112,7 +114,7 @@ class Spool:
             self._file.close()
 
     def note(self, take: Take) -> None:
-        facts = {f.name: getattr(take, f.name) for f in fields(take) if f.name != "recordings"}
+        facts = {key: getattr(take, key) for key in _TAKE_KEYS}
         self._write("take", facts | {"ending": _failure_fields(take.ending)})
 
     def begin(self, call: Call) -> None:
@@ -126,6 +128,10 @@ class Spool:
             "error_text": recording.error_text,
         }
         self._write("end", facts, outputs=jax.tree.leaves(recording.outputs), dissent=recording.dissent)
+
+    def was_right(self) -> None:
+        """Of the last call."""
+        self._write("right", {})
 
     def _write(self, step: str, facts: Mapping[str, Any], **arrays: Any) -> None:
         # A case that cannot be recorded is still judged. With no spool, it gets no archive.
@@ -147,10 +153,13 @@ def _steps(spool: Path) -> Iterator[Any]:
             yield pickle.load(file)
 
 
-def keep(spool: Path, path: Path, case_id: str, seed: int, death: Failure | None = None) -> bool:
+def keep(
+    spool: Path, path: Path, case_id: str, seed: int, death: Failure | None = None, *, may_thin: bool = False
+) -> bool:
     """Makes an archive of what was spooled. False if there is nothing, or it cannot be written."""
     takes, groups = list[dict[str, Any]](), dict[str, Any]()
     with suppress(OSError):
+        thins = may_thin and spool.stat().st_size > MOST_BYTES_WHOLE
         for step, facts, arrays in _steps(spool):
             if step == "take" and not (takes and takes[-1]["inputs"] == facts["inputs"]):
                 takes.append({"calls": []})
@@ -159,6 +168,9 @@ def keep(spool: Path, path: Path, case_id: str, seed: int, death: Failure | None
                 calls.append({"name": f"take{len(takes)}-call{len(calls) + 1}"})
             (takes[-1] if step == "take" else calls[-1]).update(facts)
             groups |= {f"{calls[-1]['name']}-{role}": each for role, each in arrays.items()}
+            if step == "right" and thins:
+                groups |= {f"{calls[-1]['name']}-{role}": () for role in ("args", "outputs")}
+                calls[-1]["left_out"] = True
         if not takes:
             return False
         if death:
@@ -195,9 +207,11 @@ def load_takes(path: Path, case_id: str, seed: int) -> list[Take]:
 
 
 def _take(stored: Mapping[str, Any], groups: Mapping[str, Arguments]) -> Take:
-    facts = {key: stored[key] for key in ("inputs", "uses", "unsupported", "cost")}
-    take = Take(**facts, ending=_failure(stored["ending"]))
+    take = Take(**{key: stored[key] for key in _TAKE_KEYS}, ending=_failure(stored["ending"]))
     for each in stored["calls"]:
+        if each.get("left_out"):
+            take.right_inputs += each["inputs"]
+            continue
         args, outputs, dissent = (
             groups.get(f"{each['name']}-{x}", ()) for x in ("args", "outputs", "dissent")
         )

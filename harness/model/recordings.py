@@ -56,3 +56,5 @@ class Take:
     # What cut it short outside a recording: a death, or a fault of the suite.
     ending: Failure | None = None
     recordings: list[Recording] = field(default_factory=list)
+    # The inputs of further calls that were right, and whose arrays were not kept.
+    right_inputs: list[str] = field(default_factory=list)

@@ -97,7 +97,8 @@ class Execution:
             if only_trace or take.unsupported:
                 return
             for recording in self._recordings(variant, caller, itertools.chain([first], calls), take):
-                judge.add(recording)
+                if judge.add(recording) and self.spool:
+                    self.spool.was_right()
                 if judge.has_ended:
                     return
             if self.subject.harness.budget and self.seen.digest:

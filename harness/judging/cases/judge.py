@@ -57,8 +57,9 @@ class CaseJudge:
         ):
             seen.narrowed_by = self.subject.accuracy.pairs_entry
 
-    def add(self, recording: Recording) -> None:
-        call, seen = recording.call, self.observation
+    def add(self, recording: Recording) -> bool:
+        """Returns whether its outputs were judged, and were right under any table."""
+        call, seen, failures = recording.call, self.observation, len(self.observation.failures)
         for measure in recording.breaches():
             seen.record(None if measure.check == "retrace" else call.inputs[0], measure)
         if demanded := self.subject.harness.raises:
@@ -73,12 +74,15 @@ class CaseJudge:
                 self._digest.update(fingerprint(recording.outputs))
                 seen.digest = self._digest.hexdigest()[:16]
             self._judge(call, recording.outputs)
+            return len(seen.failures) == failures
+        return False
 
     def end(self, take: Take) -> None:
         seen, budget = self.observation, self.subject.harness.budget
         if take.ending:
             seen.failures.append(take.ending)
             self.has_ended = True
+        seen.could_fail |= bool(take.right_inputs)
         if seen.digest and not (seen.could_fail or seen.failures or self._only_empty_outputs):
             raise HarnessError("no check compared any element, so this case could not have failed")
         if not budget or take.cost is None:

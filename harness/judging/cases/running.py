@@ -114,7 +114,10 @@ def _recorded(result: Result, folder: Path, settings: Settings, death: Failure |
     if not settings.out_folder:
         return result
     archive = archive_of(settings.out_folder, result.id)
-    return replace(result, recorded=keep(folder / SPOOL, archive, result.id, settings.seed, death))
+    may_thin = result.status == "limited" and settings.record != "all"
+    return replace(
+        result, recorded=keep(folder / SPOOL, archive, result.id, settings.seed, death, may_thin=may_thin)
+    )
 
 
 class _LastWords:

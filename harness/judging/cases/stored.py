@@ -63,7 +63,12 @@ class Stored:
         return self.result.uses
 
     def observe(self, subject: Subject, entries: Sequence[Limitation]) -> Observation:
-        if not self.result.recorded:
+        if not (result := self.result).recorded:
+            if result.judged_nothing and result.limitations:
+                raise Undecided("an entry of the run skipped it")
+            if result.failures or result.limitations:
+                raise Undecided("the run kept no recording of all that it found")
+            # With no failure, and no input withheld, a table can ask nothing more of it.
             return self._summary()
         wanted = set(subject.inputs)
         # A pass that only traced has no calls.
@@ -71,27 +76,29 @@ class Stored:
             self.takes[::-1], key=lambda x: (set(x.inputs) == wanted, bool(x.recordings), len(x.inputs))
         )
         take = replace(take, recordings=[each for each in take.recordings if _bears_on(each, wanted)])
-        seen = Observation(stderr=self.result.stderr)
+        seen = Observation(stderr=result.stderr)
         try:
             last = list(judge_take(subject, self.worker.backend, take, seen))[-1]
         except Exception as error:
-            if self.result.status != "error":
+            if result.status != "error":
                 raise Undecided(f"its judge now fails: {suite_fault(error).message}") from error
             return replace(seen, failures=[*seen.failures, suite_fault(error)])
         seen.failures = [each for each in seen.failures if not each.inputs or _names(each.inputs) & wanted]
-        called = _names(name for each in take.recordings for name in each.call.inputs)
+        if take.right_inputs:
+            seen = replace(
+                self._summary(), failures=seen.failures, narrowed_by=seen.narrowed_by, stderr=seen.stderr
+            )
+        called = _names(
+            [*take.right_inputs, *(name for each in take.recordings for name in each.call.inputs)]
+        )
         has_ended = last is not None or take.ending or seen.compiled_only
         if not has_ended and (missing := sorted(wanted - called)):
             raise Undecided(f"the run did not try its input {missing[0]}")
         return seen
 
     def _summary(self) -> Observation:
-        """A result with no failure, and no input withheld, says all that a table can ask of it."""
+        """All that the result itself keeps, but for its failures."""
         result = self.result
-        if result.judged_nothing and result.limitations:
-            raise Undecided("an entry of the run skipped it")
-        if result.failures or result.limitations:
-            raise Undecided("the run kept no recording of all that it found")
         return Observation(
             worst={check: Measure(check, _number(x), _number(y)) for check, (x, y) in result.checks.items()},
             profile={_number(edge): _number(error) for edge, error in result.profile},
