@@ -20,15 +20,17 @@ class Values:
 
     def are(self, kind: str) -> np.ndarray:
         """A complex value with an infinite part is infinite, whatever its other part."""
+        tiny = dtypes.tiny(self.dtype) if dtypes.is_inexact(self.dtype) else 0
         if kind == "subnormal":
-            tiny = dtypes.tiny(self.dtype) if dtypes.is_inexact(self.dtype) else 0
             return np.asarray((self.array != 0) & (np.abs(self.array) < tiny))
+        if kind == "on-axis":
+            return np.asarray(np.minimum(np.abs(self.array.real), np.abs(self.array.imag)) < tiny)
         if kind == "nan":
             return np.asarray(np.isnan(self.array) & ~np.isinf(self.array))
         return np.asarray(np.isinf(self.array) if kind == "inf" else self.array == 0)
 
 
-KINDS = ("nan", "inf", "zero", "subnormal")
+KINDS = ("nan", "inf", "zero", "subnormal", "on-axis")
 # A relative error that no draft's margin can turn into a gross one.
 SLIGHT = 2.0**-10
 

@@ -155,12 +155,14 @@ def _globs(key: str, value: Any) -> Globs:
 def _entry(name: str, file: str, body: Any) -> Limitation:
     table = _table("", body, _ENTRY_KEYS, required=("match", "expect", "reason"))
     expect = _choice("expect", table["expect"], EXPECTATIONS)
+    bounds_accuracy = expect == "assert" and "bound" in table and "assert" not in table
     for key in ("error", "assert"):
-        if (key in table) != (expect == key):
+        if (key in table) != (expect == key and not bounds_accuracy):
             raise EntryError(key, f'goes with expect = "{key}", and that needs it')
-    for key in ("bound", "unbounded"):
-        if key in table and expect != "wrong":
-            raise EntryError(key, 'goes only with expect = "wrong"')
+    if "bound" in table and expect != "wrong" and not bounds_accuracy:
+        raise EntryError("bound", 'goes only with expect = "wrong", or in place of `assert`')
+    if "unbounded" in table and expect != "wrong":
+        raise EntryError("unbounded", 'goes only with expect = "wrong"')
     for key in ACCURACY_KEYS:
         if key in table and expect != "accuracy":
             raise EntryError(key, 'goes only with expect = "accuracy"')
@@ -186,8 +188,8 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
         expect,
         words["reason"],
         error=_expected_error(table["error"]) if expect == "error" else None,
-        custom_assert=_custom_assert(table["assert"]) if expect == "assert" else None,
-        bounds=list(map(_bound, written["bound"])) if "bound" in table else None,
+        custom_assert=_custom_assert(table["assert"]) if "assert" in table else None,
+        bounds=[_bound(each, expect) for each in written["bound"]] if "bound" in table else None,
         accuracy=_accuracy(name, table, clauses) if expect == "accuracy" else None,
         unbounded=words["unbounded"],
         intermittent=_typed("intermittent", table.get("intermittent", False), bool),
@@ -252,10 +254,13 @@ def _feature(key: str, value: Any) -> Feature:
     return Feature(sides.get("primitive", ()), sides.get("dtype", ()))
 
 
-def _bound(value: Any) -> Bound:
+def _bound(value: Any, expect: str) -> Bound:
     table = _table("bound", value, (*_LIMIT_KEYS, *(key for key in _MATCH_KEYS if key != "uses")))
     if table.keys().isdisjoint((*_LIMIT_KEYS, "check")):
         raise EntryError("bound", f"limits nothing; give one of {', '.join(_LIMIT_KEYS)}")
+    # `check` calls right what such an entry allows, so it must not allow just any value.
+    if expect == "assert" and table.keys().isdisjoint(("error", "absolute", "relative")):
+        raise EntryError("bound", 'with expect = "assert", needs `error`, `absolute` or `relative`')
     sizes = {key: _typed(f"bound.{key}", table[key], float) for key in _SIZE_KEYS if key in table}
     for key, size in sizes.items():
         if not 0 <= size < math.inf or (key == "share" and size > 1):

@@ -205,10 +205,10 @@ class Limitation:
             return not self.error or self.error.covers(failure)
         if self.custom_assert:
             return self.custom_assert(failure.measure)
-        if self.bounds is None:
-            return True
-        limits = [b.limits for b in self.bounds if b.scope.covers_failure(failure.inputs, failure.check)]
-        return within(limits, Deviation.of(failure.measure))
+        return self.bounds is None or within(self.limits_on(failure), Deviation.of(failure.measure))
+
+    def limits_on(self, failure: Failure) -> list[Limits]:
+        return [b.limits for b in self.bounds or () if b.scope.covers_failure(failure.inputs, failure.check)]
 
     def summary(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _SUMMARY_KEYS} | dict(self.written)
