@@ -110,7 +110,24 @@ class Deviation:
             # False for NaN, too. JSON has neither that nor infinity.
             if (worst := values[chosen].max()) < 1e308:
                 sizes[key] = [float(f"{float(each):.4g}") for each in (np.median(values[chosen]), worst)]
+        if (known := [each for each in self.operands if each]) and len(known) == len(self.operands):
+            pairs = zip(known, self.whole_args, strict=True)
+            sizes["args"] = [self._spread(Values(x.array[chosen], x.dtype), whole) for x, whole in pairs]
         return sizes
+
+    def _spread(self, failed: Values, whole: np.ndarray) -> list[Any]:
+        """Where an argument's failed values lie: their kinds, and a range on each side of -1, 0 and 1."""
+        if not dtypes.is_inexact(failed.dtype):
+            return []
+        members: list[Any] = [kind for kind in ("nan", "inf", "zero") if failed.are(kind).any()]
+        values, tried = (np.abs(x) if x.dtype.kind == "c" else x for x in (failed.array, dtypes.widen(whole)))
+        values = values[np.isfinite(values) & (values != 0)]
+        sides = np.digitize(values, [-1, 0, 1])
+        for part in (values[sides == side] for side in np.unique(sides)):
+            low, high = float(part.min()), float(part.max())
+            among = round(np.mean((low <= tried) & (tried <= high)) * self.size)
+            members.append({"min": low, "max": high, "count": part.size, "of": among})
+        return members
 
 
 def _kind_of_each(values: Values | None, kinds: tuple[str, ...], count: int) -> np.ndarray:

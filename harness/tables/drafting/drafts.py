@@ -69,7 +69,8 @@ def slug(text: str) -> str:
 
 def _scope(cause: RootCause, evidence: Evidence) -> Scope:
     if cause.kind == "wrong":
-        general = by_functions(cause.symptoms, evidence) if evidence.is_sample else None
+        is_general = evidence.is_sample or _lies_in_arguments(cause.symptoms, evidence)
+        general = by_functions(cause.symptoms, evidence) if is_general else None
         return general if general and general.examples else by_cases(cause.symptoms, evidence)
     # An entry for a crash or a hang keeps its cases from running, so it must take no sound one.
     ran = (r for r in evidence.results if r.inputs or any(each["stage"] == "run" for each in r.failures))
@@ -77,6 +78,17 @@ def _scope(cause: RootCause, evidence: Evidence) -> Scope:
     if is_sure:
         return by_features([cause], evidence)
     return reduce(operator.add, (by_cases(part.symptoms, evidence) for part in cause.by_message()))
+
+
+def _lies_in_arguments(symptoms: Sequence[Symptom], evidence: Evidence) -> bool:
+    """Whether the bounds say where the fault lies, and it needs no particular shape or variant."""
+    results, bounds = [symptom.result for symptom in symptoms], _bounds(symptoms, evidence)
+    plain = {f"lax.{result.primitive}.{result.dtype}.jit" for result in results}
+    return (
+        plain <= {result.id for result in results}
+        and any("args" in bound for bound in bounds)
+        and all("args" in bound or "input" in bound or is_by_kind(bound) for bound in bounds)
+    )
 
 
 def _bounds(symptoms: Sequence[Symptom], evidence: Evidence) -> list[dict[str, Any]]:

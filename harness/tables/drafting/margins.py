@@ -1,15 +1,20 @@
 """Drafts the bounds of an entry from how far its failures went, with room for other random inputs."""
 
 import glob
+import importlib
 import json
 import math
+import pkgutil
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.results import Result
+from jax_conformance.harness.model.uses import function_of
+from jax_conformance.harness.semantics.rules import elementwise
 from jax_conformance.harness.tables.causes.symptoms import tolerance_of
 from jax_conformance.harness.tables.drafting.clauses import one_or_list
 from jax_conformance.harness.tables.schema import family_of
@@ -28,6 +33,9 @@ GROSS = 0.2
 OUTLYING = 32
 
 Limits = dict[str, Any]
+Span = tuple[float, float]
+# Until a bound is written, the spans of each argument are under a key such as "args.0".
+ARGS = "args."
 
 
 def draft_bounds(
@@ -50,6 +58,9 @@ def draft_bounds(
             if is_by_kind(limits):
                 by_kind.append({"check": [glob.escape(failure["check"])], **limits})
                 continue
+            if spans := _spans_by_argument(result, failure["check"], group):
+                # A share is of one input family, and says nothing of other arguments.
+                limits = {key: value for key, value in limits.items() if key != "share"} | spans
             if is_sample and _is_misplaced(result, failure["check"], group) and "share" in limits:
                 limits = {"share": limits["share"]}
             # A sample has met few dtypes, and a limit with no unit holds in their like.
@@ -63,12 +74,74 @@ def draft_bounds(
         for bound in _scoped({family: _widest(each) for family, each in by_family.items()})
     ]
     bounds += sorted(by_kind, key=json.dumps)
-    for key in ("input", "dtype", "check"):
+    for key in ("input", f"{ARGS}0", f"{ARGS}1", "dtype", "check"):
         bounds = _merged(bounds, key)
     for bound in list(bounds):
         if any(other is not bound and _admits_all_of(other, bound) for other in bounds):
             bounds.remove(bound)
-    return [{key: one_or_list(v) if isinstance(v, list) else v for key, v in b.items()} for b in bounds]
+    return list(map(_written, bounds))
+
+
+def _written(bound: Limits) -> Limits:
+    table: Limits = {}
+    for key, value in bound.items():
+        if key.startswith(ARGS):
+            table.setdefault("args", {})[key.removeprefix(ARGS)] = _intervals(value)
+        else:
+            table[key] = one_or_list(value) if isinstance(value, list) else value
+    return table
+
+
+def _intervals(spans: Iterable[Span]) -> list[dict[str, float]]:
+    """Those that overlap become one."""
+    joined: list[dict[str, float]] = []
+    for low, high in sorted(spans):
+        if joined and low <= joined[-1]["max"]:
+            joined[-1]["max"] = max(joined[-1]["max"], high)
+        else:
+            joined.append({"min": low, "max": high})
+    return joined
+
+
+@cache
+def _elementwise_functions() -> set[str]:
+    modules = pkgutil.iter_modules(elementwise.__path__, f"{elementwise.__name__}.")
+    tables = (getattr(importlib.import_module(module.name), "RULES", {}) for module in modules)
+    return {function_of(name) for table in tables for name in table}
+
+
+def _spans_by_argument(result: Result, check: str, group: Mapping[str, Any]) -> dict[str, list[Span]]:
+    """For each argument that tells where the fault lies, if one does."""
+    is_primitive = result.suite == "lax" and not result.aspect and check == "values"
+    if not is_primitive or result.primitive not in _elementwise_functions():
+        return {}
+    if result.dtype not in dtypes.INEXACT:
+        return {}
+    sizes = [dtypes.tiny(result.dtype) ** 0.5, 1, dtypes.huge(result.dtype) ** 0.5]
+    landmarks = sizes if dtypes.kind(result.dtype) == "c" else [*sizes, *(-size for size in sizes)]
+    found = {}
+    for position, members in enumerate(group.get("args", [])):
+        ranges = [each for each in members if isinstance(each, dict)]
+        # Few or scattered failures fall elsewhere with another seed.
+        is_dense = all(LEAST_MARGIN * each["count"] >= each["of"] for each in ranges)
+        if not members or "nan" in members or not is_dense or (ranges and group["count"] < MANY_ELEMENTS):
+            continue
+        spans = [_span(each, dtypes.huge(result.dtype)) for each in ranges]
+        spans += [(0.0, 0.0)] if "zero" in members else []
+        spans += [(-math.inf, -math.inf), (math.inf, math.inf)] if "inf" in members else []
+        if not all(any(low <= mark <= high for low, high in spans) for mark in landmarks):
+            found[f"{ARGS}{position}"] = spans
+    return found
+
+
+def _span(seen: Mapping[str, float], huge: float) -> Span:
+    """With a margin of several times the gap between failed values, which are drawn by their exponents."""
+    near, far = sorted([abs(seen["min"]), abs(seen["max"])])
+    margin = LEAST_MARGIN * (far / near) ** min(SPARE_ELEMENTS / seen["count"], 1)
+    near, far = near / margin, far * margin
+    near = float(f"{1 / _rounded_up(1 / near):.1g}") if near > 1e-300 else 0.0
+    far = _rounded_up(far) if far < huge / LEAST_MARGIN else math.inf
+    return (near, far) if seen["min"] > 0 else (-far, -near)
 
 
 def is_by_kind(limits: Limits) -> bool:
@@ -80,6 +153,8 @@ def _admits_all_of(wider: Limits, narrower: Limits) -> bool:
     """Two shares add up, so neither makes the other needless. A check's name alone admits no size."""
 
     def holds(key: str, value: Any) -> bool:
+        if key.startswith(ARGS):
+            return all(any(a <= low and high <= b for a, b in value) for low, high in narrower[key])
         if isinstance(value, list):
             return set(narrower[key]) <= set(value)
         return bool(narrower[key] == value if isinstance(value, str) else narrower[key] <= value)
@@ -138,7 +213,11 @@ def _rounded_up(value: float) -> float:
 
 
 def _widest(alike: Sequence[Limits]) -> Limits:
-    return {key: max(limits[key] for limits in alike) for key in alike[0]}
+    columns = {key: [limits[key] for limits in alike] for key in alike[0]}
+    return {
+        key: sorted(set().union(*column)) if key.startswith(ARGS) else max(column)
+        for key, column in columns.items()
+    }
 
 
 def _scoped(by_family: Mapping[str, Limits]) -> Iterator[Limits]:
@@ -150,7 +229,8 @@ def _scoped(by_family: Mapping[str, Limits]) -> Iterator[Limits]:
         yield {"error": max(plain.values())}
     for family, limits in by_family.items():
         if family not in plain:
-            yield {"input": [glob.escape(family)], **limits} if family else limits
+            by_family_alone = family and not any(key.startswith(ARGS) for key in limits)
+            yield {"input": [glob.escape(family)], **limits} if by_family_alone else limits
 
 
 def _merged(bounds: Iterable[dict[str, Any]], key: str) -> list[dict[str, Any]]:
