@@ -20,15 +20,17 @@ class Values:
 
     def are(self, kind: str) -> np.ndarray:
         """A complex value with an infinite part is infinite, whatever its other part."""
+        tiny = dtypes.tiny(self.dtype) if dtypes.is_inexact(self.dtype) else 0
         if kind == "subnormal":
-            tiny = dtypes.tiny(self.dtype) if dtypes.is_inexact(self.dtype) else 0
             return np.asarray((self.array != 0) & (np.abs(self.array) < tiny))
+        if kind == "on-axis":
+            return np.asarray(np.minimum(np.abs(self.array.real), np.abs(self.array.imag)) < tiny)
         if kind == "nan":
             return np.asarray(np.isnan(self.array) & ~np.isinf(self.array))
         return np.asarray(np.isinf(self.array) if kind == "inf" else self.array == 0)
 
 
-KINDS = ("nan", "inf", "zero", "subnormal")
+KINDS = ("nan", "inf", "zero", "subnormal", "on-axis")
 # A relative error that no draft's margin can turn into a gross one.
 SLIGHT = 2.0**-10
 
@@ -108,7 +110,24 @@ class Deviation:
             # False for NaN, too. JSON has neither that nor infinity.
             if (worst := values[chosen].max()) < 1e308:
                 sizes[key] = [float(f"{float(each):.4g}") for each in (np.median(values[chosen]), worst)]
+        if (known := [each for each in self.operands if each]) and len(known) == len(self.operands):
+            pairs = zip(known, self.whole_args, strict=True)
+            sizes["args"] = [self._spread(Values(x.array[chosen], x.dtype), whole) for x, whole in pairs]
         return sizes
+
+    def _spread(self, failed: Values, whole: np.ndarray) -> list[Any]:
+        """Where an argument's failed values lie: their kinds, and a range on each side of -1, 0 and 1."""
+        if not dtypes.is_inexact(failed.dtype):
+            return []
+        members: list[Any] = [kind for kind in ("nan", "inf", "zero") if failed.are(kind).any()]
+        values, tried = (np.abs(x) if x.dtype.kind == "c" else x for x in (failed.array, dtypes.widen(whole)))
+        values = values[np.isfinite(values) & (values != 0)]
+        sides = np.digitize(values, [-1, 0, 1])
+        for part in (values[sides == side] for side in np.unique(sides)):
+            low, high = float(part.min()), float(part.max())
+            among = round(np.mean((low <= tried) & (tried <= high)) * self.size)
+            members.append({"min": low, "max": high, "count": part.size, "of": among})
+        return members
 
 
 def _kind_of_each(values: Values | None, kinds: tuple[str, ...], count: int) -> np.ndarray:
