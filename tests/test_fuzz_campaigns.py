@@ -17,6 +17,7 @@ from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.reduction.script import files_of
 from jax_conformance.harness.reduction.shrinking import Remote, Shrinker
+from jax_conformance.harness.tables.parsing import load_table
 
 
 def device(name):
@@ -128,6 +129,7 @@ def test_a_campaign_tells_causes_apart_and_a_table_can_record_them(cli, campaign
 
     table = tmp_path / "mine.toml"
     assert cli("update-limitations", out, f"--file={table}").stdout.count("added") == 3
+    assert all(entry.bounds for entry in load_table(table) if entry.expect == "wrong")
     options = f"--device={device('Zoo')}", "--programs=14", f"--limitations={table}", f"--out={out}"
     again = cli("fuzz", *options, "--workers=1")
     assert again.returncode == 0, again.stdout
@@ -179,3 +181,25 @@ def test_a_misspelt_trait_is_a_lint_error(cli, tmp_path):
     done = cli("lint", f"--limitations={tmp_path / 'mine.toml'}")
     assert done.returncode != 0
     assert "did you mean 'interior'" in done.stdout + done.stderr
+
+
+PROGRAM_ENTRY = '[known]\nmatch = [{{ program = "mul" }}{}]\nexpect = "wrong"\nbound = {}\nreason = "Known."'
+STORED = ', { primitive = "shrunk", params.name = "%s" }'
+
+
+@pytest.mark.parametrize(
+    ("stored", "bound", "known"),
+    [
+        ("", "{ absolute = 9 }", "known"),
+        ("", '{ observed = "nan" }', None),
+        ("", '{ suite = "programs", absolute = 9 }', None),
+        # The first has a product, and so is wrong on this backend. The second is right.
+        (STORED % "abs_of_a_wrapped_square", '{ suite = "programs", share = 1 }', "known"),
+        (STORED % "two_dynamic_slices", '{ suite = "programs", share = 1 }', None),
+        (STORED % "two_dynamic_slices", "{ absolute = 9 }", None),
+    ],
+)
+def test_a_program_entry_needs_its_bound_and_its_stored_program(tmp_path, stored, bound, known):
+    (tmp_path / "mine.toml").write_text(PROGRAM_ENTRY.format(stored, bound))
+    program = Program("def f(a, b):\n    return [lax.mul(a, b)]", [[np.ones(1, "int32")] * 2])
+    assert shrunk("Zoo", program, limitations=[str(tmp_path / "mine.toml")]).known == known

@@ -60,7 +60,7 @@ def primitives_in(trait: str) -> list[str]:
     return trait.partition(":")[0].split(">")
 
 
-def _structure(traits: Iterable[str]) -> set[tuple[str, ...]]:
+def structure_of(traits: Iterable[str]) -> set[tuple[str, ...]]:
     """Which kinds of operation there are, and which feeds which."""
     parts = {tuple(FAMILY_OF.get(name, name) for name in primitives_in(trait)) for trait in traits}
     return parts | {(name,) for part in parts for name in part}
@@ -72,4 +72,4 @@ def explains(cause: Traits, shrunk: Traits) -> bool:
     Had it needed no further operation, shrinking would have cut that off. On a mesh, though, one may be
     there only to pass a sharding on.
     """
-    return cause <= shrunk and (SHARDED in cause or _structure(shrunk) == _structure(cause))
+    return cause <= shrunk and (SHARDED in cause or structure_of(shrunk) == structure_of(cause))

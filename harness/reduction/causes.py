@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from jax_conformance.harness.judging.sources.attempts import Fault
 from jax_conformance.harness.model.measures import PROTOCOL_CHECKS
 from jax_conformance.harness.model.observations import Failure
-from jax_conformance.harness.model.traits import FAMILY_OF, Traits, explains, primitives_in
+from jax_conformance.harness.model.traits import FAMILY_OF, Traits, explains, primitives_in, structure_of
 from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.tables.drafting.messages import stated_cause
 from jax_conformance.harness.tables.schema import Limitation, Match
@@ -26,7 +26,7 @@ class Shrunk:
     traits: Traits
     cause: Traits
     known: str | None = None
-    # The entries whose `program` clauses fit it, each with whether a bound of its could be applied.
+    # The entries whose `program` clauses fit it, each with whether it is within its bounds.
     programs_known: Mapping[str, bool] = field(default_factory=dict)
     # Whether it passed when it was run again.
     is_intermittent: bool = False
@@ -90,9 +90,10 @@ def merged(faults: Iterable[Shrunk]) -> list[Finding]:
 
 
 def recorded_in(entries: Iterable[Limitation], failure: Failure, traits: Traits) -> dict[str, bool]:
-    """The entries with a `program` clause for this shrunk fault, and whether that is all that they need.
+    """The entries with a `program` clause for this shrunk fault, and whether it is within their bounds.
 
-    It is not where every bound of an entry is about its cases, whose values no other program has.
+    One that it is not within still counts where that says nothing: if all its bounds are about cases, or
+    further operations have changed the wrong values. Such an entry needs its stored programs to confirm it.
     """
 
     def fits(clause: Match, entry: Limitation) -> bool:
@@ -106,7 +107,10 @@ def recorded_in(entries: Iterable[Limitation], failure: Failure, traits: Traits)
     found = {}
     for entry in entries:
         clauses = [clause for clause in entry.match if clause.program and fits(clause, entry)]
-        bounds = [each for each in entry.bounds or () if not each.scope.is_about_cases]
-        if replace(entry, match=clauses, bounds=bounds or None).excuses(failure):
-            found[entry.name] = bool(bounds) or entry.bounds is None
+        bounds = entry.bounds and [each for each in entry.bounds if not each.scope.is_about_cases]
+        is_direct = any(structure_of(clause.program) == structure_of(traits) for clause in clauses)
+        if replace(entry, match=clauses, bounds=bounds).excuses(failure):
+            found[entry.name] = True
+        elif not (bounds and is_direct) and replace(entry, match=clauses, bounds=None).excuses(failure):
+            found[entry.name] = False
     return found

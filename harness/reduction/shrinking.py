@@ -177,9 +177,9 @@ class Shrinker:
         return all((program := next(fit, None)) and self._recurrence(program) for _ in range(SIBLINGS))
 
     def _with_known_program(self, shrunk: Shrunk) -> Shrunk:
-        for name, is_enough in shrunk.programs_known.items():
+        for name, is_within in shrunk.programs_known.items():
             is_confirmed = self.remote.confirms(name) if self.fault.failure.kind == "wrong" else None
-            if is_confirmed or (is_confirmed is None and is_enough):
+            if is_confirmed or (is_confirmed is None and is_within):
                 return replace(shrunk, known=name)
         return shrunk
 

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from jax_conformance.harness.model.errors import UsageError, one_line
+from jax_conformance.harness.model.measures import PROTOCOL_CHECKS
 from jax_conformance.harness.model.settings import FINDINGS_FORMAT
 from jax_conformance.harness.model.traits import primitives_in
 from jax_conformance.harness.tables.drafting.drafts import draft_reason, slug
+from jax_conformance.harness.tables.drafting.margins import bounds_of_finding
 from jax_conformance.harness.tables.drafting.messages import stated_cause, stem
 
 MAX_BYTES = 50_000_000
@@ -35,9 +37,14 @@ def _drafted(path: Path, finding: dict[str, Any]) -> Iterator[tuple[str, dict[st
     if finding["known"] or not (forms := list(filter(None, finding["traits"]))):
         return
     says_why = {"message": cause} if kind == "crash" and (cause := stated_cause(kind, message)) else {}
+    if finding.get("check") in PROTOCOL_CHECKS:
+        says_why = {"check": finding["check"]}
     entry = {"match": [{"program": traits, **says_why} for traits in forms], "expect": kind}
     if kind == "error":
         entry["error"] = {"type": finding["type"], "message": stem(message)}
+    # Findings of earlier releases do not say how wrong they were.
+    if bounds := bounds_of_finding(finding.get("extent", [])):
+        entry["bound"] = bounds
     entry["reason"] = draft_reason(f"{finding['repro']} of seed {finding['seed']}", message)
     entry["measured"] = f"{finding['device_kind']}, JAX {finding['jax']}"
     names = dict.fromkeys(name for trait in forms[0] for name in primitives_in(trait))

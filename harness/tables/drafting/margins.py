@@ -144,6 +144,18 @@ def _span(seen: Mapping[str, float], huge: float) -> Span:
     return (near, far) if seen["min"] > 0 else (-far, -near)
 
 
+def bounds_of_finding(extent: Sequence[Mapping[str, Any]]) -> list[Limits]:
+    """Shrinking leaves plain values, so another campaign's errors are much like these."""
+    by_kind = defaultdict(list)
+    for group in extent:
+        # Neither a share nor a unit of error carries over to another program.
+        limits = {key: value for key, value in _limits(group).items() if key not in ("share", "error")}
+        if not limits and "absolute" in group:
+            limits = {"absolute": _with_margin(group["absolute"], group["count"])}
+        by_kind[tuple((k, v if isinstance(v, str) else None) for k, v in limits.items())].append(limits)
+    return [_widest(alike) or {"share": 1.0} for alike in by_kind.values()]
+
+
 def is_by_kind(limits: Limits) -> bool:
     """Whether it admits only a lost NaN or infinity, or a zero of the other sign: the same in any dtype."""
     return "expected" in limits or limits.get("absolute") == 0
