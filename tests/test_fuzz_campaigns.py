@@ -194,7 +194,7 @@ STORED = ', { primitive = "shrunk", params.name = "%s" }'
         ("", '{ observed = "nan" }', None),
         ("", '{ suite = "programs", absolute = 9 }', None),
         # The first has a product, and so is wrong on this backend. The second is right.
-        (STORED % "abs_of_a_wrapped_square", '{ suite = "programs", share = 1 }', "known"),
+        (STORED % "square_of_nan", '{ suite = "programs", share = 1 }', "known"),
         (STORED % "two_dynamic_slices", '{ suite = "programs", share = 1 }', None),
         (STORED % "two_dynamic_slices", "{ absolute = 9 }", None),
     ],

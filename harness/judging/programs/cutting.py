@@ -8,6 +8,7 @@ from jax_conformance.harness.judging.programs.device import Device, DeviceFailur
 from jax_conformance.harness.judging.programs.parts import Part, smallest
 from jax_conformance.harness.judging.programs.rounding import Rounding
 from jax_conformance.harness.judging.programs.spread import Spread, spreads
+from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.semantics.interpreter import Step
 from jax_conformance.harness.semantics.rule import Arrays
@@ -22,21 +23,23 @@ class Cutter:
     on_progress: Callable[[str], None]
     may_die: bool
 
-    def wrong_part(self, whole_is_off: str) -> tuple[Part, str]:
-        """With what is wrong in it, which is empty if rounding explains every part.
+    def wrong_part(self, whole_is_off: Measure | None) -> tuple[Part, Measure | None]:
+        """With what is wrong in it, which is None if rounding explains every part.
 
         The worst that rounding can do to a long program may hide a fault that a short part shows. So the
         search first follows what is merely unusual.
         """
         part = whole = self._whole()
-        message = ""
+        measure = None
         if self._is_suspect(whole):
             part = smallest(whole, self._is_suspect, self.step)
-            message = self._wrong_elements(part)
-        if whole_is_off and not message:
+            measure = self._wrong_elements(part)
+        if whole_is_off and not measure:
             part = smallest(whole, lambda part: bool(self._wrong_elements(part)), self.step)
-            message = self._wrong_elements(part) or whole_is_off
-        return part, message
+            measure = self._wrong_elements(part) or whole_is_off
+        if measure and len(equations := part.graph.equations) == 1:
+            measure = measure.with_args(part.values(equations[0].inputs))
+        return part, measure
 
     def failing_part(self, failure: Failure) -> Part | None:
         """None for an error that the equations do not raise without the program's calls and effects."""
@@ -79,8 +82,8 @@ class Cutter:
     def _is_suspect(self, part: Part) -> bool:
         return any(spread.is_suspect() for spread in self._spreads(part, self.rounding.typical))
 
-    def _wrong_elements(self, part: Part) -> str:
-        return next(filter(None, map(Spread.wrong_elements, self._spreads(part, self.rounding.worst))), "")
+    def _wrong_elements(self, part: Part) -> Measure | None:
+        return next(filter(None, map(Spread.wrong_elements, self._spreads(part, self.rounding.worst))), None)
 
 
 def _manner(failure: Failure) -> tuple[object, ...]:

@@ -183,13 +183,13 @@ class _Judgement:
             self.on_progress("an output is further off than usual: trying the worst that rounding can do")
             worst = against(self.rounding.worst(graph, args))
             off = [
-                f"{name} {text}"
+                replace(measure, detail=f"{name} {measure.detail}")
                 for name, each in zip(names, worst, strict=True)
-                if (text := each.wrong_elements())
+                if (measure := each.wrong_elements())
             ]
-            part, message = self.cutter.wrong_part(next(iter(off), ""))
-            if message:
-                self._blame(part, Failure("wrong", "judge", message))
+            part, measure = self.cutter.wrong_part(next(iter(off), None))
+            if measure:
+                self._blame(part, Failure("wrong", "judge", measure.detail, measure=measure))
                 return
             for position in suspects:
                 collected[position] = worst[position]
@@ -232,7 +232,7 @@ class _Judgement:
             self.on_part(self.device.numbers[equations[-1]], part.graph, part.values(part.graph.inputs))
         for equation in equations:
             # Other entries for wrong values are about one primitive alone, which is right here.
-            find = about_constant if failure.kind == "wrong" and not failure.check else fitting
+            find = about_constant if failure.check == "values" else fitting
             known = [entry.name for entry in find(self.entries, equation, failure)]
             self.culprits.append(self._culprit(equation, failure, known, None))
 

@@ -1,5 +1,6 @@
 """One output of the compiled program, against what rounding can do to it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from jax_conformance.harness.judging.programs.findings import Output
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Exact
+from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.results import finite_or_none
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.graph import Value
@@ -100,17 +103,17 @@ class Spread:
         overall = rms(self.unexplained) > OVERALL * rms(self.typical)
         return overall or self._has_unseen_choice() or bool((self.unexplained > ONE_ELEMENT * spread).any())
 
-    def wrong_elements(self) -> str:
-        """After worst runs. Empty if there is none."""
+    def wrong_elements(self) -> Measure | None:
+        """After worst runs. Its errors are in ULP, as the bound of an entry takes them."""
         wrong = self.unexplained > PAST_THE_WORST * np.maximum(self.furthest, self.stepwise_distance)
         if not wrong.any():
-            return ""
-        i = np.where(wrong, self.unexplained, 0).argmax()
-        index = np.unravel_index(i // (wrong.size // np.prod(self.value.shape, dtype=int)), self.value.shape)
-        return (
-            f"at {list(map(int, index))} observed {self.observed[i]}, expected {self.exact[i]} "
-            f"({wrong.sum()} of {wrong.size} are off)"
-        )
+            return None
+        # A key has several words.
+        shape = self.value.shape if wrong.size == math.prod(self.value.shape) else (*self.value.shape, -1)
+        observed, exact, wrong = (each.reshape(shape) for each in (self.observed, self.exact, wrong))
+        dtype = self.value.dtype if self.is_float else observed.dtype
+        measure = Exact(signed_zero=False).measure("values", observed, np.ma.array(exact, mask=~wrong), dtype)
+        return None if measure.ok else measure
 
     def is_lost(self, program_size: float) -> bool:
         """Whether rounding decides it. `program_size` is that of the largest argument or output."""

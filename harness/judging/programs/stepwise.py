@@ -94,8 +94,9 @@ class Stepwise:
             if measure.ok:
                 record.excess = max(record.excess, _excess(measure))
             else:
+                measure = measure.with_args(operands)
                 message = _describe(measure, oracle_of(equation).tolerance)
-                failure = Failure("wrong", "judge", message, measure=replace(measure, args=operands))
+                failure = Failure("wrong", "judge", message, measure=measure)
                 self._note(equation, operands, failure, _excess(measure))
         return results
 

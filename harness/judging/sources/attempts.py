@@ -1,7 +1,5 @@
 """Runs one program on a backend, and judges it: exactly where it can, and otherwise as `check` does."""
 
-import math
-import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -30,7 +28,6 @@ from jax_conformance.harness.tables.schema import Limitation
 
 # In eps. A rounded result that is this close is right, and only one that is further costs a `check`.
 PLAINLY_RIGHT = 4
-_UNEVEN = re.compile(r"array axis (\d+) is partitioned (\d+) times, but the dimension size is (\d+)")
 
 
 @dataclass(frozen=True)
@@ -82,8 +79,6 @@ class Executor:
                     recording = caller.again(demands_same_bits=same_bits)
                 else:
                     recording = caller.call(Call(tuple(program.calls[number])))
-            if recording.error and _is_uneven_output(recording.error, solved):
-                raise Unjudged("JAX refuses an output that is split unevenly")
             # The failing call comes first, where shrinking takes it from. It may need those before it.
             own, earlier = (
                 program.calls[number or 0],
@@ -132,15 +127,6 @@ class Executor:
             if suspects and findings.verdict == "undecided":
                 raise Unjudged("an output is off, and rounding may explain it")
         return None
-
-
-def _is_uneven_output(error: Failure, solved: Solved) -> bool:
-    """JAX has no array that is split unevenly. Its refusal counts only if it is true of an output."""
-    if not solved.program.mesh or not (said := _UNEVEN.search(error.message)):
-        return False
-    axis, ways, size = map(int, said.groups())
-    has_such_axis = any(value.shape[axis : axis + 1] == (size,) for value in solved.graph.outputs)
-    return has_such_axis and bool(ways and size % ways) and math.prod(solved.program.mesh) % ways == 0
 
 
 def _differences(program: Program, outputs: Arrays, expected: Arrays) -> Iterator[Fault]:
