@@ -28,7 +28,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     folder, out = parsed.folder, parsed.out
     if out.resolve() == folder.resolve() or folder.is_file():
         parser.error("name the run's folder, and another for --out, so that the run's own results stay")
-    earlier = load_run(folder)
+    earlier = load_run(folder, allow_torn_end=True)
     settings = replace(stored_settings(earlier.header, parsed), strict=parsed.strict)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from jax_conformance.harness.model.archives import archive_of, remove_recordings

@@ -75,6 +75,9 @@ class Stored:
         take = max(
             self.takes[::-1], key=lambda x: (set(x.inputs) == wanted, bool(x.recordings), len(x.inputs))
         )
+        for each in take.recordings:
+            if each.call.is_repeat and (each.error or each.broken) and not _bears_on(each, wanted):
+                raise Undecided("its second call failed, and a run would now repeat another input")
         take = replace(take, recordings=[each for each in take.recordings if _bears_on(each, wanted)])
         seen = Observation(stderr=result.stderr)
         try:
