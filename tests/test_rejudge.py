@@ -171,6 +171,13 @@ def test_a_draft_is_proved_before_it_is_written(cli, stored, tmp_path):
     assert done.returncode == 0 and "proved: with the draft, no case fails" in done.stdout, done.stdout
 
 
+def test_a_collective_is_judged_on_the_mesh_that_the_run_had(cli, tmp_path):
+    words = ["--only=lax.psum.*float32*", "--tier=smoke", "--record=all", f"--out={tmp_path / 'a'}"]
+    assert cli("--device=cpu", *words).returncode == 0
+    assert cli("rejudge", tmp_path / "a", f"--out={tmp_path / 'b'}").returncode == 0
+    assert read_results(tmp_path / "a")[1] == read_results(tmp_path / "b")[1]
+
+
 @pytest.mark.parametrize("case", [double(21), BATCH, double(24)])
 def test_a_repro_is_written_from_a_recording(cli, stored, tmp_path, case):
     made = cli("repro", case, f"--from={stored}", f"--out={tmp_path}")

@@ -26,7 +26,7 @@ INDEX = "index.json"
 # Of one case, before compression. An exhaustive case would otherwise fill the disk.
 MOST_BYTES = 500_000_000
 # Past this size, a case that failed only as expected keeps no array of the calls that were right.
-MOST_BYTES_WHOLE = 1_000_000
+MOST_BYTES_WHOLE = 100_000
 LONGEST_NAME = 200
 _TAKE_KEYS = ("inputs", "uses", "unsupported", "cost")
 _FAILURE_KEYS = ("kind", "stage", "message", "inputs", "types", "untried")

@@ -58,7 +58,7 @@ class CaseJudge:
             seen.narrowed_by = self.subject.accuracy.pairs_entry
 
     def add(self, recording: Recording) -> bool:
-        """Returns whether its outputs were judged, and were right under any table."""
+        """Returns whether it is right under any table. A repeat with the same bits is no news."""
         call, seen, failures = recording.call, self.observation, len(self.observation.failures)
         for measure in recording.breaches():
             seen.record(None if measure.check == "retrace" else call.inputs[0], measure)
@@ -69,6 +69,7 @@ class CaseJudge:
             self.has_ended = recording.stops_the_program
         elif recording.outputs is None:
             seen.compiled_only |= not call.is_repeat
+            return call.is_repeat and not recording.broken
         elif not self._is_redraw_of_a_failure(call):
             if not call.is_repeat and REDRAWN not in call.inputs[0]:
                 self._digest.update(fingerprint(recording.outputs))

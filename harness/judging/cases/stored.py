@@ -33,7 +33,8 @@ def judge_take(
     """Yields each recording once `seen` has its failures, and None for those of the whole take."""
     with quietly():
         judge = CaseJudge(Variant.of(subject), seen)
-        with as_declared(subject, backend):
+        # The oracle of a collective reads the mesh.
+        with backend.scope(judge.variant.job(backend).mesh), as_declared(subject, backend):
             judge.begin(take)
             for recording in take.recordings:
                 judge.add(recording)
