@@ -203,3 +203,12 @@ def test_a_program_entry_needs_its_bound_and_its_stored_program(tmp_path, stored
     (tmp_path / "mine.toml").write_text(PROGRAM_ENTRY.format(stored, bound))
     program = Program("def f(a, b):\n    return [lax.mul(a, b)]", [[np.ones(1, "int32")] * 2])
     assert shrunk("Zoo", program, limitations=[str(tmp_path / "mine.toml")]).known == known
+
+
+@pytest.mark.parametrize("match", ['{ primitive = "rev" }', '{ program = "rev:non-finite" }'])
+@pytest.mark.parametrize(("backend", "known"), [("LosesNan", "known"), ("LosesNanAndMore", None)])
+def test_shrinking_does_not_cut_a_worse_fault_down_to_a_known_one(tmp_path, match, backend, known):
+    entry = f'[known]\nmatch = {match}\nexpect = "wrong"\nbound = {{ observed = "zero", expected = "nan" }}\n'
+    (tmp_path / "mine.toml").write_text(entry + 'reason = "Known."')
+    program = Program("def f(a):\n    return [lax.rev(a, (0,))]", [[np.float32([1, np.nan, 3])]])
+    assert shrunk(backend, program, limitations=[str(tmp_path / "mine.toml")]).known == known

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fixtures.unsafe import FirstResultForEver
 from support import ROOT, failed_checks, observe, read_results
 
 from jax_conformance import Backend, Close, Harness, families, inputs
@@ -73,6 +74,8 @@ def three(cli, tmp_path):
         ("Retraces", NEG, "plain", bool, "traced the function again"),
         ("OtherReplicas", "lax.psum.*float32*", "all_reduce", is_replicated, ""),
         ("SecondCall", NEG, "plain", bool, ""),
+        ("FirstResultForEver", NEG, "plain", bool, ""),
+        ("OnlyFirstArguments", NEG, "plain", bool, "compiled in"),
         ("Donation", "lax.add.donated.*", "donating", lambda x: x.donated, ""),
         ("ZeroDraws", "random.gamma.float32.*jit", "draws", lambda x: "random.bits" in x.source, ""),
         ("MeshRefused", "lax.psum.*float32*", "all_reduce", lambda x: x.mesh, "divisible by 128"),
@@ -173,3 +176,9 @@ def test_fuzz_judges_the_outputs_that_it_saw_and_not_those_of_another_compilatio
     program = Program("def f(a):\n    return [lax.exp(lax.dot(a, a))]", [[np.eye(2, dtype="float32")]])
     fault = Executor(WrongOnce(), []).attempt(Solved.of(program))
     assert fault.failure.kind == "wrong" and fault.observed[0, 1] == 3
+
+
+def test_a_known_inaccuracy_in_a_lone_input_does_not_hide_a_stale_output():
+    harness = Harness(jnp.negative, families((5000,), "float32", [inputs.normal]), lambda x: -x * (1 + 1e-5))
+    errors = {each.inputs: each.measure.error for each in observe(harness, FirstResultForEver()).failures}
+    assert errors["normal",] < 200 and errors["normal@1",] > 1e6

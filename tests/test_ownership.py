@@ -115,11 +115,13 @@ def test_repro_keeps_data_files_that_were_edited(cli, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
-def test_no_worker_outlives_check(tmp_path, number):
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_no_worker_outlives_its_command(tmp_path, command, number):
     (tmp_path / "mine.py").write_text(
         "import numpy as np\nprogram = lambda: (abs, (np.ones(27, 'float32'),))"
     )
-    words = ["check", f"{tmp_path / 'mine.py'}:program", faulty("Stuck"), f"--out={tmp_path}"]
+    words = ["check", f"{tmp_path / 'mine.py'}:program"] if command == "check" else [TOY, only(27)]
+    words += [faulty("Stuck"), f"--out={tmp_path}"]
     # Under nohup the command would inherit that SIGHUP is ignored.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     # Each process of the command holds this pipe, so it closes when the last one ends.
@@ -127,7 +129,7 @@ def test_no_worker_outlives_check(tmp_path, number):
         [sys.executable, "run_conformance.py", *words],
         cwd=ROOT,
         env=os.environ | {"STUCK": str(tmp_path / "stuck")},
-        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     )
     while not (tmp_path / "stuck").exists() and process.poll() is None:
         time.sleep(0.05)

@@ -14,6 +14,7 @@ from support import ROOT, TOY, double, faulty, only, read_results, statuses
 from jax_conformance import dtypes
 from jax_conformance.harness.model import archives
 from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.files import checksum
 from jax_conformance.harness.model.recordings import Call, Recording, Take
 
 BATCH = "toy.batched.bfloat16.n-21.vmap"
@@ -60,7 +61,7 @@ def rejudged(cli, stored, tmp_path):
 def test_only_the_cases_that_did_not_pass_are_kept(stored):
     kept = {path.stem for path in (stored / "recordings").iterdir()}
     assert kept == {BATCH, *map(double, (21, 22, 23, 24))}
-    assert kept == {key for key, case in read_results(stored)[1].items() if case["recorded"]}
+    assert kept == {key for key, case in read_results(stored)[1].items() if case["recording"]}
 
 
 def test_the_same_table_gives_the_same_results(stored, rejudged):
@@ -99,13 +100,13 @@ def test_a_case_that_an_old_entry_skipped_is_named(rejudged):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda path: path.write_bytes(path.read_bytes()[:-30]), "cut short or damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-30]), "cut short"),
         (
             lambda path: path.write_bytes(path.read_bytes()[:99] + bytes(9) + path.read_bytes()[108:]),
             "damaged",
         ),
         (lambda path: path.unlink(), "missing"),
-        (lambda path: shutil.copy(path.with_name(f"{BATCH}.npz"), path), "another case"),
+        (lambda path: shutil.copy(path.with_name(f"{BATCH}.npz"), path), "another run"),
     ],
 )
 def test_a_damaged_recording_costs_only_its_own_case(stored, rejudged, tmp_path, spoil, words):
@@ -116,12 +117,14 @@ def test_a_damaged_recording_costs_only_its_own_case(stored, rejudged, tmp_path,
     assert statuses(tmp_path / "again") == statuses(stored) | {double(21): ("wrong", "not-run")}
 
 
-def test_another_jax_or_the_runs_own_folder_gets_one_line(cli, stored, tmp_path):
+def test_another_jax_or_a_runs_own_folder_gets_one_line(cli, stored, tmp_path):
     copy = shutil.copytree(stored, tmp_path / "copy")
     header, *cases = (copy / "results.jsonl").read_text().splitlines()
     header = json.loads(header)
     header["versions"]["jax"] = "0.9.9"
     (copy / "results.jsonl").write_text("\n".join([json.dumps(header), *cases]))
+    done = cli("rejudge", stored, f"--out={copy}")
+    assert done.returncode == 2 and "was not written by this command" in done.stderr
     for out, words in ((tmp_path / "again", "pip install jax==0.9.9"), (copy, "another for --out")):
         done = cli("rejudge", copy, f"--out={out}")
         assert (done.returncode, done.stderr.count("\n")) == (2, 1) and words in done.stderr
@@ -162,7 +165,7 @@ def test_every_variant_is_judged_from_its_recorded_arguments(cli, tmp_path):
     )
     assert cli("rejudge", tmp_path / "a", f"--out={tmp_path / 'b'}", env={"SHIFT": "1"}).returncode == 0
     before, after = (read_results(tmp_path / name)[1] for name in "ab")
-    assert all(case["recorded"] for case in before.values()) and before == after
+    assert all(case["recording"] for case in before.values()) and before == after
 
 
 def test_a_draft_is_proved_before_it_is_written(cli, stored, tmp_path):
@@ -203,7 +206,11 @@ def archived(folder, outputs):
     spool.begin(call := Call((np.arange(3),), ("x",)))
     spool.end(Recording(call, outputs))
     spool.close()
-    return archives.keep(spool.path, folder / "case.npz", "case", 0)
+    return archives.keep(spool.path, folder / "case.npz", "case")
+
+
+def loaded(path):
+    return archives.load_takes(path, checksum(path))
 
 
 def test_every_dtype_and_container_comes_back(tmp_path):
@@ -211,21 +218,21 @@ def test_every_dtype_and_container_comes_back(tmp_path):
     arrays = [np.ones((2, 3)).astype(name).T for name in names]
     pair = namedtuple("Pair", "q r")(np.zeros(()), np.zeros((0, 2), "bfloat16"))
     assert archived(tmp_path, {"b": (arrays, None), "a": pair})
-    outputs = archives.load_takes(tmp_path / "case.npz", "case", 0)[0].recordings[0].outputs
+    outputs = loaded(tmp_path / "case.npz")[0].recordings[0].outputs
     assert [(x.dtype, x.tolist()) for x in outputs["b"][0]] == [(x.dtype, x.tolist()) for x in arrays]
     assert outputs["b"][1] is None and outputs["a"].r.shape == (0, 2) and outputs["a"].q.shape == ()
 
 
 def test_an_archive_runs_no_code_and_has_a_limit(tmp_path, monkeypatch):
     assert archived(tmp_path, np.array([print], object))
-    with pytest.raises(UsageError, match="damaged"):
-        archives.load_takes(tmp_path / "case.npz", "case", 0)
+    with pytest.raises(UsageError, match="cannot be read"):
+        loaded(tmp_path / "case.npz")
     monkeypatch.setattr(archives, "MOST_BYTES", 1000)
     assert not archived(tmp_path, np.zeros(1000))
     with zipfile.ZipFile(tmp_path / "case.npz", "a") as archive:
         archive.writestr("more", bytes(5000))
     with pytest.raises(UsageError, match="unpacks to more"):
-        archives.load_takes(tmp_path / "case.npz", "case", 0)
+        loaded(tmp_path / "case.npz")
 
 
 def test_a_large_limited_case_keeps_only_the_calls_that_failed(cli, tmp_path):
@@ -238,8 +245,8 @@ def test_a_large_limited_case_keeps_only_the_calls_that_failed(cli, tmp_path):
     )
     table, case = with_table(tmp_path, LOST_NAN), "large.same.float32.n-21.jit"
     assert cli("--device=cpu", f"--suite={suite}", table, f"--out={tmp_path / 'a'}").returncode == 0
-    (take,) = archives.load_takes(tmp_path / f"a/recordings/{case}.npz", case, 0)
-    assert [each.call.inputs for each in take.recordings if each.outputs is not None] == [("with_nan",)]
+    (take,) = loaded(tmp_path / f"a/recordings/{case}.npz")
+    assert [each.call.inputs for each in take.recordings] == [("with_nan",)]
     assert cli("rejudge", tmp_path / "a", table, f"--out={tmp_path / 'b'}").returncode == 0
     assert read_results(tmp_path / "a")[1] == read_results(tmp_path / "b")[1]
     assert cli("rejudge", tmp_path / "a", f"--out={tmp_path / 'b'}").returncode == 1

@@ -10,8 +10,8 @@ from pathlib import Path
 from jax_conformance.harness.commands.arguments import Parser, stored_settings
 from jax_conformance.harness.commands.run import conclusion
 from jax_conformance.harness.model.errors import printable
-from jax_conformance.harness.model.ownership import exclusive
-from jax_conformance.harness.model.results import load_run
+from jax_conformance.harness.model.ownership import exclusive, is_free, refuse_to_replace
+from jax_conformance.harness.model.results import FILE_NAME, load_run
 from jax_conformance.harness.reports.progress import status_line
 from jax_conformance.harness.reports.saving import check_run_folder, remove_reports, write_reports
 from jax_conformance.harness.runs import options
@@ -46,12 +46,15 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     out.mkdir(parents=True, exist_ok=True)
     with exclusive(out):
         check_run_folder(out)
+        if not is_free(out / FILE_NAME) and not load_run(out, allow_torn_end=True).header.rejudged:
+            raise refuse_to_replace(out / FILE_NAME)
         with status_line() as show:
             run = rejudging.run(every_recording=True, on_status=show)
+        run.header = replace(run.header, rejudged=True)
         remove_reports(out)
         remove_recordings(out)
         run.save(out)
-        for result in (each for each in run.results.values() if each.recorded):
+        for result in (each for each in run.results.values() if each.recording):
             copy = archive_of(out, result.id)
             copy.parent.mkdir(exist_ok=True)
             # The result says so already.

@@ -15,7 +15,7 @@ import numpy as np
 
 from jax_conformance.harness.model.declarations import ID_CHARACTERS, stable_hash
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.model.files import replacing
+from jax_conformance.harness.model.files import checksum, replacing
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.recordings import Arguments, Call, Recording, Take
 from jax_conformance.harness.model.results import load_run
@@ -154,9 +154,9 @@ def _steps(spool: Path) -> Iterator[Any]:
 
 
 def keep(
-    spool: Path, path: Path, case_id: str, seed: int, death: Failure | None = None, *, may_thin: bool = False
-) -> bool:
-    """Makes an archive of what was spooled. False if there is nothing, or it cannot be written."""
+    spool: Path, path: Path, case_id: str, death: Failure | None = None, *, may_thin: bool = False
+) -> str:
+    """Archives what was spooled. Returns the checksum, or "" if there is nothing or it cannot be written."""
     takes, groups = list[dict[str, Any]](), dict[str, Any]()
     with suppress(OSError):
         thins = may_thin and spool.stat().st_size > MOST_BYTES_WHOLE
@@ -172,30 +172,30 @@ def keep(
                 groups |= {f"{calls[-1]['name']}-{role}": () for role in ("args", "outputs")}
                 calls[-1]["left_out"] = True
         if not takes:
-            return False
+            return ""
         if death:
             takes[-1]["ending"] = _failure_fields(death)
         path.parent.mkdir(exist_ok=True)
         with replacing(path) as draft:
             save_arrays(draft, groups)
             with zipfile.ZipFile(draft, "a", zipfile.ZIP_DEFLATED) as archive:
-                index = {"format": FORMAT, "id": case_id, "seed": seed, "takes": takes}
+                index = {"format": FORMAT, "id": case_id, "takes": takes}
                 archive.writestr(INDEX, json.dumps(index, default=str))
-        return True
-    return False
+        return checksum(path)
+    return ""
 
 
-def load_takes(path: Path, case_id: str, seed: int) -> list[Take]:
+def load_takes(path: Path, expected_checksum: str) -> list[Take]:
     """Raises UsageError, with what is wrong with the file."""
     try:
+        if checksum(path) != expected_checksum:
+            raise UsageError("is cut short, damaged or of another run")
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > 2 * MOST_BYTES:
                 raise UsageError(f"unpacks to more than {2 * MOST_BYTES:,} bytes")
             index = json.loads(archive.read(INDEX))
         if index["format"] != FORMAT:
             raise UsageError(f"has format {index['format']!r}, and this release reads format {FORMAT}")
-        if (index["id"], index["seed"]) != (case_id, seed):
-            raise UsageError("is of another case or seed")
         groups = load_arrays(path)
         return [_take(stored, groups) for stored in index["takes"]]
     except UsageError as error:
@@ -203,7 +203,7 @@ def load_takes(path: Path, case_id: str, seed: int) -> list[Take]:
     except FileNotFoundError:
         raise UsageError("its recording is missing") from None
     except Exception as error:
-        raise UsageError(f"its recording is cut short or damaged ({type(error).__name__})") from error
+        raise UsageError(f"its recording cannot be read ({type(error).__name__})") from error
 
 
 def _take(stored: Mapping[str, Any], groups: Mapping[str, Arguments]) -> Take:

@@ -1,5 +1,6 @@
 """Replaces a file in one step, so that an interruption leaves the old one whole."""
 
+import hashlib
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -19,3 +20,8 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -44,6 +44,8 @@ class Header:
     notice: str = ""
     # What judging needs to know of the backend.
     backend: dict[str, Any] = field(default_factory=dict)
+    # Whether `rejudge` wrote it, from another folder that has the device's own run.
+    rejudged: bool = False
 
     @property
     def title(self) -> str:
@@ -113,8 +115,13 @@ class Result:
     uses: dict[str, list[str]] = field(default_factory=dict)
     # The missing features that kept it from an answer, as the backend or a table says.
     blocked_by: list[str] = field(default_factory=list)
-    # Whether the run's folder has the recording from which all of its failures were judged.
-    recorded: bool = False
+    # The checksum of its recording, if the run kept one.
+    recording: str = ""
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether a recording shows all that it found. A recheck leaves none."""
+        return bool(self.recording) and not any(failure.get("in_recheck") for failure in self.failures)
 
     @property
     def new_failures(self) -> list[dict[str, Any]]:

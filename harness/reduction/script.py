@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,9 @@ _COUNTING_TRACES = "\n\n\ntraces, plain = [], f\nf = lambda *args: traces.append
 def files_of(shrunk: Shrunk, settings: Settings, *, is_platform: bool) -> dict[str, str]:
     """By suffix, and sealed."""
     fault, remark = shrunk.fault, f": {shrunk.fault.failure.message}"
+    program = replace(fault.program, calls=[*fault.before, fault.program.args])
     ending = _ending(fault, shrunk.expected, _devices(settings, is_platform))
-    script = script_of(fault.program, fault.failure, ending, settings, remark, is_platform=is_platform)
+    script = script_of(program, fault.failure, ending, settings, remark, is_platform=is_platform)
     return {".py": script} | ({".mlir": sealed(shrunk.stablehlo, "// {}")} if shrunk.stablehlo else {})
 
 

@@ -9,6 +9,8 @@ import jax
 from jax_conformance.harness.judging.programs.known import fitting, is_refused
 from jax_conformance.harness.judging.sources.attempts import Executor, Fault, Solved, entries_in
 from jax_conformance.harness.judging.sources.program import Program, has_idle_loop, tracing
+from jax_conformance.harness.model.deviations import Deviation
+from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.traits import essential, mode_traits
 from jax_conformance.harness.reduction import pruning, resizing
 from jax_conformance.harness.reduction.causes import Shrunk, recorded_in
@@ -20,6 +22,7 @@ from jax_conformance.harness.reduction.traits import (
     traits_in,
 )
 from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.tables.bounds import within
 
 # Those that remove most come first.
 PASSES: Sequence[Callable[[Draft], pruning.Candidates]] = (
@@ -134,6 +137,12 @@ class Session:
             known=next(iter(known), None),
             programs_known=recorded_in(entries, fault.failure, frozenset(traits)),
         )
+
+    def is_within(self, name: str, failure: Failure) -> bool:
+        """Whether wrong values are of the kinds and sizes that an entry allows somewhere, if it says any."""
+        bounds = next(entry.bounds for entry in self.executor.entries if entry.name == name) or ()
+        limits = [each.limits for each in bounds if each.scope.fields.get("suite") != ("programs",)]
+        return not limits or not failure.measure or within(limits, Deviation.of(failure.measure))
 
     def known_to_check(self, program: Program) -> list[str]:
         """Most entries are about one primitive, and `check` finds those that fit."""

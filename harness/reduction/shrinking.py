@@ -22,7 +22,7 @@ from jax_conformance.harness.model.errors import HarnessError, UsageError
 from jax_conformance.harness.model.observations import BACKEND_STAGES
 from jax_conformance.harness.model.quiet import quietly
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.model.traits import FAMILIES, FAMILY_OF
+from jax_conformance.harness.model.traits import FAMILIES, FAMILY_OF, structure_of
 from jax_conformance.harness.reduction.causes import Shrunk, symptom
 from jax_conformance.harness.reduction.script import files_of
 from jax_conformance.harness.reduction.session import PASSES, Session
@@ -93,8 +93,7 @@ class Remote:
             if death.failure.stage not in BACKEND_STAGES:
                 raise HarnessError(f"while computing on the host, {death}") from death
             # A death does not say which call it was in.
-            calls = [*program.calls, program.args] if len(program.calls) > 1 else program.calls
-            return Fault(replace(program, calls=calls), death.failure)
+            return Fault(replace(program, calls=program.calls[-1:]), death.failure, before=program.calls[:-1])
         if not outcome:
             self._recent_seconds.append(time.monotonic() - started)
         return outcome
@@ -119,17 +118,31 @@ class Remote:
 class Shrinker:
     """`fault` is the smallest so far, whenever it is stopped."""
 
-    def __init__(self, remote: Remote, fault: Fault, most_attempts: int = MOST_ATTEMPTS) -> None:
+    def __init__(
+        self, remote: Remote, fault: Fault, most_attempts: int = MOST_ATTEMPTS, *, beyond: str = ""
+    ) -> None:
+        """`beyond` names an entry, outside whose bounds the failure must stay."""
+        self.beyond = beyond
         self.remote, self.fault = remote, fault
         self.attempts_left, self.hangs_left = most_attempts, MOST_HANGS
         self.tried = {fault.program.identity()}
 
     def shrunk(self, index: int) -> Shrunk:
         original = self.fault
-        calls = original.program.calls
-        alone = [replace(original.program, calls=[call]) for call in calls[:-1] or calls]
+        shrunk = self._shrunk(index)
+        if not shrunk.known or self.remote.call(Session.is_within, shrunk.known, original.failure):
+            return shrunk
+        # Shrinking may have cut off just the elements that the entry does not allow. If they need further
+        # operations, though, they are only what those made of the known ones.
+        worse = Shrinker(self.remote, original, beyond=shrunk.known)._shrunk(index)
+        is_new = not worse.known and structure_of(worse.traits) <= structure_of(shrunk.traits)
+        return worse if is_new else shrunk
+
+    def _shrunk(self, index: int) -> Shrunk:
+        original, calls = self.fault, [*self.fault.before, self.fault.program.args]
+        alone = (replace(original.program, calls=[call]) for call in reversed(calls))
         if not (again := next(filter(None, map(self._recurrence, alone)), None)):
-            needs_all_calls = len(calls) > 1 and self._recurrence(original.program)
+            needs_all_calls = original.before and self._recurrence(replace(original.program, calls=calls))
             return self._described(index, is_intermittent=not needs_all_calls)
         self.fault = again
         while self._round():
@@ -166,7 +179,11 @@ class Shrinker:
         if fault and fault.failure.kind == "timeout":
             self.hangs_left -= 1 if is_hang else COST_OF_UNSOUGHT_HANG
         self.attempts_left = self.attempts_left - 1 if self.hangs_left > 0 else 0
-        return fault if fault and symptom(fault.failure) == symptom(self.fault.failure) else None
+        if not fault or symptom(fault.failure) != symptom(self.fault.failure):
+            return None
+        return (
+            None if self.beyond and self.remote.call(Session.is_within, self.beyond, fault.failure) else fault
+        )
 
     def _is_incidental(self, name: str) -> bool:
         siblings = (each for each in FAMILIES[FAMILY_OF[name]] if each != name)
@@ -190,7 +207,9 @@ class Shrinker:
         with_siblings = [name for name in shrunk.primitives if name in FAMILY_OF]
         if may_try and (incidental := list(filter(self._is_incidental, with_siblings))):
             shrunk = call(Session.described, index, self.fault, incidental)
-        shrunk = self._with_known_program(shrunk)
+        # What a table knows of a program shows in its first call.
+        if is_intermittent or not self.fault.before or self.fault.failure.check != "values":
+            shrunk = self._with_known_program(shrunk)
         # Neither is worth losing the finding for.
         with suppress(Died, HarnessError):
             shrunk = replace(shrunk, stablehlo=call(Session.stablehlo, program))

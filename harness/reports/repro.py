@@ -4,13 +4,13 @@ The folder carries the case's own source and not its compiled program: a fault i
 lowering rule would be frozen into that, and the script could never see it fixed.
 """
 
-import hashlib
 import inspect
 import shutil
 from pathlib import Path
 from typing import Any
 
 from jax_conformance.harness.judging.cases.verdict import MAX_MESSAGE
+from jax_conformance.harness.model.files import checksum
 from jax_conformance.harness.model.loading import USER_MODULE_PREFIX, is_file_name
 from jax_conformance.harness.model.ownership import is_free, is_unedited, refuse_to_replace, sealed
 from jax_conformance.harness.model.settings import Settings
@@ -51,8 +51,7 @@ def own_files(out: Path, settings: Settings) -> list[Path]:
 
 
 def _checksum_line(path: Path) -> str:
-    with path.open("rb") as file:
-        return f"<!-- {path.name} sha256 {hashlib.file_digest(file, 'sha256').hexdigest()[:16]} -->"
+    return f"<!-- {path.name} sha256 {checksum(path)} -->"
 
 
 def write_script(exhibit: Exhibit, source: Source, out: Path) -> None:

@@ -74,7 +74,7 @@ def _candidates(entry: Limitation, source: Source) -> Iterator[tuple[Case, list[
     """Cases and their inputs, less those that a table says not to run, or that another fault makes fatal."""
     cases = sorted((case for case in every_case(source.settings.suite) if case.tier in TIERS), key=_plainness)
     if source.run:
-        failed = {key: each for key, each in source.run.results.items() if each.recorded and each.failures}
+        failed = {key: each for key, each in source.run.results.items() if each.recording and each.failures}
         named = (
             case
             for case in cases

@@ -22,6 +22,7 @@ from jax_conformance.harness.model.archives import Spool, archive_of, keep, load
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import HarnessError, UsageError
+from jax_conformance.harness.model.files import checksum
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.results import Run
@@ -65,8 +66,9 @@ class Source:
             archive = archive_of(self.folder if self.run else scratch, case.id)
             if not self.run:
                 self._record(supervisor, case, inputs, archive)
+            expected = self.run.results[case.id].recording if self.run else checksum(archive)
             try:
-                seen: Seen = supervisor.call(_judged, case.id, archive)
+                seen: Seen = supervisor.call(_judged, case.id, archive, expected)
             except (Died, HarnessError) as error:
                 raise UsageError(f"{case.id} cannot be judged: {error}") from error
         return seen
@@ -75,7 +77,7 @@ class Source:
         try:
             fewer = supervisor.call(_recorded, case.id, inputs, archive)
         except Died as death:
-            is_kept = keep(death.folder / SPOOL, archive, case.id, self.settings.seed, death.failure)
+            is_kept = keep(death.folder / SPOOL, archive, case.id, death.failure)
             fewer = () if is_kept else death.failure.inputs or inputs[:1]
         if fewer and len(fewer) < len(inputs):
             self._record(supervisor, case, fewer, archive)
@@ -96,16 +98,16 @@ def _recorded(worker: Worker, case_id: str, inputs: Sequence[str], archive: Path
         raise UsageError(f"{case_id} cannot run: the backend does not support {', '.join(seen.unsupported)}")
     if seen.skipped and not seen.judged:
         raise UsageError(f"{case_id} cannot run: {seen.skipped}")
-    if keep(spool.path, archive, case_id, settings.seed):
+    if keep(spool.path, archive, case_id):
         return ()
     return next((each.inputs for each in seen.failures if each.inputs), inputs[:1])
 
 
-def _judged(worker: Worker, case_id: str, archive: Path) -> Seen:
+def _judged(worker: Worker, case_id: str, archive: Path, expected_checksum: str) -> Seen:
     """Entries are applied here: an `assert` needs a part of the measure that cannot be pickled."""
     seed, (case,) = worker.settings.seed, cases_by_id(worker.settings.suite, [case_id])
     try:
-        take = load_takes(archive, case_id, seed)[-1]
+        take = load_takes(archive, expected_checksum)[-1]
     except UsageError as error:
         raise UsageError(f"{case_id}: {error}") from error
     entries, seen, failures = (

@@ -1,7 +1,9 @@
 """The pytest plugin. Load it with `-p`; the checkout's conftest.py does."""
 
+import ctypes
 import json
 import signal
+import sys
 import tempfile
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -18,6 +20,8 @@ from jax_conformance.harness.model.settings import PENDING_FILE, Settings
 from jax_conformance.harness.runs import options
 from jax_conformance.harness.runs.plan import in_shard, unless_empty
 
+# Linux's PR_SET_PDEATHSIG. A worker that hangs would otherwise outlive a controller that is killed.
+_SIGNAL_AT_PARENTS_DEATH = 1
 NOTHING_JUDGED = "nothing was judged, since every case was skipped"
 
 
@@ -35,6 +39,8 @@ def pytest_configure(config: pytest.Config) -> None:
             # Ctrl-C and a closed terminal are the controller's to handle. Here they would look like a crash.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            if sys.platform == "linux":
+                ctypes.CDLL(None).prctl(_SIGNAL_AT_PARENTS_DEATH, signal.SIGKILL)
         return
     settings = Settings.from_mapping(vars(config.option) | {"timeout": config.option.case_timeout})
     # The command line has checked already, and a pytest run with none of our options may be any project's.

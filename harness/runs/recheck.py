@@ -229,9 +229,7 @@ def _confirmed(first: Result, again: Result) -> Result:
         return *_symptom(failure), *failure["inputs"]
 
     before, now = (set(map(key, result.new_failures)) for result in (first, again))
-    failures = [each for each in again.new_failures if key(each) not in before]
-    # A recheck is not recorded, so the recording no longer shows all.
-    first = replace(first, recorded=False) if failures else first
+    failures = [each | {"in_recheck": True} for each in again.new_failures if key(each) not in before]
     for each in first.failures:
         failures.append(each if each["limitation"] or key(each) in now else each | {"recurred": False})
     stderr = again.stderr or first.stderr

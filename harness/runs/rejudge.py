@@ -80,7 +80,7 @@ class Rejudging:
         results = {key: each.uncleared() for key, each in self.earlier.results.items()}
         has_run = [each for each in results.values() if each.status != "not-run"]
         touched = self._touched(has_run)
-        chosen = [x for x in has_run if x.id in touched or (every_recording and x.recorded)]
+        chosen = [x for x in has_run if x.id in touched or (every_recording and x.is_recorded)]
         results |= self._judged(chosen, self.settings.tier, on_status)
         header = replace(self.earlier.header, limitations=self._summaries, flags=self.settings.flags())
         if wholly_skipped(Run(header, results)):
@@ -146,7 +146,9 @@ class Rejudging:
             return _undecided(old, f"on the host, {error}")
         if new.status == "not-run":
             return new
-        new = replace(new, seconds=old.seconds, recorded=old.recorded).with_rerun(self.settings.rerun_command)
+        new = replace(new, seconds=old.seconds, recording=old.recording).with_rerun(
+            self.settings.rerun_command
+        )
         if not old.recheck or new.status not in FAILING:
             return new
         # What the fresh processes showed still holds.

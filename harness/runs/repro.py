@@ -18,7 +18,7 @@ from jax_conformance.harness.judging.cases.judge import as_declared
 from jax_conformance.harness.judging.cases.subject import Subject
 from jax_conformance.harness.judging.cases.variants import Variant
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.model.archives import archive_of, save_arrays
+from jax_conformance.harness.model.archives import save_arrays
 from jax_conformance.harness.model.catalogue import cases_by_id, every_case
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError, suggestion
@@ -97,7 +97,7 @@ def _seen(source: Source, case: Case, input_name: str | None) -> Seen:
         fatal = [name for name in names if any(e.expect in FATAL and e.covers_input([name]) for e in entries)]
         seen = source.seen(case, [name for name in names if name not in fatal] or fatal[:1])
         return source.seen(case, fatal[:1]) if 0 < len(fatal) < len(names) and not seen.failures else seen
-    if not (result := source.run.results.get(case.id)) or not archive_of(source.folder, case.id).exists():
+    if not (result := source.run.results.get(case.id)) or not result.recording:
         state = f"it is {result.status}, and was not recorded" if result else "it is not in that run"
         raise UsageError(f"{source.folder} has no recording of {case.id}: {state}")
     seen = source.seen(case, ())

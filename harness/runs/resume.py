@@ -44,7 +44,7 @@ def unless_erased(waiting: Result, result: Result, entries: Sequence[Limitation]
         return result
     status = waiting.observed if waiting.observed in FATAL else "fail"
     cause = "intermittent: failed before the run was resumed, and no entry is sure to cover that"
-    return replace(waiting, status=status, cause=cause, recheck="intermittent", recorded=False)
+    return replace(waiting, status=status, cause=cause, recheck="intermittent", recording="")
 
 
 def _recurs_as(failure: Mapping[str, Any], again: Mapping[str, Any]) -> bool:

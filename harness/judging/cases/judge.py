@@ -70,7 +70,7 @@ class CaseJudge:
         elif recording.outputs is None:
             seen.compiled_only |= not call.is_repeat
             return call.is_repeat and not recording.broken
-        elif not self._is_redraw_of_a_failure(call):
+        else:
             if not call.is_repeat and REDRAWN not in call.inputs[0]:
                 self._digest.update(fingerprint(recording.outputs))
                 seen.digest = self._digest.hexdigest()[:16]
@@ -93,13 +93,6 @@ class CaseJudge:
                 seen.record(None, at_most(name, take.cost[name], ceiling))
             elif ceiling is not None:
                 seen.skipped = f"needs the compiler's count of {name}"
-
-    def _is_redraw_of_a_failure(self, call: Call) -> bool:
-        """It would only say the same again. It is recorded, since other figures may pass the first draw."""
-        first, is_redrawn, _ = call.inputs[0].partition(REDRAWN)
-        return bool(is_redrawn) and any(
-            x.inputs == (first,) and not x.within for x in self.observation.failures
-        )
 
     def _count(self, call: Call) -> None:
         """Two families may give the same arguments, as all do for an empty shape."""

@@ -115,9 +115,7 @@ def _recorded(result: Result, folder: Path, settings: Settings, death: Failure |
         return result
     archive = archive_of(settings.out_folder, result.id)
     may_thin = result.status == "limited" and settings.record != "all"
-    return replace(
-        result, recorded=keep(folder / SPOOL, archive, result.id, settings.seed, death, may_thin=may_thin)
-    )
+    return replace(result, recording=keep(folder / SPOOL, archive, result.id, death, may_thin=may_thin))
 
 
 class _LastWords:

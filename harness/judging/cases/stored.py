@@ -54,9 +54,7 @@ class Stored:
     @cached_property
     def takes(self) -> list[Take]:
         try:
-            return load_takes(
-                archive_of(self.folder, self.result.id), self.result.id, self.worker.settings.seed
-            )
+            return load_takes(archive_of(self.folder, self.result.id), self.result.recording)
         except UsageError as error:
             raise Undecided(str(error)) from error
 
@@ -64,7 +62,7 @@ class Stored:
         return self.result.uses
 
     def observe(self, subject: Subject, entries: Sequence[Limitation]) -> Observation:
-        if not (result := self.result).recorded:
+        if not (result := self.result).is_recorded:
             if result.judged_nothing and result.limitations:
                 raise Undecided("an entry of the run skipped it")
             if result.failures or result.limitations:

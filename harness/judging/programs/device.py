@@ -1,5 +1,6 @@
 """Runs one equation, a part of a program or all of it on a backend, from and to arrays on the host."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,10 +12,12 @@ import numpy as np
 from jax.extend import core
 
 from jax_conformance.harness.device.backend import Backend
-from jax_conformance.harness.device.call import Caller, Job, OnStage, promises_same_bits
+from jax_conformance.harness.device.call import Caller, Job, OnStage, fingerprint, promises_same_bits
 from jax_conformance.harness.judging.oracle import signature_faults
+from jax_conformance.harness.judging.programs.spread import rms
 from jax_conformance.harness.judging.programs.tracing import LONGEST_MESSAGE, Traced
 from jax_conformance.harness.model import dtypes, formats
+from jax_conformance.harness.model.measures import holds
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.recordings import Call, Recording
 from jax_conformance.harness.model.records import Spec
@@ -23,6 +26,7 @@ from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.rule import Arrays
 
 WHOLE = "the whole program"
+_NEEDS_ITS_ARGUMENTS = re.compile(r"while|.*callback|ffi_call")
 
 
 class DeviceFailure(Exception):
@@ -101,9 +105,10 @@ class Device:
         call, names = _call_of(args, graph.inputs), [equation.name for equation in graph.walk()]
         with self._calling(caller, label):
             first = _answered(caller.call(call))
-            # Only other arguments show a buffer or a result that is reused. A loop might not end on them.
-            if "while" not in names and not self.traced.jaxpr.effects:
-                caller.call(Call(tuple(map(_another, call.args))))
+            # Only other arguments show a buffer or a result that is reused. A loop might not end on them,
+            # and the user's own code might refuse them.
+            if not self.traced.jaxpr.effects and not any(map(_NEEDS_ITS_ARGUMENTS.fullmatch, names)):
+                _try_other_arguments(caller, first)
             second = _answered(caller.again(demands_same_bits=promises_same_bits(names)))
         return [_typed(each.outputs, graph.outputs) for each in (first, second) if each.outputs is not None]
 
@@ -119,6 +124,22 @@ class Device:
             if self.is_broken():
                 raise Spoilt(replace(error.failure, inputs=(label,))) from error
             raise
+
+
+def _try_other_arguments(caller: Caller, first: Recording) -> None:
+    """Their outputs are not judged. If they are the first call's, a new compilation must give those too."""
+    call = Call(tuple(map(_another, first.call.args)))
+    outputs = _answered(caller.call(call)).outputs
+    if fingerprint(outputs) != fingerprint(first.outputs) or fingerprint(call.args) == fingerprint(
+        first.call.args
+    ):
+        return
+    fresh = _answered(Caller(caller.backend, caller.job, caller.on_stage).call(call)).outputs
+    for old, new in zip(map(dtypes.widen, outputs), map(dtypes.widen, fresh), strict=True):
+        # Another compilation may round otherwise.
+        if not np.allclose(old, new, rtol=0, atol=rms(new) / 8, equal_nan=True):
+            stale = holds("determinism", False, "a call on other arguments gave the first call's outputs")
+            raise DeviceFailure(Failure("wrong", "judge", stale.detail, measure=stale))
 
 
 def _answered(recording: Recording) -> Recording:
@@ -144,7 +165,7 @@ def _another(arg: np.ndarray) -> np.ndarray:
     return (
         dtypes.cast(dtypes.widen(arg) / 2, arg.dtype)
         if dtypes.is_inexact(arg.dtype)
-        else np.array(np.flip(arg))
+        else np.array(arg[::-1] if arg.ndim else arg)
     )
 
 

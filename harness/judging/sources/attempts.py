@@ -32,7 +32,7 @@ PLAINLY_RIGHT = 4
 
 @dataclass(frozen=True)
 class Fault:
-    """A program that fails. Its first call is the one that does, and so is its last if it has several."""
+    """A program that fails. It has only the call that does."""
 
     program: Program
     failure: Failure
@@ -41,6 +41,8 @@ class Fault:
     observed: np.ndarray | None = None
     # The entries that `check` found to fit it.
     known: Sequence[str] = ()
+    # The arguments of the calls that came before it, which it may need.
+    before: Sequence[Arrays] = ()
 
 
 @dataclass(frozen=True)
@@ -79,19 +81,14 @@ class Executor:
                     recording = caller.again(demands_same_bits=same_bits)
                 else:
                     recording = caller.call(Call(tuple(program.calls[number])))
-            # The failing call comes first, where shrinking takes it from. It may need those before it.
-            own, earlier = (
-                program.calls[number or 0],
-                program.calls[1:] if number is None else program.calls[:number],
-            )
-            shown = replace(program, calls=[own] if number == 0 else [own, *earlier, own])
+            shown, before = replace(program, calls=[program.calls[number or 0]]), program.calls[:number]
             try:
                 if fault := self._wrong_value(shown, solved.graph, recording, solved.answers[number or 0]):
-                    return fault
+                    return replace(fault, before=before)
             except Unjudged as doubt:
                 doubts.append(str(doubt))
             if failure := failure_in(recording):
-                return Fault(shown, failure)
+                return Fault(shown, failure, before=before)
         if doubts:
             raise Unjudged(doubts[0])
         return None
