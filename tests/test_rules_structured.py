@@ -10,6 +10,7 @@ from jax import lax
 
 from jax_conformance import Harness, Spec, dtypes, oracle_for
 from jax_conformance.harness.judging.oracle import judge
+from jax_conformance.harness.model.formats import products_keeping
 from jax_conformance.harness.semantics import equations
 from jax_conformance.harness.semantics.graph import graph_of, on_host
 from jax_conformance.harness.semantics.rule import Unjudged
@@ -294,4 +295,6 @@ def test_noise_is_that_of_a_random_walk_and_none_where_a_sum_is_exact():
     np.testing.assert_allclose(noise(terms) / eps, [0.05 + 2**0.5 / 4 * 0.5, 0, 1 + 1])
     assert not noise(whole(3, 4, dtype="float64")).any()
     default, highest = (last_oracle(dot(precision=each), X, X.T).noise for each in (None, "highest"))
-    np.testing.assert_array_equal(default(X, X.T), highest(X, X.T))
+    assert (default(X, X.T) > 100 * highest(X, X.T)).all()
+    with products_keeping(24):
+        np.testing.assert_array_equal(default(X, X.T), highest(X, X.T))

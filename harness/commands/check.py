@@ -1,13 +1,16 @@
 """`check`: one program of the user's own, on one device."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 
 from jax_conformance.harness.commands.arguments import Parser, add_program_options, device_settings
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import exclusive
+from jax_conformance.harness.model.settings import CHECK_MINUTES
 from jax_conformance.harness.reports.program import PAGE, clear_findings, save_findings
 from jax_conformance.harness.reports.progress import status_line
+from jax_conformance.harness.runs import options
 from jax_conformance.harness.tables.lookup import load_tables
 
 EXIT_CODES = {"right": 0, "wrong": 1, "undecided": 2}
@@ -20,27 +23,38 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         "program", metavar="FILE.py:NAME", help="a function of no arguments that returns (fn, args)"
     )
     add_program_options(parser)
+    parser.add_argument(
+        "--minutes",
+        type=options.minutes,
+        default=CHECK_MINUTES,
+        metavar="M",
+        help="for the whole check (default: %(default)g)",
+    )
     parsed = parser.parse_args(argv)
-    settings = device_settings(parser, parsed)
+    settings, deadline = device_settings(parser, parsed), time.monotonic() + 60 * parsed.minutes
     if not all(parsed.program.rpartition(":")):
         parser.error(f"name the function too, as in {parsed.program.rstrip(':')}:NAME")
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
     from jax_conformance.harness.reduction.shrinking import short_scripts
-    from jax_conformance.harness.runs.checking import check_isolated, from_file
+    from jax_conformance.harness.runs.checking import Interrupted, check_isolated, from_file
 
     parsed.out.mkdir(parents=True, exist_ok=True)
     with exclusive(parsed.out):
         clear_findings(parsed.out)
-        with status_line() as show:
-            findings = check_isolated(partial(from_file, parsed.program), settings, show, MOST_SCRIPTS)
+        try:
+            with status_line() as show:
+                findings = check_isolated(
+                    partial(from_file, parsed.program), settings, show, deadline, MOST_SCRIPTS
+                )
+        except Interrupted as interruption:
+            findings = interruption.findings
         # The verdict is kept first, in case the wait for the scripts is cut short.
         save_findings(findings, parsed.program, parsed.out, {})
         print(printable(str(findings)), flush=True)
         if findings.parts:
-            scripts = dict(
-                zip(findings.parts, short_scripts(settings, list(findings.parts.values())), strict=True)
-            )
+            programs = list(findings.parts.values())
+            scripts = dict(zip(findings.parts, [*short_scripts(settings, programs, deadline)], strict=False))
             for name in save_findings(findings, parsed.program, parsed.out, scripts):
                 print(printable(f"repro: {parsed.out / name}"))
     print(printable(f"report: {parsed.out / PAGE}"))

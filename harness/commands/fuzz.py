@@ -1,6 +1,5 @@
 """`fuzz`: generated programs on one device."""
 
-import argparse
 import math
 import time
 from collections.abc import Sequence
@@ -17,12 +16,6 @@ DEFAULT_PROGRAMS = 2000
 MOST_ERRORS_SHOWN = 5
 
 
-def _minutes(text: str) -> float:
-    if not 0 < (value := float(text)) <= 1e6:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of minutes above 0 and up to 1e6")
-    return value
-
-
 def command(parser: Parser, argv: Sequence[str]) -> int:
     """Generates programs, and shrinks those that fail. Exit 0: no new finding; 1: some; 2: incomplete."""
     add_program_options(parser)
@@ -35,7 +28,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         metavar="N",
         help=f"of all shards (default: {DEFAULT_PROGRAMS})",
     )
-    length.add_argument("--minutes", type=_minutes, metavar="M", help="start programs for this long")
+    length.add_argument("--minutes", type=options.minutes, metavar="M", help="start programs for this long")
     parser.add_argument("--workers", type=options.whole_number(1), metavar="N", help="default: by the device")
     parsed = parser.parse_args(argv)
     settings = device_settings(parser, parsed)
@@ -45,11 +38,13 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
     from jax_conformance.harness.device.description import describe
+    from jax_conformance.harness.device.probe import measure_products
     from jax_conformance.harness.device.supervisor import Supervisor
     from jax_conformance.harness.reports.campaign import Folder, findings_text
     from jax_conformance.harness.runs.campaign import Campaign
 
     with Supervisor(settings) as supervisor:
+        settings = measure_products(supervisor)
         device, started = supervisor.call(describe), time.monotonic()
     parsed.out.mkdir(parents=True, exist_ok=True)
     with exclusive(parsed.out), status_line() as show:

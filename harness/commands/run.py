@@ -122,7 +122,7 @@ def _run_cases(
         runner = Runner(
             run,
             out,
-            settings,
+            checked.settings,
             cases,
             checked.entries,
             checked.device,

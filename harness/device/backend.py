@@ -63,6 +63,13 @@ class Backend:
         """Whether a mesh may have the devices in any order. On Neuron, unconnected neighbours can crash."""
         return self.name in ("cpu", "gpu", "tpu", "tpu-lowering", TPU_MODEL)
 
+    @cached_property
+    def product_bits(self) -> int | None:
+        """Of a float32 operand at the default precision, as JAX documents. With None, it is measured."""
+        if self.name == "gpu":
+            return 11 if self.lowering == "cuda" else None
+        return {"cpu": 24, "tpu": 8, TPU_MODEL: 8}.get(self.name)
+
     def offline_compiler(self) -> Callable[[], "Backend"] | None:
         """A picklable function that opens the device's compiler in another process, without the device."""
         from jax_conformance.harness.device.backends.offline import tpu_compiler_for

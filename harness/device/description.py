@@ -21,7 +21,7 @@ from jax_conformance.harness.model.settings import table_name
 _ORACLES = ("numpy", "scipy", "ml-dtypes", "mpmath")
 _PARTS_OF_JAX = ("jax", "libtpu", "pjrt", "iree", "tensorflow", "nvidia-")
 # The fields that results keep, so that they can be judged again without the device.
-_STORED = ("name", "features", "lowering", "devices", "is_platform")
+_STORED = ("name", "features", "lowering", "devices", "is_platform", "product_bits")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Description:
     devices: int
     # Whether plain `jax.jit` reaches it.
     is_platform: bool
+    product_bits: int | None
     # Of Python, the oracles' libraries, the driver, and every package that is part of JAX or plugs into it.
     versions: dict[str, str]
     # What the reader of its results must be told.
@@ -49,7 +50,7 @@ class Description:
     def of_run(cls, header: Header) -> "Description":
         """Earlier releases kept only the name that the user gave, and no recordings."""
         defaults: Mapping[str, Any] = dict(
-            zip(_STORED, (table_name(header.device), [], None, 1, True), strict=True)
+            zip(_STORED, (table_name(header.device), [], None, 1, True, None), strict=True)
         )
         stored = {key: header.backend.get(key, default) for key, default in defaults.items()}
         return cls(**stored, kind=header.device_kind, versions=header.versions, notice=header.notice)
@@ -62,6 +63,7 @@ class StandIn(Backend):
         super().__init__("cpu")
         self.name, self.kind, self.features = device.name, device.kind, set(device.features)
         self.lowering, self.devices = device.lowering, self.devices[: device.devices]
+        self.product_bits = device.product_bits
 
 
 def describe(worker: Worker) -> Description:
@@ -76,6 +78,7 @@ def describe(worker: Worker) -> Description:
         backend.lowering,
         len(backend.devices),
         is_platform=type(backend) is Backend,
+        product_bits=backend.product_bits,
         versions=_versions() | (_driver() if runs and backend.name == "gpu" else {}),
         notice=worker.notice if runs else "",
         workers=backend.workers,

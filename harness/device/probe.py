@@ -1,6 +1,8 @@
 """Measures what arithmetic a device does. Operands are run-time arguments, so the host folds nothing."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -86,14 +88,46 @@ def _range(dtype: str, backend: Backend) -> str:
     return "whole" if kept.size == exponents.size else f"2^{kept.min()} to 2^{kept.max() + 1}{like}"
 
 
-def _matmul(precision: str, backend: Backend) -> str:
+def _kept_bits(product: Callable[..., Any], backend: Backend) -> int:
     sent = _of_each_length("float32", MATMUL_ORDER)
-    product = partial(lax.dot, precision=lax.Precision(precision))
     square, identity = np.resize(sent, (MATMUL_ORDER,) * 2), np.eye(MATMUL_ORDER, dtype="float32")
     results = (_compute(backend, product, *operands) for operands in ((square, identity), (identity, square)))
-    bits = min(_significant_bits(sent, result[: len(sent)]) for result in results)
+    return min(_significant_bits(sent, result[: len(sent)]) for result in results)
+
+
+def _matmul(precision: str, backend: Backend) -> str:
+    bits = _kept_bits(partial(lax.dot, precision=lax.Precision(precision)), backend)
     like = {8: " (bfloat16)", 11: " (TF32 or float16)", 24: " (float32)"}.get(bits, "")
     return f"{bits} significant bits{like}"
+
+
+def _by_convolution(lhs: Any, rhs: Any) -> Any:
+    layout = ("NWC", "WIO", "NWC")
+    return lax.conv_general_dilated(lhs[None], rhs[None], (1,), "VALID", dimension_numbers=layout)[0]
+
+
+def _default_bits(worker: Worker) -> int | None:
+    if worker.backend.product_bits or worker.settings.compile_only:
+        return None
+    worker.crash_log.mark("run")
+    found = []
+    for product in (lax.dot, _by_convolution):
+        with suppress(_NoFinding):
+            found.append(_kept_bits(product, worker.backend))
+    worker.backend.product_bits = max(min(found), formats.LEAST_PRODUCT_BITS) if found else None
+    return worker.backend.product_bits
+
+
+def measure_products(supervisor: Supervisor) -> Settings:
+    """Adds to its settings the bits that a default product keeps, unless the backend states them."""
+    try:
+        bits = supervisor.call(_default_bits, limits=step_limits(supervisor.settings.timeout))
+    except (Died, HarnessError):
+        # The cases of products will say what is wrong.
+        bits = None
+        supervisor.stop()
+    supervisor.settings = replace(supervisor.settings, product_bits=bits)
+    return supervisor.settings
 
 
 def _subnormals(dtype: str, backend: Backend) -> str:

@@ -86,13 +86,15 @@ class Supervisor:
         preload: str = "jax_conformance.harness.runs.preload",
     ) -> None:
         self.settings, self._opener, self.is_interrupted = settings, opener, False
+        # By `time.monotonic`. After it, a call raises InterruptedError.
+        self.deadline = math.inf
         # On macOS, the system libraries that JAX loads do not survive a fork.
         self._context: Any = multiprocessing.get_context(
             "spawn" if sys.platform == "darwin" else start_method
         )
         self._context.set_forkserver_preload([preload])
         self._scratch = tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True)
-        self._folder = Path(self._scratch.name, "worker")
+        self.folder = Path(self._scratch.name, "worker")
         self._process: Any = None
 
     def __enter__(self) -> "Supervisor":
@@ -127,9 +129,9 @@ class Supervisor:
         else:
             if not is_late:
                 return self._unless_raised(answer)
-        exit_code, state, timeout = self.stop(), WorkerState.read(self._folder), self.settings.timeout
+        exit_code, state, timeout = self.stop(), WorkerState.read(self.folder), self.settings.timeout
         if state.stage != OPENING:
-            raise Died(state.observation(exit_code, timeout, is_late=is_late), self._folder)
+            raise Died(state.observation(exit_code, timeout, is_late=is_late), self.folder)
         if not is_fresh:
             return self.call(task, *args, limits=limits, on_progress=on_progress)
         (death,) = state.observation(exit_code, opening_timeout(timeout)).failures
@@ -148,9 +150,9 @@ class Supervisor:
     def _start(self) -> None:
         if self.is_interrupted:
             raise InterruptedError
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
         self._connection, theirs = self._context.Pipe()
-        arguments = theirs, self.settings, self._folder, self._opener
+        arguments = theirs, self.settings, self.folder, self._opener
         process = self._context.Process(target=_serve, args=arguments, daemon=True)
         process.start()
         self._process = process
@@ -158,10 +160,10 @@ class Supervisor:
 
     def _answers_in_time(self, limits: Mapping[str, float], on_progress: Callable[[str], None]) -> bool:
         last, since = None, time.monotonic()
-        while not self.is_interrupted:
+        while not self.is_interrupted and time.monotonic() < self.deadline:
             if self._connection.poll(POLL_SECONDS):
                 return True
-            if (state := WorkerState.read(self._folder)) != last:
+            if (state := WorkerState.read(self.folder)) != last:
                 last, since = state, time.monotonic()
                 on_progress(state.progress)
             elif time.monotonic() - since > limits.get(state.stage, math.inf):
@@ -171,7 +173,7 @@ class Supervisor:
     def _unless_raised(self, answer: Any) -> Any:
         if not isinstance(answer, UsageError | HarnessError):
             return answer
-        if (state := WorkerState.read(self._folder)).stage == OPENING:
+        if (state := WorkerState.read(self.folder)).stage == OPENING:
             self.stop()
             raise UsageError(f"{answer}{state.explanation()}")
         raise answer

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -14,6 +15,7 @@ from jax_conformance.harness.device.choice import open_backend
 from jax_conformance.harness.device.crash_log import OPENING, CrashLog
 from jax_conformance.harness.device.memory import MemoryKeeper
 from jax_conformance.harness.device.opening import once_free
+from jax_conformance.harness.model.accuracy import Accuracy
 from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.tables.lookup import (
@@ -58,13 +60,18 @@ class Worker:
         )
         self.entries = in_force(entries, kind, jax.__version__)
         self.candidates = by_function(self.entries)
-        self.accuracy = accuracy_of(self.entries)
+        self.backend.product_bits = self.backend.product_bits or settings.product_bits
+        self._stated_accuracy = accuracy_of(self.entries)
         self.notice = unknown_kind_notice(entries, kind, jax.__version__)
         self.memory = MemoryKeeper()
         self._trivial = Caller(self.backend, Job(lambda x: x + x))
         # If even a fresh process cannot make the trivial call, that says nothing of a used one.
         self._replaced = folder.parent / "replaced"
         self._can_tell = not settings.compile_only and (not self._replaced.exists() or self._answers())
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return replace(self._stated_accuracy, product_bits=self.backend.product_bits or Accuracy.product_bits)
 
     def _answers(self) -> bool:
         with self.crash_log.watching(opening_timeout(self.settings.timeout)), self._trivial.scope(x64=False):

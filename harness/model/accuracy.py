@@ -1,12 +1,12 @@
 """A device's stated accuracy, and the time during which it widens the rules' bounds."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jax_conformance.harness.model.formats import float64_in_pairs
+from jax_conformance.harness.model.formats import LEAST_PRODUCT_BITS, float64_in_pairs, products_keeping
 from jax_conformance.harness.model.uses import Uses
 
 
@@ -29,13 +29,17 @@ class Accuracy:
     figures: Mapping[Function, Figure] = field(default_factory=dict)
     # The entry which says that a float64 is a pair of float32 values.
     pairs_entry: str = ""
+    # Of a float32 operand, in a product at the default precision.
+    product_bits: int = LEAST_PRODUCT_BITS
 
     def figure(self, function: Function) -> Figure | None:
         return self.figures.get(function) or self.figures.get(function._replace(at_highest=False))
 
-    def formats(self, x64: bool) -> AbstractContextManager[None]:
+    @contextmanager
+    def formats(self, x64: bool) -> Iterator[None]:
         """To enter before a harness is built. Without 64-bit mode, every float64 is the host's own."""
-        return float64_in_pairs(x64 and bool(self.pairs_entry))
+        with float64_in_pairs(x64 and bool(self.pairs_entry)), products_keeping(self.product_bits):
+            yield
 
 
 @dataclass

@@ -1,6 +1,6 @@
-"""Float64 as a pair of float32 values, which is how a TPU holds it.
+"""The device's own formats: float64 as a pair of float32 values, and the operands of a product.
 
-While that is in force, `dtypes` gives the pair's precision and range for float64, so inputs, tolerances and
+While pairs are in force, `dtypes` gives the pair's precision and range for float64, so inputs, tolerances and
 oracles all follow. The host's own arithmetic stays as it is.
 """
 
@@ -18,6 +18,9 @@ from numpy.typing import DTypeLike
 _SINGLE = np.finfo(np.float32)
 _DOUBLES = (np.dtype(np.float64), np.dtype(np.complex128))
 _in_pairs: ContextVar[bool] = ContextVar("in_pairs", default=False)
+# Those of bfloat16. No device may keep fewer of a float32 operand.
+LEAST_PRODUCT_BITS = 8
+_product_bits: ContextVar[int] = ContextVar("product_bits", default=LEAST_PRODUCT_BITS)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,20 @@ def float64_in_pairs(enabled: bool = True) -> Iterator[None]:
         yield
     finally:
         _in_pairs.reset(token)
+
+
+@contextmanager
+def products_keeping(bits: int) -> Iterator[None]:
+    token = _product_bits.set(bits)
+    try:
+        yield
+    finally:
+        _product_bits.reset(token)
+
+
+def product_bits() -> int:
+    """How many bits of a float32 operand a product keeps at the default precision."""
+    return _product_bits.get()
 
 
 def is_paired(dtype: DTypeLike) -> bool:

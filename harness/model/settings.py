@@ -32,6 +32,7 @@ TPUS = {
 }
 DEFAULT_TOPOLOGY = "v5e"
 DEFAULT_TIMEOUT = 120.0
+CHECK_MINUTES = 15.0
 RECORD_MODES = ("failures", "all", "none")
 # Variables that change what a device computes.
 ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
@@ -110,11 +111,19 @@ class Settings:
     split: tuple[str, int] | None = None
     # For a table's resolved path, the draft to read in its place.
     drafts: dict[str, str] = field(default_factory=dict)
+    # What was measured of a backend that does not state its own.
+    product_bits: int | None = None
 
     def flags(self) -> dict[str, Any]:
         """As the header of results has them."""
-        left_out = ("device", "seed", "shard", "scratch", "out_folder", "split", "drafts")
+        left_out = ("device", "seed", "shard", "scratch", "out_folder", "split", "drafts", "product_bits")
         return {name: value for name, value in asdict(self).items() if name not in left_out}
+
+    @property
+    def measured(self) -> str:
+        """What the user is told of that, if anything."""
+        bits = self.product_bits
+        return f"as measured, default float32 products are held to {bits} of 24 bits here" if bits else ""
 
     @property
     def selection(self) -> Selection:

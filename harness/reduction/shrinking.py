@@ -4,19 +4,20 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from jax_conformance.harness.device.description import describe
+from jax_conformance.harness.device.probe import measure_products
 from jax_conformance.harness.device.supervisor import Died, Supervisor, step_limits
 from jax_conformance.harness.device.worker import Worker, opening_timeout
 from jax_conformance.harness.judging.cases.running import run_case
 from jax_conformance.harness.judging.sources.attempts import Executor, Fault
 from jax_conformance.harness.judging.sources.program import Program
-from jax_conformance.harness.model.accuracy import Widening
+from jax_conformance.harness.model.accuracy import Accuracy, Widening
 from jax_conformance.harness.model.catalogue import all_sources, suite_cases
 from jax_conformance.harness.model.errors import HarnessError, UsageError
 from jax_conformance.harness.model.observations import BACKEND_STAGES
@@ -56,8 +57,9 @@ def _session(worker: Worker) -> Session:
 
 def _step(worker: Worker, method: Callable[..., Any], *args: Any) -> Any:
     session = _session(worker)
-    # Programs are judged in the arithmetic that the device's table states.
-    with worker.accuracy.formats(x64=True), Widening(worker.accuracy).in_force(), quietly():
+    # Programs are judged in the arithmetic that the device's table states. An exact product is so anywhere.
+    accuracy = replace(worker.accuracy, product_bits=Accuracy.product_bits)
+    with accuracy.formats(x64=True), Widening(accuracy).in_force(), quietly():
         try:
             return method(session, *args)
         except Unjudged as doubt:
@@ -219,12 +221,20 @@ class Shrinker:
         return replace(shrunk, is_intermittent=is_intermittent)
 
 
-def short_scripts(settings: Settings, programs: Sequence[Program]) -> list[Mapping[str, str]]:
-    """For each borrowed program, its script and StableHLO by suffix. Empty unless it fails and gets short."""
+def short_scripts(
+    settings: Settings, programs: Sequence[Program], deadline: float = math.inf
+) -> Iterator[Mapping[str, str]]:
+    """For each borrowed program, its script and StableHLO by suffix. Empty unless it fails and gets short.
+
+    It ends early at `deadline`.
+    """
     if not programs:
-        return []
-    with Supervisor(settings) as supervisor:
-        return [_short_script(Remote(supervisor), program) for program in programs]
+        return
+    with Supervisor(settings) as supervisor, suppress(InterruptedError):
+        supervisor.deadline = deadline
+        measure_products(supervisor)
+        for program in programs:
+            yield _short_script(Remote(supervisor), program)
 
 
 def _short_script(remote: Remote, program: Program) -> Mapping[str, str]:

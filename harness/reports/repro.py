@@ -64,7 +64,7 @@ def write_script(exhibit: Exhibit, source: Source, out: Path) -> None:
         compiler=_compiler_options(settings, out),
         module=exhibit.case.declaration.build.__module__.removeprefix(USER_MODULE_PREFIX),
         calls={label: call.inputs for label, call in exhibit.calls.items()},
-        accuracy=accuracy_of(source.checked.entries),
+        accuracy=accuracy_of(source.checked.entries, source.checked.device.product_bits),
     )
     (out / "repro.py").write_text(sealed(script, "# {}"), encoding="utf-8")
 

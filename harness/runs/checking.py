@@ -1,13 +1,16 @@
 """Checks a program in a process of its own. If a step ends or spoils that, it starts again without it."""
 
+import pickle
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike, fspath
 from types import ModuleType
 from typing import Any
 
+from jax_conformance.harness.device.crash_log import WorkerState
+from jax_conformance.harness.device.probe import measure_products
 from jax_conformance.harness.device.supervisor import Died, Supervisor, step_limits
 from jax_conformance.harness.device.worker import Worker
 from jax_conformance.harness.judging.programs.device import Device, Spoilt
@@ -17,9 +20,10 @@ from jax_conformance.harness.judging.programs.support import unsupported_finding
 from jax_conformance.harness.judging.programs.tracing import LONGEST_MESSAGE, brief, trace
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model.errors import HarnessError, UsageError, suggestion
+from jax_conformance.harness.model.files import replacing
 from jax_conformance.harness.model.loading import load_name
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure
-from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, TPUS, Settings
+from jax_conformance.harness.model.settings import CHECK_MINUTES, DEFAULT_TIMEOUT, TPUS, Settings
 from jax_conformance.harness.reduction.borrowing import borrowed
 from jax_conformance.harness.runs.options import device_name
 from jax_conformance.harness.runs.pickling import packed
@@ -31,6 +35,13 @@ Loader = Callable[[], Any]
 
 # Each death costs a new start, and a hang the whole time-out too.
 MOST_DEATHS = {"crash": 16, "error": 16, "timeout": 4}
+# In a worker's folder: what it has found so far.
+_SO_FAR = "findings"
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
 
 
 def check(
@@ -41,6 +52,7 @@ def check(
     limitations: Sequence[str | PathLike[str]] = (),
     timeout: float = DEFAULT_TIMEOUT,
     topology: str | None = None,
+    minutes: float = CHECK_MINUTES,
 ) -> Findings:
     """Judges `fn(*args)` on a device. `assert check(fn, args)` passes only if the verdict is `right`."""
     if topology and topology.lower() not in TPUS:
@@ -55,7 +67,7 @@ def check(
     # Otherwise multiprocessing would run the caller's script again in the worker.
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
-        return check_isolated(loader, settings, on_progress=lambda text: None)
+        return check_isolated(loader, settings, lambda text: None, time.monotonic() + 60 * minutes)
     finally:
         sys.modules["__main__"] = main
 
@@ -68,32 +80,66 @@ def from_file(reference: str) -> Any:
 
 
 def check_isolated(
-    load: Loader, settings: Settings, on_progress: Callable[[str], None], most_parts: int = 0
+    load: Loader, settings: Settings, on_progress: Callable[[str], None], deadline: float, most_parts: int = 0
 ) -> Findings:
+    """At `deadline`, by `time.monotonic`, it gives what it has found so far. So does its Interrupted."""
     deaths: dict[str, Failure] = {}
     with Supervisor(settings) as supervisor:
-        call = partial(supervisor.call, limits=step_limits(settings.timeout), on_progress=on_progress)
-        while True:
-            kinds = [death.kind for death in deaths.values()]
-            may_die = all(kinds.count(kind) < most for kind, most in MOST_DEATHS.items())
-            try:
-                outcome: Findings | Failure = call(check_here, load, deaths, may_die, most_parts)
-            except Died as death:
-                outcome = death.failure
-            except HarnessError as error:
-                raise UsageError(
-                    f"check cannot judge this program: {str(error)[:LONGEST_MESSAGE]}"
-                ) from error
-            if isinstance(outcome, Findings):
-                return outcome
-            if outcome.stage not in BACKEND_STAGES:
-                doing = "loading the program" if outcome.stage == "inputs" else "computing on the host"
-                hint = "; it may have run out of memory" if "SIGKILL" in outcome.message else ""
-                raise UsageError(f"while {doing}, {outcome.message}{hint}")
-            (label,) = outcome.inputs
-            if not may_die:
-                return Findings("wrong", f"the device keeps dying, last in {label}: {outcome.message}")
-            deaths[label] = replace(outcome, inputs=())
+        supervisor.deadline, findings = deadline, None
+        try:
+            measure_products(supervisor)
+            while findings is None:
+                findings = _attempt(supervisor, load, deaths, on_progress, most_parts)
+            return findings
+        except InterruptedError:
+            return _so_far(supervisor, deaths, "its minutes ran out")
+        except KeyboardInterrupt:
+            raise Interrupted(_so_far(supervisor, deaths, "it was interrupted")) from None
+
+
+def _attempt(
+    supervisor: Supervisor,
+    load: Loader,
+    deaths: dict[str, Failure],
+    on_progress: Callable[[str], None],
+    most_parts: int,
+) -> Findings | None:
+    """None after a death, which it adds to `deaths`."""
+    kinds, limits = [death.kind for death in deaths.values()], step_limits(supervisor.settings.timeout)
+    may_die = all(kinds.count(kind) < most for kind, most in MOST_DEATHS.items())
+    try:
+        outcome: Findings | Failure = supervisor.call(
+            check_here, load, deaths, may_die, most_parts, limits=limits, on_progress=on_progress
+        )
+    except Died as death:
+        outcome = death.failure
+    except HarnessError as error:
+        raise UsageError(f"check cannot judge this program: {str(error)[:LONGEST_MESSAGE]}") from error
+    if isinstance(outcome, Findings):
+        return outcome
+    if outcome.stage not in BACKEND_STAGES:
+        doing = "loading the program" if outcome.stage == "inputs" else "computing on the host"
+        hint = "; it may have run out of memory" if "SIGKILL" in outcome.message else ""
+        raise UsageError(f"while {doing}, {outcome.message}{hint}")
+    (label,) = outcome.inputs
+    if not may_die:
+        return Findings("wrong", f"the device keeps dying, last in {label}: {outcome.message}")
+    deaths[label] = replace(outcome, inputs=())
+    return None
+
+
+def _so_far(supervisor: Supervisor, deaths: Mapping[str, Failure], why: str) -> Findings:
+    supervisor.stop()
+    stored, step = supervisor.folder / _SO_FAR, WorkerState.read(supervisor.folder).progress
+    findings: Findings = pickle.loads(stored.read_bytes()) if stored.exists() else Findings("undecided", "")
+    findings = replace(
+        findings, doubts=[f"the rest, since {why} at: {step or 'the start'}", *findings.doubts]
+    )
+    if findings.verdict == "wrong":
+        return findings
+    for label, death in deaths.items():
+        return replace(findings, verdict="wrong", headline=f"the device died in {label}: {death.message}")
+    return replace(findings, verdict="undecided", headline="no fault was found before the check had to end")
 
 
 def check_here(
@@ -110,14 +156,26 @@ def check_here(
         log.progress = text
         log.mark(stage)
 
+    def store(findings: Findings) -> None:
+        with replacing(log.folder / _SO_FAR) as draft:
+            draft.write_bytes(pickle.dumps(findings))
+
     try:
         on_progress("loading the program", "inputs")
         traced = trace(*_loaded(load))
         if (not_run := unsupported_findings(worker.backend, traced)) is not None:
             return not_run
         device = Device(worker.backend, traced, log.mark, deaths, is_broken=worker.is_broken)
-        findings = judge(device, worker.entries, on_progress=on_progress, may_die=may_die, on_part=keep)
-        return replace(findings, notice=worker.notice, parts=parts)
+        findings = judge(
+            device,
+            worker.entries,
+            on_progress=on_progress,
+            may_die=may_die,
+            on_part=keep,
+            on_findings=store,
+            loop_seconds=worker.settings.timeout,
+        )
+        return replace(findings, notice=worker.notice, parts=parts, measured=worker.settings.measured)
     except Spoilt as spoilt:
         return spoilt.failure
     except Unjudged as doubt:

@@ -52,7 +52,8 @@ class Source:
     def of(cls, settings: Settings, run: Run | None, folder: Path | None) -> "Source":
         if run and folder:
             return cls(settings, stored_setup(folder, run.header, settings), run, folder)
-        return cls(settings, preflight(settings))
+        checked = preflight(settings)
+        return cls(checked.settings, checked)
 
     def supervisor(self) -> Supervisor:
         return Supervisor(self.settings, partial(StandIn, self.checked.device) if self.run else None)

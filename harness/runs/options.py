@@ -34,6 +34,12 @@ def seconds(text: str) -> float:
     return value
 
 
+def minutes(text: str) -> float:
+    if not 0 < (value := float(text)) <= 1e6:
+        raise ArgumentTypeError(f"{text!r} is not a number of minutes above 0 and up to 1e6")
+    return value
+
+
 def shard(text: str) -> str:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):

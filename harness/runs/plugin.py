@@ -49,7 +49,11 @@ def pytest_configure(config: pytest.Config) -> None:
     from jax_conformance.harness.runs.preflight import preflight
 
     try:
-        cases = unless_empty(in_shard(preflight(settings).cases, settings.shard), settings.shard)
+        checked = preflight(settings)
+        settings, cases = (
+            checked.settings,
+            unless_empty(in_shard(checked.cases, settings.shard), settings.shard),
+        )
     except UsageError as error:
         pytest.exit(str(error), returncode=2)
     if getattr(config.option, "numprocesses", None):

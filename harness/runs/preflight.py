@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 
 from jax_conformance.harness.device.description import Description, describe
+from jax_conformance.harness.device.probe import measure_products
 from jax_conformance.harness.device.supervisor import Supervisor
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import Case
@@ -22,6 +23,8 @@ class Preflight:
     cases: list[Case]
     entries: list[Limitation]
     device: Description
+    # With what was measured of the device.
+    settings: Settings
 
 
 def require_valid_tables(settings: Settings) -> None:
@@ -38,6 +41,6 @@ def preflight(settings: Settings, start_method: str = "forkserver") -> Preflight
         Path(settings.compilation_cache).mkdir(parents=True, exist_ok=True)
     # A clean run starts no other such worker, so it need not wait for the rules to load.
     with Supervisor(settings, start_method=start_method, preload=__name__) as supervisor:
-        device = supervisor.call(describe)
+        settings, device = measure_products(supervisor), supervisor.call(describe)
     entries = in_force(load_tables(device.name, settings.limitations), device.kind, jax.__version__)
-    return Preflight(cases, entries, device)
+    return Preflight(cases, entries, device, settings)

@@ -55,7 +55,7 @@ def stored_setup(folder: Path, header: Header, settings: Settings) -> Preflight:
     device = Description.of_run(header)
     require_valid_tables(settings)
     entries = load_tables(device.name, settings.limitations, settings.drafts)
-    return Preflight([], in_force(entries, device.kind, needed), device)
+    return Preflight([], in_force(entries, device.kind, needed), device, settings)
 
 
 @dataclass

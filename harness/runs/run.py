@@ -55,8 +55,8 @@ class Runner:
         device = f"{header.device} ({header.device_kind}), JAX {header.versions['jax']}"
         count = "1 case" if len(pending) == 1 else f"{len(pending)} cases"
         print(printable(f"{count} on {device}"), flush=True)
-        if header.notice:
-            print(printable(f"note: {header.notice}"), flush=True)
+        for note in filter(None, (header.notice, self.settings.measured)):
+            print(printable(f"note: {note}"), flush=True)
         try:
             stopped = self._execute(pending) or self._try_known_crashes()
             self._recheck(confirmations)

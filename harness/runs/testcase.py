@@ -37,8 +37,7 @@ def conformance_tests(module_name: str) -> type[parameterized.TestCase]:
     parsed, sys.argv[1:] = parser.parse_known_args()
     settings = Settings.from_mapping(vars(parsed))
     try:
-        preflight(settings, start_method="fork")
-        return _test_class(module_name, settings)
+        return _test_class(module_name, preflight(settings, start_method="fork").settings)
     except UsageError as error:
         parser.exit(2, f"error: {error}\n")
 

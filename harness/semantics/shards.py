@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,12 +105,29 @@ def _collective(
     answers: dict[int, Arrays] = {}
     for group in groups.values():
         stacked = list(map(np.stack, zip(*(operands[shard] for shard in group), strict=True)))
-        results = step(_for_group(equation, len(group)), stacked)
+        results = step(_for_group(shard_map, equation, names, len(group)), stacked)
         answers |= {shard: [each[i, ...] for each in results] for i, shard in enumerate(group)}
     return [answers[shard] for shard in range(len(places))]
 
 
+class Group(NamedTuple):
+    """Where a collective that is stacked over its group came from."""
+
+    member: Equation
+    shard_map: Equation
+    axes: tuple[str, ...]
+
+
 @lru_cache(maxsize=256)
-def _for_group(equation: Equation, size: int) -> Equation:
-    outputs = [replace(value, shape=(size, *value.shape)) for value in equation.outputs]
-    return replace(equation, params={**equation.params, "group_size": size}, outputs=outputs)
+def _for_group(shard_map: Equation, equation: Equation, axes: tuple[str, ...], size: int) -> Equation:
+    inputs, outputs = (
+        [replace(value, shape=(size, *value.shape), constant=None) for value in values]
+        for values in (equation.inputs, equation.outputs)
+    )
+    params = {**equation.params, "group_size": size, "group": Group(equation, shard_map, axes)}
+    return replace(equation, params=params, inputs=inputs, outputs=outputs)
+
+
+def own(equation: Equation) -> Equation:
+    """As the program has it."""
+    return group.member if (group := equation.params.get("group")) else equation

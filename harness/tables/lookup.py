@@ -75,11 +75,12 @@ def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list
     return _narrowed(entries, lambda clause: clause.covers_device(kind, jax_version))
 
 
-def accuracy_of(entries: Iterable[Limitation]) -> Accuracy:
+def accuracy_of(entries: Iterable[Limitation], product_bits: int | None = None) -> Accuracy:
     """Of entries that are in force. The first figure counts, so a user's comes before a built-in one."""
     stated = [entry.accuracy for entry in entries if entry.accuracy]
     figures = {function: figure for each in reversed(stated) for function, figure in each.figures.items()}
-    return Accuracy(figures, next((each.pairs_entry for each in stated if each.pairs_entry), ""))
+    pairs_entry = next((each.pairs_entry for each in stated if each.pairs_entry), "")
+    return Accuracy(figures, pairs_entry, product_bits or Accuracy.product_bits)
 
 
 def unknown_kind_notice(entries: Iterable[Limitation], kind: str, jax_version: str) -> str:

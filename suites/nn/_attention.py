@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jax_conformance.harness.model.formats import product_bits
 from jax_conformance.harness.semantics.composites.estimates import Estimate, accumulator, step_error
 from jax_conformance.suites.nn._exponentials import Exponentials
 from jax_conformance.suites.nn._judging import Shape
@@ -92,7 +93,7 @@ class Attention:
     @property
     def narrow(self) -> str:
         """The type of the products' operands."""
-        return "bfloat16" if self.precision == "default" else self.dtype
+        return "bfloat16" if self.precision == "default" and product_bits() < 24 else self.dtype
 
     @property
     def factor(self) -> float:

@@ -24,6 +24,7 @@ from jax_conformance.harness.model.records import Spec
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.rule import Arrays
+from jax_conformance.harness.semantics.shards import Group
 
 WHOLE = "the whole program"
 _NEEDS_ITS_ARGUMENTS = re.compile(r"while|.*callback|ffi_call")
@@ -181,10 +182,27 @@ def signature(equation: Equation) -> Hashable:
 
 
 def bind(equation: Equation, *operands: Any) -> list[Any]:
+    if group := equation.params.get("group"):
+        return _on_mesh(group, *operands)
     params = equation.primitive.get_bind_params(dict(equation.params))
     with jax.threefry_partitionable(equation.partitionable):
         results = equation.primitive.bind(*operands, **params)
     return list(results) if equation.primitive.multiple_results else [results]
+
+
+def _on_mesh(group: Group, *stacked: Any) -> list[Any]:
+    """Each member of a collective's group gets one row of each operand, and gives one of each result."""
+    mesh, spec = group.shard_map.params["mesh"], jax.P(group.axes)
+
+    def member(*rows: Any) -> list[Any]:
+        return [each[None] for each in bind(group.member, *(row[0] for row in rows))]
+
+    if explicit := tuple(name for name in group.axes if name in mesh.explicit_axes):
+        stacked = tuple(jax.sharding.reshard(each, jax.P(explicit)) for each in stacked)
+    check_vma = group.shard_map.params["check_vma"]
+    return list(
+        jax.shard_map(member, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=check_vma)(*stacked)
+    )
 
 
 def _rebuilt(graph: Graph, *args: Any) -> list[Any]:

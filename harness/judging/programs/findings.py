@@ -1,13 +1,17 @@
 """What `check` found. docs/check.md describes the fields, which `check.json` holds too."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from jax_conformance.harness.model.settings import TPU_MODEL
 
 FORMAT = 1
 MOST_LISTED = 10
+MOST_ENTRIES = 3
 
 
 @dataclass(frozen=True)
@@ -57,21 +61,38 @@ class Output:
     is_float: bool
     # Whether it depends on values that no rule gives, such as a sampler's, so that the device's own stood in.
     is_relative: bool = False
+    # The least error that would not have passed, as a share by which all of its elements are too large.
+    noticed: float | None = None
+    # Whether it is zero but for rounding. It then has no relative error, and `noticed` is absolute.
+    is_zero: bool = False
+    # How many of its elements are NaN or infinite.
+    non_finite: int = 0
+    # False if it depends on an equation that was not judged. It then has no figures.
+    is_judged: bool = True
 
     def __str__(self) -> str:
-        if self.is_relative and self.error == 0:
-            return f"{self.name} {self.type}: follows from the device's own values, which have no reference"
-        if self.error == 0:
-            return f"{self.name} {self.type}: exact"
+        non_finite = f"NaN or infinite in {self.non_finite:,} of its elements" * bool(self.non_finite)
+        return f"{self.name} {self.type}: {'; '.join(filter(None, [non_finite, self._figures()]))}"
+
+    def _figures(self) -> str:
+        if not self.is_judged:
+            return "not judged"
+        if self.is_relative and self.largest_error in (0, None) and not self.error:
+            return "follows from the device's own values, which have no reference"
         if not self.is_float:
+            differing = f"{self.error:.2%} of its elements differ; rounding can change {self.rounding:.2%}"
+            return differing if self.error else "exact"
+        if self.is_zero:
             return (
-                f"{self.name} {self.type}: {self.error:.2%} of its elements differ from the exact ones; "
-                f"rounding can change {self.rounding:.2%}"
+                f"zero but for rounding: at most {_size(self.largest_error)} in an element"
+                if self.largest_error != 0
+                else "exactly zero"
             )
-        return (
-            f"{self.name} {self.type}: off by {_size(self.error)} of its size (at most "
-            f"{_size(self.largest_error)} in one element); rounding explains about {_size(self.rounding)}"
-        )
+        if self.error is None:
+            return ""
+        error = f"off by {self.error:.2g} of its size" if self.error else "exact"
+        rounding = f"rounding explains about {_size(self.rounding)}, and " * (self.rounding != 0)
+        return f"{error}; {rounding}{_size(self.noticed)} would have shown"
 
 
 def _size(value: float | None) -> str:
@@ -93,6 +114,10 @@ class Findings:
     # The device, its kind and the version of JAX.
     device: dict[str, Any] = field(default_factory=dict)
     notice: str = ""
+    # What was measured of the device, where nothing documents it.
+    measured: str = ""
+    # For each function of JAX's that the program calls, the entries that know a fault in its formula.
+    inherited: dict[str, list[str]] = field(default_factory=dict)
     # By a culprit's number: what is at fault, as a program of its own. Only the command asks for these.
     parts: dict[int, Any] = field(default_factory=dict)
 
@@ -103,7 +128,6 @@ class Findings:
         limited = sorted(
             {name for row in self.equations if row.status == "limited" for name in row.limitations}
         )
-        worst_first = sorted(self.outputs, key=lambda each: -1e308 if each.error is None else -each.error)
         taken = sorted({row.equation.partition("(")[0] for row in self.equations if row.status == "open"})
         alike: dict[tuple[str, str], list[Culprit]] = {}
         for culprit in self.culprits:
@@ -113,13 +137,47 @@ class Findings:
             *_listed([f"not judged: {doubt}" for doubt in self.doubts], "doubts"),
             *(f"past its bound, and within the accuracy that [{name}] records" for name in limited),
             *(f"the device's own values stand for {name}, since JAX leaves them open" for name in taken),
-            *_listed(list(map(str, worst_first)), "outputs"),
+            *_listed(list(_output_lines(self.outputs)), "lines on outputs"),
+            *(
+                f"{name} is judged as JAX traced it, so JAX's own faults in it do not show: {_entries(known)}"
+                for name, known in self.inherited.items()
+            ),
         ]
         if self.device.get("name") == TPU_MODEL:
             lines.append(f"this is {self.device['kind']}, from published figures, and no measurement")
+        if self.measured:
+            lines.append(f"note: {self.measured}")
         if self.notice and not self:
             lines.append(f"note: {self.notice}")
         return "\n  ".join([f"{self.verdict}: {self.headline}", *lines])
+
+
+def _entries(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_ENTRIES} more" * (len(names) > MOST_ENTRIES)
+    return ", ".join(f"[{name}]" for name in names[:MOST_ENTRIES]) + more
+
+
+def _output_lines(outputs: Sequence[Output]) -> Iterator[str]:
+    """In the user's order. A result that is a tree of many arrays is summed up."""
+    for result, members in groupby(
+        outputs, lambda each: re.split(r"(?<=\])|(?<=\w)(?=[.[])", each.name[6:])[0]
+    ):
+        if len(group := list(members)) == 1 or len(outputs) <= MOST_LISTED // 2:
+            yield from map(str, group)
+            continue
+        kinds = Counter(map(_kind, group))
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        noticed = [each.noticed for each in group if _kind(each) == "inexact" and each.noticed]
+        limit = f"; {max(noticed):.2g} would have shown in any" if noticed else ""
+        worst = max(group, key=lambda each: (each.non_finite > 0, each.error or 0))
+        furthest = f"\n    furthest off: {worst}" * bool(worst.error or worst.non_finite)
+        yield f"output{result}, {len(group)} arrays: {counts}{limit}{furthest}"
+
+
+def _kind(output: Output) -> str:
+    if not output.is_judged or output.non_finite:
+        return "with NaN or infinity" if output.is_judged else "not judged"
+    return "zero" if output.is_zero else "inexact" if output.error else "exact"
 
 
 def _culprits_text(alike: Sequence[Culprit]) -> str:

@@ -1,10 +1,15 @@
 """Cuts a program down to the smallest part that still fails, with recorded values fed in at the cuts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
 
 import numpy as np
 
+from jax_conformance.harness.judging.programs.sharpening import is_sum
+from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.minimising import minimised
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Interpreter, Step
@@ -12,6 +17,8 @@ from jax_conformance.harness.semantics.rule import Arrays
 
 # Of a loop's body, this many of the first executions are tried.
 TRIPS_TRIED = 3
+# The surroundings of a sum reach this many equations along each path.
+NEAR = 3
 
 
 @dataclass(frozen=True)
@@ -50,15 +57,63 @@ class Part:
         outputs = [v for v in made if v in self.graph.outputs or (v in needed and v not in used)]
         return Part(Graph(inputs, equations, outputs), self.recorded, self.calls)
 
+    @cached_property
+    def _places(self) -> Mapping[Equation, int]:
+        return {equation: place for place, equation in enumerate(self.graph.equations)}
+
+    def could_have_run(self, equations: Sequence[Equation]) -> bool:
+        """False if a value would be computed again, and then meet what was recorded as made from it.
+
+        The two need not fit: a denominator that is all rounding may become zero, under its old numerator.
+        """
+        bits = {equation: 1 << place for place, equation in enumerate(equations)}
+        # For each value, the kept equations that it depends on through kept ones alone, and through a cut.
+        live, frozen = defaultdict[Value, int](int), defaultdict[Value, int](int)
+        places = [self._places[equation] for equation in equations]
+        for equation in self.graph.equations[min(places) : max(places) + 1]:
+            anew, recorded = (reduce(or_, (each[x] for x in equation.inputs), 0) for each in (live, frozen))
+            if equation in bits and anew & recorded:
+                return False
+            for value in equation.outputs:
+                if equation not in bits:
+                    frozen[value] = anew | recorded
+                else:
+                    own = bits[equation] if dtypes.is_inexact(value.dtype) else 0
+                    live[value], frozen[value] = anew | own, recorded
+        return True
+
+    def surroundings(self) -> Iterator["Part"]:
+        """Each sum with the few equations after it, and with those before it, as a compiler fuses them."""
+        equations = self.graph.equations
+        for place, centre in enumerate(equations):
+            if not is_sum(centre):
+                continue
+            after, before = equations[place + 1 :], equations[:place][::-1]
+            for others, ends in ((after, ("inputs", "outputs")), (before, ("outputs", "inputs"))):
+                if near := self._near(centre, others, *ends):
+                    yield self.keeping([each for each in equations if each is centre or each in near])
+
+    def _near(self, centre: Equation, others: Sequence[Equation], entry: str, way_on: str) -> list[Equation]:
+        steps, near = dict.fromkeys(getattr(centre, way_on), 0), list[Equation]()
+        for other in others:
+            distance = min((steps[x] for x in getattr(other, entry) if x in steps), default=NEAR)
+            may_fuse = distance < NEAR and not other.bodies and not is_sum(other)
+            if may_fuse and self.could_have_run([centre, *near, other]):
+                near.append(other)
+                steps |= dict.fromkeys(getattr(other, way_on), distance + 1)
+        return near
+
 
 def smallest(part: Part, fails: Callable[[Part], bool], step: Step) -> Part:
     """No one equation can be taken out of the result. It may lie inside a loop or a branch of `part`."""
 
     def suffices(equations: Sequence[Equation]) -> bool:
         nonlocal part
-        if still_fails := fails(candidate := part.keeping(equations)):
+        if still_fails := start.could_have_run(equations) and fails(candidate := part.keeping(equations)):
             part = candidate
         return still_fails
+
+    start = part
 
     minimised(part.graph.equations, suffices)
     # A shard_map's body cannot run without it.

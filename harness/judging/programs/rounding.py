@@ -1,26 +1,27 @@
 """Runs a program on the host: once exactly, and again with each result moved as rounding might move it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
+from jax_conformance.harness.judging.programs.stepwise import Stepwise, rules_noise
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
-from jax_conformance.harness.semantics.equations import applying_rule, oracle_of, right_results
+from jax_conformance.harness.semantics.equations import applying_rule, oracle_of
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Interpreter
 from jax_conformance.harness.semantics.rule import Arrays, Oracle, Unjudged, listed
 
 TYPICAL_RUNS = 4
 # In pairs with opposite noise, so that a near tie falls both ways.
-WORST_RUNS = 16
+STRONG_RUNS = 16
 FUSED_RUNS = 4
-# The worst runs move a result by its whole bound, and by at least this many typical errors.
-WORST_GAIN = 4
+# Strong runs move a result by this many typical errors.
+GAIN = 4
 # In eps: what a backward stable factorisation may in effect do to its operand.
 BACKWARD_ERROR = 2
 
@@ -29,14 +30,16 @@ BACKWARD_ERROR = 2
 class Noise:
     rng: np.random.Generator
     sign: int
-    is_worst: bool
+    # Whether results move by several typical errors, and whether sums too move by their whole bound.
+    is_strong: bool = False
+    is_worst: bool = False
     # In a fused run: the values so far that depend on some rounding.
     inexact: set[Value] | None = None
 
     @property
     def takes_other_choices(self) -> bool:
-        """Half of the worst runs also overflow, flush subnormals and change what JAX leaves open."""
-        return self.is_worst and self.sign < 0
+        """Half of the strong runs also overflow, flush subnormals and change what JAX leaves open."""
+        return self.is_strong and self.sign < 0
 
     def draw(self, like: np.ndarray) -> np.ndarray:
         """Uniform between -1 and 1."""
@@ -51,32 +54,49 @@ class Rounding:
     device: Device
     # The most trips that each `while` made on the device.
     trips: Mapping[Equation, int]
-    # Whether the stepwise run found an equation wrong. Its error must then not pass for rounding.
-    is_at_fault: Callable[[Equation], bool]
+    # How the device did on each equation alone.
+    stepwise: Stepwise
+    on_run: Callable[[], None]
 
     def exact(self, graph: Graph, args: Arrays) -> Arrays:
         return self._run(self._exact_step, graph, args)
 
-    def typical(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
-        for seed in range(TYPICAL_RUNS):
-            noise = Noise(np.random.default_rng(seed), sign=1, is_worst=False)
-            yield self._run(partial(self._noisy_step, noise), graph, args)
+    def unrounded(self, graph: Graph, args: Arrays) -> Arrays:
+        """As `exact`, but without even the rounding that the program's conversions ask for."""
 
-    def worst(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
-        for seed in range(WORST_RUNS // 2):
+        def step(equation: Equation, operands: Arrays) -> Arrays:
+            kinds = {dtypes.kind(value.dtype) for value in (*equation.inputs, *equation.outputs)}
+            if equation.name == "convert_element_type" and kinds in ({"f"}, {"c"}):
+                return [dtypes.widen(operands[0])]
+            return self._exact_step(equation, operands)
+
+        return self._run(step, graph, args)
+
+    def typical(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
+        """Sums are as inaccurate as they were on this device. It must be the run that `stepwise` saw."""
+        for seed in range(TYPICAL_RUNS):
+            yield self._run(partial(self._noisy_step, Noise(np.random.default_rng(seed), 1)), graph, args)
+
+    def strong(self, graph: Graph, args: Arrays, *, is_worst: bool = False) -> Iterator[Arrays]:
+        """The same, several times as strong. Any other equation moves by at least its whole bound."""
+        for seed in range(STRONG_RUNS // 2):
             for sign in (1, -1):
-                noise = Noise(np.random.default_rng(seed), sign, is_worst=True)
+                noise = Noise(np.random.default_rng(seed), sign, is_strong=True, is_worst=is_worst)
                 yield (last := self._run(partial(self._noisy_step, noise), graph, args))
-        # A fusion may round a value for one use and not for another, so that x - max(x) is not zero at the
-        # maximum. That explains a small error. It does not explain an overflow or a NaN.
-        for seed in range(FUSED_RUNS // 2):
-            for sign in (1, -1):
-                noise = Noise(np.random.default_rng(seed), sign, is_worst=True, inexact=set())
+            # A fusion may round a value for one use and not for another, so that x - max(x) is not zero at
+            # the maximum. That explains a small error. It does not explain an overflow or a NaN.
+            for sign in (1, -1) if seed < FUSED_RUNS // 2 else ():
+                fused = replace(noise, rng=np.random.default_rng(seed), sign=sign, inexact=set())
                 yield list(
-                    map(_unless_overflowed, self._run(partial(self._noisy_step, noise), graph, args), last)
+                    map(_unless_overflowed, self._run(partial(self._noisy_step, fused), graph, args), last)
                 )
 
+    def worst(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
+        """What any legal device may do, on any arguments."""
+        return self.strong(graph, args, is_worst=True)
+
     def _run(self, step: Any, graph: Graph, args: Arrays) -> Arrays:
+        self.on_run()
         limits = {loop: 2 * self.trips.get(loop, 50) + 10 for loop in graph.walk() if loop.name == "while"}
         return Interpreter(step, limits).run(graph, args)
 
@@ -88,7 +108,7 @@ class Rounding:
 
     def _exact_step(self, equation: Equation, operands: Arrays) -> Arrays:
         try:
-            oracle, results = oracle_of(equation), right_results(equation, operands)
+            oracle, results = oracle_of(equation), self.stepwise.right_results(equation, operands)
         except Unjudged:
             return self._on_device(equation, operands)
         if oracle.align:
@@ -111,20 +131,21 @@ class Rounding:
         try:
             oracle = oracle_of(equation)
             if oracle.tolerance is None:
-                compute = self._exact_step if self.is_at_fault(equation) else self._on_device
+                compute = self._exact_step if self.stepwise.is_at_fault(equation) else self._on_device
                 results = compute(equation, [_disturbed(each, noise) for each in operands])
                 return [
                     dtypes.cast(x, value.dtype) for x, value in zip(results, equation.outputs, strict=True)
                 ]
-            results = right_results(equation, operands)
+            results = self.stepwise.right_results(equation, operands)
             filled = self._filled(equation, operands, results)
             may_overflow = noise.takes_other_choices and oracle.noise and len(filled) == 1
             has_floats = any(dtypes.is_inexact(value.dtype) for value in equation.outputs)
             with applying_rule(equation):
                 rule_noise = 0
                 if oracle.noise and (has_floats or may_overflow):
-                    rule_noise = oracle.noise(*map(dtypes.widen, operands))
-                sizes = list(_error_sizes(equation, oracle, operands, filled, rule_noise, noise.is_worst))
+                    on_device = partial(self.stepwise.noise, is_strong=noise.is_strong)
+                    rule_noise = (rules_noise if noise.is_worst else on_device)(equation, operands)
+                sizes = list(_error_sizes(equation, oracle, operands, filled, rule_noise, noise))
                 if may_overflow:
                     filled = [_overflowed(filled[0], rule_noise)]
         except Unjudged:
@@ -148,7 +169,7 @@ def _with_fusion(equation: Equation, operands: Arrays, sizes: list[Any], inexact
     if equation.name not in ("add", "sub", "add_any") or not dtypes.is_inexact(equation.outputs[0].dtype):
         return sizes
     ulps = (np.where(x != 0, dtypes.spacing(dtypes.widen(x), x.dtype), 0) for x in rounded)
-    return [sizes[0] + sum(WORST_GAIN * ulp for ulp in ulps)]
+    return [sizes[0] + sum(GAIN * ulp for ulp in ulps)]
 
 
 def _overflowed(result: np.ndarray, noise: Any) -> np.ndarray:
@@ -174,32 +195,33 @@ def _has_open_elements(result: np.ndarray) -> bool:
 def _disturbed(operand: np.ndarray, noise: Noise) -> np.ndarray:
     if not dtypes.is_inexact(operand.dtype):
         return operand
-    size = BACKWARD_ERROR * dtypes.eps(operand.dtype) * (WORST_GAIN if noise.is_worst else 1)
+    size = BACKWARD_ERROR * dtypes.eps(operand.dtype) * (GAIN if noise.is_strong else 1)
     return dtypes.widen(operand) * (1 + size * noise.draw(operand.real))
 
 
 def _error_sizes(
-    equation: Equation, oracle: Oracle, operands: Arrays, results: Arrays, rule_noise: Any, is_worst: bool
+    equation: Equation, oracle: Oracle, operands: Arrays, results: Arrays, rule_noise: Any, noise: Noise
 ) -> Iterator[Any]:
     assert oracle.reference and oracle.tolerance is not None
     bounds = oracle.tolerance
     comparators = [bounds] * len(results) if isinstance(bounds, Comparator) else bounds
     for position, (comparator, result) in enumerate(zip(comparators, results, strict=True)):
-        dtype, gain = equation.outputs[position].dtype, WORST_GAIN if is_worst else 1
+        dtype, gain = equation.outputs[position].dtype, GAIN if noise.is_strong else 1
         if not dtypes.is_inexact(dtype):
             yield 0
             continue
         if isinstance(comparator, Exact):
             rounds = dtypes.cast(result, dtype) != result
             half_ulp = np.where(rounds, dtypes.spacing(result, dtype) / 2, 0) if rounds.any() else 0
-            yield gain * (rule_noise + half_ulp)
-        elif oracle.noise and not is_worst:
-            yield rule_noise
+            # A compiler may skip a conversion's rounding, but seldom does so for float8.
+            yield gain * half_ulp + (gain / 2 if dtype.itemsize > 1 else noise.is_strong) * rule_noise
+        elif oracle.noise and not noise.is_worst:
+            yield gain * rule_noise
         else:
             scales = listed(comparator.scales(oracle.reference, list(map(dtypes.widen, operands))))
             unit = comparator.unit(result, dtype, scales[position if len(scales) > 1 else 0])
             typical = rule_noise if oracle.noise else unit * comparator.tolerance**0.5 / 2
-            size = np.maximum(gain * typical, unit * comparator.tolerance) if is_worst else typical
+            size = np.maximum(gain * typical, unit * comparator.tolerance) if noise.is_strong else typical
             # A bound's floor is for flushed values, and must not give an exact zero a sign.
             yield np.where((result == 0) & (size < dtypes.tiny(dtype) / dtypes.eps(dtype)), 0, size)
 

@@ -2,19 +2,35 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
+from jax_conformance.harness.judging.programs.spread import rms
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.comparators import Exact
 from jax_conformance.harness.model.measures import Measure
-from jax_conformance.harness.semantics.rule import Arrays
+from jax_conformance.harness.semantics.equations import oracle_of
+from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 
 # An error of this many times the typical one is worth a closer look.
 UNUSUAL = 4
 # So is a bound of this share of the results' size.
 LOOSE = 1 / 8
+# A smaller array is likely to be a bias or a scale, which zeros would switch off.
+LARGE = 512
+
+
+def is_sum(equation: Equation) -> bool:
+    """Whether it rounds so often that its bound is far above its typical error."""
+    try:
+        oracle = oracle_of(equation)
+    except Unjudged:
+        return False
+    is_rounded = dtypes.is_inexact(equation.outputs[0].dtype) and not isinstance(oracle.tolerance, Exact)
+    return is_rounded and oracle.noise is not None
 
 
 @dataclass(frozen=True)
@@ -25,10 +41,17 @@ class Trial:
     expected: np.ndarray
     measures: Sequence[Measure]
 
-    @property
+    @cached_property
     def distance(self) -> np.ndarray:
         distance = np.ma.filled(np.abs(dtypes.widen(self.observed) - self.expected), 0)
         return np.where(np.isfinite(distance), distance, 0)
+
+    def share_of(self, noise: np.ndarray) -> float:
+        """The multiple of the rule's typical error that this device's is, with room for a small sample."""
+        if not (typical := rms(np.broadcast_to(noise, self.distance.shape))):
+            return 0.0
+        # Noise is drawn uniformly up to its size.
+        return 3**0.5 * rms(self.distance) / typical * (1 + 3 / self.distance.size**0.5)
 
     def is_unusual(self, noise: np.ndarray) -> bool:
         typical = noise + dtypes.spacing(np.ma.getdata(self.expected), self.observed.dtype)
@@ -61,6 +84,18 @@ def thinned(attempt: Attempt, operands: Arrays) -> Iterator[Trial]:
     yield attempt([_only(x, _corners(x.shape)) for x in operands])
     for share in (1 / 4, 1 / 16):
         yield attempt([_only(x, rng.random(x.shape, np.float32) < share) for x in operands])
+
+
+def whole_numbers(args: Arrays) -> Iterator[Arrays]:
+    """Ones and twos with the signs of the floats. The large arrays get ever more zeros."""
+    rng, largest = np.random.default_rng(0), max((x.size for x in args), default=0)
+
+    def whole(x: np.ndarray, share: float) -> np.ndarray:
+        values = dtypes.cast(np.copysign(rng.integers(1, 3, x.shape), dtypes.widen(x).real), x.dtype)
+        return _only(values, rng.random(x.shape) < share) if x.size >= min(largest, LARGE) else values
+
+    for share in (1 / 16, 1 / 4, 1 / 64, 1, 1 / 256):
+        yield [whole(x, share) if dtypes.is_inexact(x.dtype) else x for x in args]
 
 
 def halved(attempt: Attempt, operands: Arrays, first: Trial) -> Iterator[Trial]:

@@ -1,7 +1,8 @@
 """One output of the compiled program, against what rounding can do to it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,26 +14,37 @@ from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.results import finite_or_none
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.graph import Value
-from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.semantics.rules.elements import same
 
-# An output is suspect at this many typical spreads overall, or in one element. A few runs estimate one
-# element's spread poorly, hence the wide margin there.
-OVERALL = 6
+# An element is suspect at this many typical spreads. A few runs estimate one element's spread poorly.
 ONE_ELEMENT = 50
 # An element's spread is raised towards that of the others by at most this factor.
 MOST_RAISED = 10
-# It is wrong at this many times the furthest that any worst run went.
-PAST_THE_WORST = 3
-# Nothing can be said of an output that rounding moves by this share of its size.
+# A common factor is suspect at this many times its own spread, and past what folded constants can cause.
+DRIFT, LEAST_DRIFT = 4, 0.015
+# Further runs explain an element that is at most this many times as far off as any of them.
+PAST_THE_FURTHEST = 3
+# The furthest of them lies about this many typical spreads away.
+FURTHEST = 7
+# They explain no error that is both this many typical spreads and this share of the output's size.
+FAR, LEAST_FAR = 5, 0.02
+# An element that they move by this many spreads has jumped, as at a tie.
+JUMP = 20
+# From this many elements on, their root mean square is steady enough for a smaller margin.
+MANY, PAST_THE_FURTHEST_OVERALL = 16, 1.5
+# Nothing can be said of an output if rounding decides this share of its elements, or of its size.
 LOST = 1 / 4
+# Medians and quantiles are of about this many elements.
+SAMPLED = 8192
 
 
 def rms(values: np.ndarray) -> float:
     """Of the finite values, without overflow."""
-    sizes = np.abs(values[np.isfinite(values)])
-    largest = sizes.max(initial=0)
-    return float(largest * np.sqrt(np.mean((sizes / largest) ** 2))) if largest else 0.0
+    sizes = np.abs(values if (is_finite := np.isfinite(values)).all() else values[is_finite]).ravel()
+    if not (largest := sizes.max(initial=0)):
+        return 0.0
+    sizes = sizes / largest
+    return float(largest * np.sqrt(sizes @ sizes / sizes.size))
 
 
 def _comparable(array: np.ndarray) -> np.ndarray:
@@ -53,59 +65,132 @@ class Spread:
         self.is_open = np.zeros(self.exact.shape, bool)
         # Where some run gave the observed value or, for a finite float, any finite one.
         self.is_seen = self._is_like_observed(self.exact)
-        self.runs, self.norm, self.furthest = 0, np.zeros(self.exact.shape), np.zeros(self.exact.shape)
         self.stepwise = self.exact if stepwise is None else _comparable(stepwise)
-        self.stepwise_distance = self._distance(self.stepwise)
+        self.furthest = self._distance(self.stepwise)
+        self.typical, self.size = self.furthest, rms(self.exact) if self.is_float else 0.0
+        self._sample = np.random.default_rng(0).choice(self.exact.size, min(self.exact.size, SAMPLED), False)
+        self.typical_drift = self.furthest_drift = 0.0
 
     def _is_like_observed(self, run: np.ndarray) -> np.ndarray:
-        equal = same(run, self.observed)
-        return equal | (np.isfinite(run) & np.isfinite(self.observed)) if self.is_float else equal
+        if not self.is_float:
+            return same(run, self.observed)
+        are_finite = np.isfinite(run) & np.isfinite(self.observed)
+        return are_finite if are_finite.all() else are_finite | same(run, self.observed)
 
     def _distance(self, run: np.ndarray) -> np.ndarray:
         self.is_seen |= self._is_like_observed(run)
         if not self.is_float:
             self.is_open |= run != self.exact
             return np.zeros(run.shape)
-        is_discrete = self.is_discrete | ~np.isfinite(run)
-        self.is_open |= is_discrete & ~same(run, self.exact)
-        return np.where(is_discrete, 0, np.abs(run - self.exact)).astype(np.float64)
-
-    def add(self, run: np.ndarray) -> None:
-        distance = self._distance(_comparable(run))
-        self.runs += 1
-        self.norm, self.furthest = np.hypot(self.norm, distance), np.maximum(self.furthest, distance)
+        distance = np.abs(run - self.exact).astype(np.float64, copy=False)
+        if (is_discrete := self.is_discrete | ~np.isfinite(run)).any():
+            self.is_open |= is_discrete & ~same(run, self.exact)
+            distance[is_discrete] = 0
+        return distance
 
     @cached_property
-    def typical(self) -> np.ndarray:
-        return np.maximum(self.norm / self.runs**0.5, self.stepwise_distance)
+    def _larger(self) -> np.ndarray:
+        """The places of the larger half of the elements that are neither zero nor discrete."""
+        places = self._sample[~self.is_discrete[self._sample] & (self.exact[self._sample] != 0)]
+        # Those that the program itself destroys on any device say nothing of the others.
+        survive = np.abs(self.stepwise[places] / self.exact[places] - 1) < 1 / 2
+        places = places[survive] if survive.any() else places
+        sizes = np.abs(self.exact[places])
+        return places[sizes >= np.median(sizes)] if places.size else places
+
+    def drift(self, run: np.ndarray) -> float:
+        """The share by which most elements are too large. Rounding errors have little of that shape."""
+        ratios = (run[self._larger] / self.exact[self._larger]).real
+        return float(np.median(ratios[is_finite]) - 1) if (is_finite := np.isfinite(ratios)).any() else 0.0
+
+    def add(self, run: np.ndarray) -> np.ndarray:
+        """Returns its distance from the exact values."""
+        run = _comparable(run)
+        self.furthest = np.maximum(self.furthest, distance := self._distance(run))
+        self.furthest_drift = max(self.furthest_drift, abs(self.drift(run)))
+        return distance
+
+    def add_typical(self, runs: Sequence[np.ndarray]) -> None:
+        distances = list(map(self.add, runs))
+        # Scaled, since their squares may leave the range.
+        unit = np.where(self.furthest > 0, self.furthest, 1)
+        mean_square = sum(np.square(each / unit) for each in distances) / len(runs)
+        self.typical = np.maximum(self.typical, unit * np.sqrt(mean_square))
+        self.typical_drift = rms(np.array([self._drift_from_legal(_comparable(run)) for run in runs]))
 
     @cached_property
-    def unexplained(self) -> np.ndarray:
-        """The distance from the exact value or the stepwise one, less a ULP; infinite for a wrong kind."""
-        observed = self.observed
-        is_discrete = self.is_discrete | ~np.isfinite(observed) if self.is_float else self.is_discrete
-        distance = np.where(self.is_open | same(observed, self.exact), 0, np.inf)
-        if not self.is_float:
-            return distance
-        nearest = np.fmin(np.abs(observed - self.exact), np.abs(observed - self.stepwise))
+    def _nearest(self) -> np.ndarray:
+        """The distance from the exact value or the stepwise one, less a ULP."""
+        nearest = np.fmin(np.abs(self.observed - self.exact), np.abs(self.observed - self.stepwise))
         slack = dtypes.spacing(self.exact, self.value.dtype) + dtypes.tiny(self.value.dtype)
-        return np.where(is_discrete, distance, np.maximum(nearest - slack, 0)).astype(np.float64)
+        return np.maximum(nearest - slack, 0).astype(np.float64, copy=False)
+
+    @property
+    def unexplained(self) -> np.ndarray:
+        """As `_nearest`, and infinite for a wrong kind."""
+        is_discrete = self.is_discrete | ~np.isfinite(self.observed) if self.is_float else self.is_discrete
+        if self.is_float and not is_discrete.any():
+            return self._nearest
+        distance = np.where(self.is_open | same(self.observed, self.exact), 0, np.inf)
+        return np.where(is_discrete, distance, self._nearest) if self.is_float else distance
+
+    @cached_property
+    def _spread(self) -> np.ndarray:
+        """An element whose few runs happen to lie close is taken to be more like the others."""
+        common = np.quantile(self.typical[self._sample], 0.75) if self.typical.size else 0
+        return np.maximum(self.typical, np.minimum(common, MOST_RAISED * self.typical))
+
+    def _drift_from_legal(self, run: np.ndarray) -> float:
+        drift = self.drift(run)
+        return min(abs(drift), abs(drift - self.drift(self.stepwise)))
+
+    @cached_property
+    def own_drift(self) -> float:
+        return self._drift_from_legal(self.observed)
+
+    @property
+    def _usual_drift(self) -> float:
+        return LEAST_DRIFT + DRIFT * self.typical_drift
 
     def _has_unseen_choice(self) -> bool:
         """Rounding decides an element, and the device chose what no run did."""
         return bool((self.is_open & ~self.is_seen).any())
 
     def is_suspect(self) -> bool:
-        """After typical runs."""
-        # An element whose few runs happen to lie close is taken to be more like the others.
-        common = np.quantile(self.typical, 0.75) if self.typical.size else 0
-        spread = np.maximum(self.typical, np.minimum(common, MOST_RAISED * self.typical))
-        overall = rms(self.unexplained) > OVERALL * rms(self.typical)
-        return overall or self._has_unseen_choice() or bool((self.unexplained > ONE_ELEMENT * spread).any())
+        """After typical runs. The more elements, the steadier their root mean square."""
+        unexplained, overall = self.unexplained, 2 + 4 / max(self.exact.size, 1) ** 0.25
+        return (
+            rms(unexplained) > overall * rms(self.typical)
+            or self.own_drift > self._usual_drift
+            or self._has_unseen_choice()
+            or bool((unexplained > ONE_ELEMENT * self._spread).any())
+        )
 
-    def wrong_elements(self) -> Measure | None:
+    def is_gross(self) -> bool:
+        """Whether most of many elements are suspect, which a tie seldom causes."""
+        count = np.count_nonzero(self.unexplained > ONE_ELEMENT * self._spread)
+        return bool(count >= max(MANY, self.exact.size / 2))
+
+    def is_explained(self) -> bool:
+        """By the runs so far. Stronger ones account for jumps, and for no large error besides."""
+        unexplained = self.unexplained
+        smooth = np.where(self.furthest > JUMP * self._spread, 0, unexplained)
+        jump = self.furthest_drift if self.furthest_drift > JUMP * self.typical_drift else 0
+        return (
+            rms(smooth) <= max(FAR * rms(self.typical), LEAST_FAR * self.size)
+            and self.own_drift <= self._usual_drift + jump
+            and not self._has_unseen_choice()
+            and not (unexplained > PAST_THE_FURTHEST * self.furthest).any()
+        )
+
+    def wrong_elements(self, *, only_finite: bool = False) -> Measure | None:
         """After worst runs. Its errors are in ULP, as the bound of an entry takes them."""
-        wrong = self.unexplained > PAST_THE_WORST * np.maximum(self.furthest, self.stepwise_distance)
+        unexplained = np.nan_to_num(self.unexplained, posinf=0) if only_finite else self.unexplained
+        is_past = unexplained > self.furthest
+        is_off_overall = is_past.sum() >= MANY and rms(unexplained) > PAST_THE_FURTHEST_OVERALL * rms(
+            self.furthest
+        )
+        wrong = is_past if is_off_overall else unexplained > PAST_THE_FURTHEST * self.furthest
         if not wrong.any():
             return None
         # A key has several words.
@@ -115,37 +200,44 @@ class Spread:
         measure = Exact(signed_zero=False).measure("values", observed, np.ma.array(exact, mask=~wrong), dtype)
         return None if measure.ok else measure
 
-    def is_lost(self, program_size: float) -> bool:
-        """Whether rounding decides it. `program_size` is that of the largest argument or output."""
-        if self._has_unseen_choice():
-            return True
-        if self.exact.size and np.mean(self.is_open & ~same(self.observed, self.stepwise)) > LOST:
-            return True
-        spread, size = rms(self.typical), rms(self.exact) if self.is_float else 0.0
-        if spread <= LOST * size or not self.is_float:
-            return False
-        # An output that cancels to zero is all rounding, and can still be seen to be small.
-        return not (size < spread / 100 and spread < dtypes.eps(self.value.dtype) ** 0.5 * program_size)
+    def is_decided_by_rounding(self) -> bool:
+        """As far as its integers, NaNs and infinities go."""
+        differing = self.is_open & ~same(self.observed, self.stepwise) if self.is_open.any() else False
+        return self._has_unseen_choice() or bool(np.mean(differing) > LOST)
 
-    def summary(self, name: str) -> Output:
+    def is_mostly_rounding(self) -> bool:
+        """A few elements that jump, as the sign of a small gradient does, can outweigh all the others."""
+        if not rms(self.typical) > LOST * self.size:
+            return False
+        is_lost = self.typical > LOST * np.abs(self.exact)
+        return bool(is_lost.sum() > LOST * np.count_nonzero(is_lost | (self.exact != 0)))
+
+    def _noticed(self) -> float:
+        """The least share by which all elements could be off, and not pass."""
+        spreads = FURTHEST * self.typical[self._larger] + dtypes.spacing(
+            self.exact[self._larger], self.value.dtype
+        )
+        in_elements = PAST_THE_FURTHEST * np.median(spreads / np.abs(self.exact[self._larger]))
+        return float(min(in_elements, self._usual_drift))
+
+    def summary(self, name: str, *, cancels: bool = False) -> Output:
         differs = ~same(self.observed, self.exact)
         if not self.is_float or not differs.size:
             count = max(differs.size, 1)
             shares = float(differs.sum() / count), float(self.is_open.sum() / count)
-            return Output(name, str(self.value), *shares, largest_error=None, is_float=False)
-        errors = np.where(differs, np.abs(self.observed - self.exact), 0)
-        size, largest = rms(self.exact) or 1.0, float(errors.max())
-        error = finite_or_none(rms(errors) / size) if np.isfinite(largest) else None
-        rounding = finite_or_none(rms(self.typical) / size)
-        return Output(name, str(self.value), error, rounding, finite_or_none(largest), is_float=True)
-
-
-def spreads(
-    outputs: Sequence[Value], observed: Arrays, exact: Arrays, stepwise: Arrays | None, runs: Iterable[Arrays]
-) -> list[Spread]:
-    legal: Sequence[np.ndarray | None] = stepwise or [None for _ in outputs]
-    collected = list(map(Spread, outputs, observed, exact, legal))
-    for run in runs:
-        for spread, result in zip(collected, run, strict=True):
-            spread.add(result)
-    return collected
+            return Output(
+                name, str(self.value), *shares, largest_error=None, is_float=False, noticed=shares[1]
+            )
+        errors, spread = np.where(differs, np.abs(self.observed - self.exact), 0), rms(self.typical)
+        largest, non_finite = finite_or_none(float(errors.max())), int((~np.isfinite(self.observed)).sum())
+        output = Output(name, str(self.value), None, None, largest, is_float=True, non_finite=non_finite)
+        if self.is_discrete.all() or non_finite == differs.size:
+            return output
+        # A share of nothing means nothing.
+        if cancels or not self._larger.size:
+            return replace(
+                output, is_zero=True, noticed=finite_or_none(PAST_THE_FURTHEST * FURTHEST * spread)
+            )
+        error = None if largest is None else finite_or_none(rms(errors) / self.size)
+        rounding, noticed = finite_or_none(spread / self.size), finite_or_none(self._noticed())
+        return replace(output, error=error, rounding=rounding, noticed=noticed)

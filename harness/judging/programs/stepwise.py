@@ -6,15 +6,18 @@ values of this run are one legal answer to the whole program.
 
 import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from operator import is_
+from typing import Any
 
 import numpy as np
 
 from jax_conformance.harness.judging.oracle import against_reference
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure, signature
 from jax_conformance.harness.judging.programs.known import about_constant, fitting
-from jax_conformance.harness.judging.programs.sharpening import Trial, halved, thinned
+from jax_conformance.harness.judging.programs.sharpening import Trial, halved, is_sum, thinned
 from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.accuracy import current_widening
 from jax_conformance.harness.model.comparators import Exact, Ulp
@@ -31,6 +34,7 @@ from jax_conformance.harness.semantics.equations import (
 from jax_conformance.harness.semantics.graph import Equation
 from jax_conformance.harness.semantics.rule import Arrays, Tolerance, Unjudged
 from jax_conformance.harness.semantics.rules.identities import ANNOTATIONS
+from jax_conformance.harness.semantics.shards import COLLECTIVES, own
 from jax_conformance.harness.tables.schema import Limitation
 
 
@@ -48,6 +52,12 @@ class Record:
     is_open: bool = False
     # What it was given when it failed.
     operands: Arrays = ()
+    executions: int = 0
+    # Of a sum: the device's typical error over the rule's. And the rule's, if it has been executed only once.
+    share: float | None = None
+    noise: np.ndarray | None = None
+    # Of a sum of the program's own arguments: those, and its right results.
+    solved: tuple[Arrays, Arrays] | None = None
 
 
 @dataclass
@@ -55,22 +65,43 @@ class Stepwise:
     device: Device
     entries: Sequence[Limitation]
     records: dict[Equation, Record] = field(default_factory=dict)
+    failures: int = 0
     _sharpened: dict[Hashable, list[Measure]] = field(default_factory=dict)
 
     def is_at_fault(self, equation: Equation) -> bool:
-        return bool(self.records.get(equation, Record()).failure)
+        """Its error must then not pass for rounding."""
+        return bool(self._record(equation).failure)
+
+    def _record(self, equation: Equation) -> Record:
+        return self.records.get(own(equation)) or Record()
+
+    def noise(self, equation: Equation, operands: Arrays, *, is_strong: bool) -> Any:
+        """The typical error on this device. A rule must allow for a narrow accumulator, and few have one."""
+        record, dtype = self._record(equation), equation.outputs[0].dtype
+        noise = rules_noise(equation, operands) if record.noise is None else record.noise
+        if record.share is None or record.failure:
+            return noise
+        # A fused sum may round some partial sums that it keeps whole when alone, as on the CPU in bfloat16.
+        share = max(record.share, min(2 * record.share, 1)) if is_strong else record.share
+        # It may also take another order, in at least single precision.
+        return noise * max(share, min(dtypes.eps("float32") / dtypes.eps(dtype), 1))
+
+    def right_results(self, equation: Equation, operands: Arrays) -> Arrays:
+        if (solved := self._record(equation).solved) and all(map(is_, solved[0], operands)):
+            return solved[1]
+        return right_results(equation, operands)
 
     def unjudged_step(self, equation: Equation, operands: Arrays) -> Arrays:
-        return (
-            _stand_in(equation, operands)
-            if _needs_program(equation)
-            else self.device.step(equation, operands)
-        )
+        with suppress(DeviceFailure):
+            if not _needs_program(equation):
+                return self.device.step(equation, operands)
+        return _stand_in(equation, operands)
 
     def step(self, equation: Equation, operands: Arrays) -> Arrays:
         if _needs_program(equation):
             return _stand_in(equation, operands)
-        record = self.records.setdefault(equation, Record())
+        record = self.records.setdefault(own(equation), Record())
+        record.executions += 1
         # A constant of the program's has not been on the device yet.
         operands = list(map(formats.held, operands))
         try:
@@ -101,12 +132,13 @@ class Stepwise:
         return results
 
     def _note(self, equation: Equation, operands: Arrays, failure: Failure, excess: float) -> None:
-        record, entries = self.records[equation], fitting(self.entries, equation, failure)
+        record, entries = self._record(equation), fitting(self.entries, equation, failure)
         # An `assert` entry states the device's accuracy. Any other records a fault, which stays one.
         if accuracy := [entry.name for entry in entries if entry.expect == "assert"]:
             record.limitations = record.limitations if record.failure else accuracy
         elif not record.failure or excess > record.excess:
             entries = entries or about_constant(self.entries, equation, failure)
+            self.failures += not record.failure
             # Without its measure, which holds the arrays.
             record.failure, record.limitations = replace(failure, measure=None), [e.name for e in entries]
             # Only for the first of each primitive, since a large program may have hundreds.
@@ -121,12 +153,23 @@ class Stepwise:
         )
         if not has_floats or not oracle.noise or not all(measure.ok for measure in trial.measures):
             return trial.measures
-        is_unusual = trial.is_unusual(oracle.noise(*map(dtypes.widen, operands)))
+        is_unusual = trial.is_unusual(noise := rules_noise(equation, operands))
+        if is_sum(equation):
+            self._learn(equation, operands, trial, noise)
         if (key := (signature(equation), is_unusual)) not in self._sharpened and (
             is_unusual or trial.has_loose_bound()
         ):
             self._sharpened[key] = self._sharpen(equation, operands, trial if is_unusual else None)
         return [*trial.measures, *self._sharpened.get(key, [])]
+
+    def _learn(self, equation: Equation, operands: Arrays, trial: Trial, noise: np.ndarray) -> None:
+        """What the runs on the host need, and would be slow to compute again."""
+        record, is_double = self._record(equation), trial.observed.dtype.name in dtypes.NEEDS_X64
+        record.share = max(record.share or 0.0, trial.share_of(noise))
+        record.noise = noise if record.executions == 1 else None
+        is_first = set(self.device.traced.graph.inputs).issuperset(equation.inputs)
+        if is_first and len(equation.outputs) == 1 and not is_double:
+            record.solved = operands, [trial.expected]
 
     def _sharpen(self, equation: Equation, operands: Arrays, unusual: Trial | None) -> list[Measure]:
         """The first failure on fewer terms, if there is one."""
@@ -139,6 +182,12 @@ class Stepwise:
                 if not measure.ok:
                     return [replace(measure, detail=f"with most terms set to zero, {measure.detail}")]
         return []
+
+
+def rules_noise(equation: Equation, operands: Arrays) -> Any:
+    noise = oracle_of(equation).noise
+    assert noise
+    return noise(*map(dtypes.widen, operands))
 
 
 def _figures_needed(equation: Equation, operands: Arrays, results: Arrays) -> list[str]:
@@ -158,8 +207,8 @@ def _figures_needed(equation: Equation, operands: Arrays, results: Arrays) -> li
 
 
 def _needs_program(equation: Equation) -> bool:
-    """An annotation or a collective means nothing alone, so it is judged only within the whole program."""
-    return equation.name in ANNOTATIONS or "group_size" in equation.params
+    """Annotations and partial sums mean nothing alone, so they are judged only in the whole program."""
+    return equation.name in ANNOTATIONS or (equation.name in COLLECTIVES and "reduced" in equation.name)
 
 
 def _stand_in(equation: Equation, operands: Arrays) -> Arrays:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator
+from jax_conformance.harness.model.formats import product_bits
 from jax_conformance.harness.semantics.rule import Rules
 from jax_conformance.harness.semantics.rules.precisions import product_model
 from jax_conformance.harness.semantics.rules.products import product_rule
@@ -73,7 +74,7 @@ def _any_above_one(steps: Sequence[int] | None) -> bool:
 def _bound(
     *, operand_dtypes: Sequence[str], precision: Any, preferred_element_type: Any, **params: Any
 ) -> Comparator:
-    model = product_model(operand_dtypes, precision, preferred_element_type)
+    model = product_model(operand_dtypes, precision, preferred_element_type, product_bits())
     is_dense = not any(
         _any_above_one(params[name]) for name in ("window_strides", "lhs_dilation", "rhs_dilation")
     )

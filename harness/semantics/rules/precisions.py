@@ -76,8 +76,13 @@ def _algorithm(precision: Any, types: Sequence[str], result: str) -> Algorithm:
     raise Unjudged(f"the accuracy of the algorithm {precision.name} is not known")
 
 
-def product_model(operand_dtypes: Sequence[str], precision: Any, preferred_element_type: Any) -> Sum:
-    """For a sum of products of the first two operands."""
+def product_model(
+    operand_dtypes: Sequence[str],
+    precision: Any,
+    preferred_element_type: Any,
+    least_bits: int = BFLOAT16_BITS,
+) -> Sum:
+    """For a sum of products of the first two operands, on a device that keeps `least_bits` of a float32."""
     types = operand_dtypes[:2]
     result = result_type(types, preferred_element_type)
     model = Sum(result, factors=2, operands=(0, 1))
@@ -87,7 +92,7 @@ def product_model(operand_dtypes: Sequence[str], precision: Any, preferred_eleme
         precision = (precision, precision)
     if isinstance(precision, tuple) and not hasattr(precision, "accumulation_type"):
         names = {each.name if each else "DEFAULT" for each in precision}
-        kept = min(OPERAND_BITS[name] for name in names)
+        kept = max(min(OPERAND_BITS[name] for name in names), least_bits)
         if names == {"DEFAULT"} and all(each.startswith("float8") for each in types):
             model = replace(model, sum_bits=min(FAST_SUM_BITS, model.bits))
         # Integers become floats first.

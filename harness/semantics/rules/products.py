@@ -10,6 +10,7 @@ import numpy as np
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator
+from jax_conformance.harness.model.formats import product_bits
 from jax_conformance.harness.semantics.rule import Rule, Rules, Unjudged
 from jax_conformance.harness.semantics.rules.elements import left_open, native
 from jax_conformance.harness.semantics.rules.precisions import product_model, result_type
@@ -29,7 +30,7 @@ def product_rule(total: Callable[..., Any], open_elements: Callable[..., Any] | 
     """`total(*operands, **params)` must take every param, as must `open_elements(result, *operands, ...)`."""
 
     def model(operand_dtypes: Sequence[str], precision: Any, preferred_element_type: Any, **_: Any) -> Sum:
-        return product_model(operand_dtypes, precision, preferred_element_type)
+        return product_model(operand_dtypes, precision, preferred_element_type, product_bits())
 
     def reference(*args: np.ndarray, **params: Any) -> np.ndarray:
         dtype = result_type(params["operand_dtypes"][:2], params["preferred_element_type"])

@@ -7,7 +7,7 @@ worked out from the data, for each element, and sparse or whole inputs bring it 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -134,8 +134,6 @@ class Sum:
         """A typical error: eps · (|y| / 2 + √K / 4 · max(|y|, ‖terms‖₂)) for K terms that are not zero."""
         if not dtypes.is_inexact(self.accumulator):
             return 0.0
-        if self.operand_bits and not self.converted_to:
-            return replace(self, operand_bits=None).noise(total, *args)
         sizes = self._sizes(args)
         result = magnitude(_with(total, args, {i: double(args[i]) for i in sizes}))
         are_whole = all(is_whole(args[i], self.largest_kept) for i in sizes)
