@@ -58,23 +58,24 @@ def forward(params: Params, tokens: Array) -> Array:
     return jnp.einsum("td,vd->tv", layer_norm(params["ln_f"], x), params["wte"])
 
 
-def load_params(layers: int) -> Params:
-    with safe_open(hf_hub_download(MODEL, "model.safetensors"), framework="numpy") as file:
+def load_params(layers: int, model: str = MODEL, prefix: str = "transformer.") -> Params:
+    """`prefix` is what the names in the model's file start with."""
+    with safe_open(hf_hub_download(model, "model.safetensors"), framework="numpy") as file:
 
         def module(name: str) -> Params:
-            return {part: file.get_tensor(f"transformer.{name}.{part}") for part in ("weight", "bias")}
+            return {part: file.get_tensor(f"{prefix}{name}.{part}") for part in ("weight", "bias")}
 
         names = "ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj"
         return {
-            "wte": file.get_tensor("transformer.wte.weight"),
-            "wpe": file.get_tensor("transformer.wpe.weight"),
+            "wte": file.get_tensor(f"{prefix}wte.weight"),
+            "wpe": file.get_tensor(f"{prefix}wpe.weight"),
             "blocks": [{name: module(f"h.{layer}.{name}") for name in names} for layer in range(layers)],
             "ln_f": module("ln_f"),
         }
 
 
-def load_tokenizer() -> CompiledTokenizer:
-    return Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+def load_tokenizer(model: str = MODEL) -> CompiledTokenizer:
+    return Tokenizer.from_file(hf_hub_download(model, "tokenizer.json")).compile()
 
 
 def program(layers: int = LAYERS) -> Program:
