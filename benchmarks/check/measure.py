@@ -1,9 +1,11 @@
 """Measures `check`: its false alarms, and how well it names a fault.
 
 Usage: python benchmarks/check/measure.py [PART ...], where a part is functions, clean, legal, faults,
-miscompilations or quick. It exits 1 if a part misses its target. docs/benchmarks.md has the method.
+miscompilations, fused, libraries, libraries-legal, libraries-tpu-model or quick. The parts on
+libraries need requirements.txt. It exits 1 if a part misses its target. docs/benchmarks.md has the method.
 """
 
+import importlib
 import multiprocessing
 import os
 import sys
@@ -22,16 +24,18 @@ import jax
 import numpy as np
 from catalogue import LEGAL
 from functions import CALLS
+from fused_faults import FAULTS
 from miscompilations import MISCOMPILATIONS
 from narrowing import Narrowed
 from planting import Change
 from programs import PROGRAMS
 
-from jax_conformance import Backend
+from jax_conformance import Backend, open_device
 from jax_conformance.harness.judging.programs.device import Device
 from jax_conformance.harness.judging.programs.findings import Findings
 from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.tracing import Traced, trace
+from jax_conformance.harness.model.settings import TPU_MODEL
 from jax_conformance.harness.tables.lookup import in_force, load_tables
 
 SEEDS = range(5)
@@ -50,7 +54,7 @@ class Checker:
 
     def __init__(self, change: Change | None = None, backend: Backend | None = None) -> None:
         self.backend = backend or Backend("cpu")
-        self.entries = in_force(load_tables("cpu", []), self.backend.kind, jax.__version__)
+        self.entries = in_force(load_tables(self.backend.name, []), self.backend.kind, jax.__version__)
         self.callers: dict[Any, Any] = {}
         if change:
             change.plant()
@@ -125,9 +129,7 @@ def no_false_alarm(
 def _narrowed(primitives: Sequence[str], name: str) -> list[tuple[str, str, set[str]]]:
     backend = Narrowed()
     check, outcomes = Checker(backend=backend), []
-    # At the default precision a product may keep 8 bits, so 13 would be no fault.
-    with jax.default_matmul_precision("highest"):
-        traced = trace(*PROGRAMS[name](0))
+    traced = trace(*PROGRAMS[name](0))
     for primitive in primitives:
         if uses(traced, [primitive], ["float32", "complex64"]):
             check.forget(backend.primitive, primitive)
@@ -163,12 +165,50 @@ def miscompilations() -> bool:
     return all(list(in_fresh_processes(_miscompilation, list(MISCOMPILATIONS))))
 
 
+def _fused(names: Sequence[str]) -> list[tuple[str, Findings]]:
+    return [(name, Checker(backend=FAULTS[name].backend())(trace(*FAULTS[name].program()))) for name in names]
+
+
+def fused(stride: int = 1) -> bool:
+    """A fault counts as named if its operation is among at most four culprits."""
+    names, counts = list(FAULTS)[::stride], Counter[str]()
+    for name, findings in in_fresh_processes(_fused, [names[::2], names[1::2]]):
+        named = [culprit.primitive for culprit in findings.culprits]
+        is_named = FAULTS[name].primitive in named and len(named) <= 4
+        counts["named" if is_named else findings.verdict] += 1
+        if not is_named:
+            print(f"{name}: {findings}", flush=True)
+    print(f"fused: {len(names)} planted: " + ", ".join(f"{n} {how}" for how, n in counts.items()))
+    return not counts["right"] and counts["named"] >= 0.9 * len(names)
+
+
+def _on_libraries(device: str, half: int) -> list[tuple[str, Findings]]:
+    """The libraries are imported only now, since some open the device."""
+    check = Checker(backend=open_device(device) if device == TPU_MODEL else None)
+    for change in LEGAL.values() if device == "legal" else ():
+        change.plant()
+    programs = list(importlib.import_module("libraries").PROGRAMS.items())[half::2]
+    return [
+        (f"{name}, seed {seed}", check(trace(*build(seed)))) for name, build in programs for seed in SEEDS
+    ]
+
+
+def libraries(device: str) -> bool:
+    found = tally(f"libraries on {device}", in_fresh_processes(partial(_on_libraries, device), [0, 1]))
+    verdicts = [each.verdict for each in found]
+    return "wrong" not in verdicts and (device != "cpu" or verdicts.count("right") >= 0.9 * len(verdicts))
+
+
 PARTS: dict[str, Callable[[], bool]] = {
     "functions": functions,
     "clean": partial(no_false_alarm, "clean", ["a clean CPU"]),
     "legal": partial(no_false_alarm, "legal", list(LEGAL)),
     "faults": faults,
     "miscompilations": miscompilations,
+    "fused": fused,
+    "libraries": partial(libraries, "cpu"),
+    "libraries-legal": partial(libraries, "legal"),
+    "libraries-tpu-model": partial(libraries, TPU_MODEL),
 }
 
 
@@ -178,6 +218,7 @@ def quick() -> bool:
         no_false_alarm("clean", ["a clean CPU"], seeds=[0], stride=QUICK_STRIDE),
         faults(["tanh", "reduce_sum"], QUICK_STRIDE),
         miscompilations(),
+        fused(QUICK_STRIDE),
     ]
     return all(met)
 
