@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax.extend.core import Primitive
-from support import ROOT
+from support import ROOT, read_results
 
 from jax_conformance import check
 
@@ -39,7 +39,7 @@ def named(data):
 def test_a_right_program_says_how_far_rounding_goes(run, tmp_path):
     done, data = run("small")
     assert (done.returncode, data["format"], data["verdict"], data["culprits"]) == (0, 1, "right", [])
-    assert "rounding explains about" in done.stdout
+    assert "would have shown" in done.stdout
     assert (tmp_path / "check.html").read_text().count("<circle") == len(data["equations"])
     # A check with no verdict leaves none behind.
     assert run("raises")[1] is None
@@ -48,7 +48,7 @@ def test_a_right_program_says_how_far_rounding_goes(run, tmp_path):
 def test_a_known_fault_is_still_wrong_and_names_its_line_and_entry(run, tmp_path):
     table = tmp_path / "mine.toml"
     table.write_text(
-        'format = 1\n[coarse-exp]\nmatch = { primitive = "exp", input = "typical" }\nexpect = "wrong"\n'
+        'format = 1\n[coarse-exp]\nmatch = { primitive = "exp" }\nexpect = "wrong"\n'
         'bound = { relative = 0.01 }\nreason = "A short polynomial."\n'
     )
     done, data = run("small", "Triggered", f"--limitations={table}")
@@ -92,6 +92,30 @@ def test_a_bad_program_gets_one_line(run, name, words):
     done, _ = run(name)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert words in done.stderr
+
+
+def test_an_endless_loop_ends_at_the_timeout(run):
+    done, data = run("never_ends", None, "--timeout=3")
+    assert done.returncode == 2 and "a loop has not ended in 3 s" in data["doubts"][0]
+
+
+@pytest.mark.parametrize("words", ["its minutes ran out", "it was interrupted"])
+def test_what_was_found_is_written_when_the_check_is_cut_short(run, monkeypatch, words):
+    monkeypatch.setenv("PRESS_CTRL_C", "yes" if "interrupted" in words else "")
+    done, data = run("never_ends", "SlowAfterExp", "--minutes=0.25" if "minutes" in words else "--minutes=5")
+    assert (done.returncode, named(data)) == (1, [("exp", "wrong")]) and words in data["doubts"][0]
+
+
+def test_the_default_precision_of_an_unknown_device_is_measured_for_check_and_for_a_run(run, cli, tmp_path):
+    done, data = run("small", "ElevenBits")
+    assert data["verdict"] == "right" and "held to 11 of 24 bits" in done.stdout
+    case, out = "lax.dot_general.float32.{}size-65x129x33.jit", f"--out={tmp_path / 'run'}"
+    done = cli(f"--device={FILE}:ElevenBits", f"--only={case.format('*')}", "--recheck=0", "--workers=1", out)
+    again = cli("rejudge", tmp_path / "run", f"--out={tmp_path / 'again'}")
+    assert "held to 11 of 24 bits" in done.stdout and again.returncode == 1
+    for folder in ("run", "again"):
+        failed = [key for key, each in read_results(tmp_path / folder)[1].items() if each["status"] != "pass"]
+        assert failed == [case.format("")]
 
 
 def test_a_file_that_does_not_import_gets_one_line(cli, tmp_path):

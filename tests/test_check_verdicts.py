@@ -90,10 +90,16 @@ def test_a_fault_that_the_bound_of_a_long_sum_hides_is_seen(dtype, factor):
     assert named(judged(fn, (a, a.T[::-1]), backend)) == ["dot_general"]
 
 
-@pytest.mark.parametrize(("precision", "verdict"), [("default", "right"), ("highest", "wrong")])
-def test_the_precision_that_the_program_asked_for_is_no_fault(precision, verdict):
-    backend = spoiling("dot_general", spoil=lambda self, outputs: [lax.reduce_precision(outputs[0], 8, 8)])
-    assert judged(lambda x: jnp.dot(x, x.T, precision=precision) + 1, (X,), backend).verdict == verdict
+@pytest.mark.parametrize(
+    ("device", "precision", "verdict"),
+    [("tpu", "default", "right"), ("tpu", "highest", "wrong"), ("cpu", "default", "wrong")],
+)
+def test_a_product_is_held_to_its_precision_on_its_device(device, precision, verdict):
+    backend = spoiling("dot_general", spoil=lambda self, outputs: [lax.reduce_precision(outputs[0], 8, 8)])()
+    backend.name = device
+    assert (
+        judged(lambda x: jnp.dot(x, x.T, precision=precision) + 1, (X,), lambda: backend).verdict == verdict
+    )
 
 
 @pytest.mark.parametrize("lost", [1024, 600])
@@ -299,7 +305,29 @@ def test_a_shard_map_is_judged_inside_and_as_a_whole(kind):
 
     assert judged(fn, args)
     assert named(judged(fn, args, Triggered)) == ["exp"]
-    assert named(judged(fn, args, spoiling("shard_map"))) == ["shard_map"]
+    assert named(judged(fn, args, spoiling("psum_invariant"))) == ["psum_invariant"]
+    assert named(judged(fn, args, spoiling("psum_invariant", "exp"))) == ["shard_map"]
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize(
+    ("name", "collective"),
+    [
+        ("pmax", lambda x: x * lax.pmax(x, ("y", "x"))),
+        ("all_gather", lambda x: lax.all_gather(x, "y").sum(0)),
+        ("reduce_scatter", lambda x: lax.psum_scatter(x, "x", tiled=True)),
+        ("all_to_all", lambda x: lax.all_to_all(x, "y", 1, 0, tiled=True)),
+        ("ppermute", lambda x: lax.ppermute(x, "y", [(0, 1), (1, 3)]) + lax.axis_index("x")),
+    ],
+)
+def test_a_collective_is_judged_alone_on_the_mesh(name, collective, check_vma):
+    mesh = jax.make_mesh((2, 4), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
+    fn = jax.shard_map(
+        collective, mesh=mesh, in_specs=P("x", "y"), out_specs=P("x", "y"), check_vma=check_vma
+    )
+    assert judged(fn, (X,))
+    (culprit,) = judged(fn, (X,), spoiling(name)).culprits
+    assert culprit.primitive == name and not culprit.miscompiled
 
 
 def test_the_shardings_of_an_inner_jit_are_followed():

@@ -17,7 +17,7 @@ def run(cli, tmp_path):
 @pytest.mark.parametrize(
     ("backend", "selection", "words"),
     [
-        ("Igammac42", ["--only=igammac", "--tier=smoke"], "[igammac-small-parameter] allows"),
+        ("Igammac42", ["--only=igammac", "--tier=smoke"], "[igammac-small-parameter]"),
         ("OneCallBehind", [TOY, only(20)], "check values: for ("),
         ("ReusesItsBuffer", [TOY, only(20)], "a later call overwrote this call's output"),
         ("FallsBack", [TOY, "--only=batched"], "an output is not on the device"),

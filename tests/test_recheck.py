@@ -103,8 +103,12 @@ def test_a_known_error_does_not_excuse_one_that_any_earlier_case_brings(run, kno
 
 def test_a_wrong_answer_that_only_a_recheck_sees_fails_the_run(run, known_error):
     process, cases = run(deceitful("PoisonHidesStaleness"), TOY, only(22, 23, 24, 25), known_error)
-    assert process.returncode == 1 and cases[double(25)]["after"] == [double(24)]
-    assert "wrong" in {failure["kind"] for failure in cases[double(25)]["failures"]}
+    # The first search finds the poison, which then explains the other cases without one.
+    wrong = [n for n in (24, 25) if "wrong" in {each["kind"] for each in cases[double(n)]["failures"]}]
+    assert process.returncode == 1 and wrong
+    assert all(
+        (cases[double(n)]["status"], cases[double(n)]["after"]) == ("fail", [double(n - 1)]) for n in wrong
+    )
 
 
 def test_a_death_does_not_erase_the_wrong_answer_before_it(run):

@@ -178,9 +178,10 @@ def keep(
         path.parent.mkdir(exist_ok=True)
         with replacing(path) as draft:
             save_arrays(draft, groups)
-            with zipfile.ZipFile(draft, "a", zipfile.ZIP_DEFLATED) as archive:
+            with zipfile.ZipFile(draft, "a") as archive:
                 index = {"format": FORMAT, "id": case_id, "takes": takes}
-                archive.writestr(INDEX, json.dumps(index, default=str))
+                # With no date, so that the same calls give the same checksum.
+                archive.writestr(zipfile.ZipInfo(INDEX), json.dumps(index, default=str), zipfile.ZIP_DEFLATED)
         return checksum(path)
     return ""
 

@@ -31,6 +31,8 @@ class Shrunk:
     # Whether it passed when it was run again.
     is_intermittent: bool = False
     stablehlo: str = ""
+    # Of wrong values: the failure of the same operations, before their sizes and values were shrunk.
+    fullest: Failure | None = None
 
 
 @dataclass

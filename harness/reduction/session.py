@@ -21,7 +21,7 @@ from jax_conformance.harness.reduction.traits import (
     is_splat_or_constraint,
     traits_in,
 )
-from jax_conformance.harness.semantics.graph import Equation
+from jax_conformance.harness.semantics.graph import Equation, Graph
 from jax_conformance.harness.tables.bounds import within
 
 # Those that remove most come first.
@@ -120,7 +120,7 @@ class Session:
         traits = mode_traits(is_sharded=bool(program.mesh), donates=bool(program.donated))
         expected, of_values = evaluated(graph, program.args, is_lenient=program.is_borrowed)
         traits |= traits_in(graph, {}) | of_values
-        equations = [each for each in graph.walk() if not is_splat_or_constraint(each)]
+        equations = _operations(graph)
         values = [*graph.inputs, *(x for each in graph.walk() for x in (*each.inputs, *each.outputs))]
         known = list(fault.known)
         if fault.failure.kind != "wrong":
@@ -138,6 +138,11 @@ class Session:
             programs_known=recorded_in(entries, fault.failure, frozenset(traits)),
         )
 
+    def first_as_short(self, programs: Sequence[Program]) -> int:
+        """The place of the first that has no more operations than the last."""
+        counts = [len(_operations(program.graph())) for program in programs]
+        return next(place for place, count in enumerate(counts) if count <= counts[-1])
+
     def is_within(self, name: str, failure: Failure) -> bool:
         """Whether wrong values are of the kinds and sizes that an entry allows somewhere, if it says any."""
         bounds = next(entry.bounds for entry in self.executor.entries if entry.name == name) or ()
@@ -152,3 +157,7 @@ class Session:
         caller = self.executor.caller(program)
         with caller.scope(program.x64):
             return caller.stablehlo(tuple(program.args))
+
+
+def _operations(graph: Graph) -> list[Equation]:
+    return [each for each in graph.walk() if not is_splat_or_constraint(each)]

@@ -127,18 +127,21 @@ class Shrinker:
         self.beyond = beyond
         self.remote, self.fault = remote, fault
         self.attempts_left, self.hangs_left = most_attempts, MOST_HANGS
-        self.tried = {fault.program.identity()}
+        self.tried, self.trail = {fault.program.identity()}, [fault]
 
     def shrunk(self, index: int) -> Shrunk:
-        original = self.fault
         shrunk = self._shrunk(index)
-        if not shrunk.known or self.remote.call(Session.is_within, shrunk.known, original.failure):
+        if shrunk.fault.failure.kind != "wrong":
             return shrunk
-        # Shrinking may have cut off just the elements that the entry does not allow. If they need further
-        # operations, though, they are only what those made of the known ones.
-        worse = Shrinker(self.remote, original, beyond=shrunk.known)._shrunk(index)
+        # Shrinking may have cut off just the elements that an entry does not allow. Those that need further
+        # operations, though, are only what those made of the known ones.
+        fullest = self.trail[self.remote.call(Session.first_as_short, [each.program for each in self.trail])]
+        shrunk = replace(shrunk, fullest=fullest.failure)
+        if not shrunk.known or self.remote.call(Session.is_within, shrunk.known, fullest.failure):
+            return shrunk
+        worse = Shrinker(self.remote, fullest, beyond=shrunk.known)._shrunk(index)
         is_new = not worse.known and structure_of(worse.traits) <= structure_of(shrunk.traits)
-        return worse if is_new else shrunk
+        return replace(worse, fullest=fullest.failure) if is_new else shrunk
 
     def _shrunk(self, index: int) -> Shrunk:
         original, calls = self.fault, [*self.fault.before, self.fault.program.args]
@@ -173,6 +176,7 @@ class Shrinker:
         self.tried.add(program.identity())
         if fault := self._recurrence(program):
             self.fault = fault
+            self.trail.append(fault)
         return bool(fault)
 
     def _recurrence(self, program: Program) -> Fault | None:

@@ -55,7 +55,8 @@ class Folder:
 
     def _line(self, finding: Finding) -> dict[str, Any]:
         shown, failure = finding.shown, finding.shown.fault.failure
-        measures = [each.fault.failure.measure for each in finding.examples if not each.known]
+        new = [each for each in finding.examples if not each.known]
+        measures = [seen.measure for each in new for seen in (each.fault.failure, each.fullest) if seen]
         return {
             "format": FINDINGS_FORMAT,
             "kind": failure.kind,

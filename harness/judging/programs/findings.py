@@ -71,13 +71,25 @@ class Output:
     is_judged: bool = True
 
     def __str__(self) -> str:
+        return f"{self.name} {self.type}: {self.words}"
+
+    @property
+    def has_figures(self) -> bool:
+        return self.error is not None and not self._is_the_devices_own
+
+    @property
+    def words(self) -> str:
         non_finite = f"NaN or infinite in {self.non_finite:,} of its elements" * bool(self.non_finite)
-        return f"{self.name} {self.type}: {'; '.join(filter(None, [non_finite, self._figures()]))}"
+        return "; ".join(filter(None, [non_finite, self._figures()]))
+
+    @property
+    def _is_the_devices_own(self) -> bool:
+        return self.is_relative and not self.largest_error and not self.error
 
     def _figures(self) -> str:
         if not self.is_judged:
             return "not judged"
-        if self.is_relative and self.largest_error in (0, None) and not self.error:
+        if self._is_the_devices_own:
             return "follows from the device's own values, which have no reference"
         if not self.is_float:
             differing = f"{self.error:.2%} of its elements differ; rounding can change {self.rounding:.2%}"
@@ -177,6 +189,8 @@ def _output_lines(outputs: Sequence[Output]) -> Iterator[str]:
 def _kind(output: Output) -> str:
     if not output.is_judged or output.non_finite:
         return "with NaN or infinity" if output.is_judged else "not judged"
+    if output.is_relative and not output.has_figures:
+        return "from the device's own values"
     return "zero" if output.is_zero else "inexact" if output.error else "exact"
 
 

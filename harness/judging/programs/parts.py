@@ -19,6 +19,8 @@ from jax_conformance.harness.semantics.rule import Arrays
 TRIPS_TRIED = 3
 # The surroundings of a sum reach this many equations along each path.
 NEAR = 3
+# In a part of at most this many equations, every beginning is tried too.
+SHORT = 12
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,10 @@ def smallest(part: Part, fails: Callable[[Part], bool], step: Step) -> Part:
 
     start = part
 
-    minimised(part.graph.equations, suffices)
+    kept = minimised(part.graph.equations, suffices)
+    # An equation that hides the fault, as a maximum does, can only go together with those after it.
+    if len(kept) <= SHORT:
+        any(suffices(kept[:length]) for length in range(2, len(kept) - 1))
     # A shard_map's body cannot run without it.
     loops = [equation for equation in part.graph.equations if equation.name != "shard_map"]
     for body in (body for equation in loops for body in equation.bodies if body.equations):
