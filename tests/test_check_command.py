@@ -128,13 +128,23 @@ def test_the_function_takes_a_closure_and_can_be_asserted():
     assert findings.culprits[0].source.startswith(__file__)
 
 
-def test_a_mesh_travels_and_a_mutable_reference_is_undecided():
+def test_a_mesh_travels():
     mesh = jax.make_mesh((8,), ("x",), axis_types=(jax.sharding.AxisType.Auto,))
     assert check(
         lambda x: jax.lax.with_sharding_constraint(x, jax.NamedSharding(mesh, jax.P("x"))), (jnp.ones(8),)
     )
-    findings = check(lambda x: jax.new_ref(x)[...], (jnp.ones(4),))
-    assert findings.verdict == "undecided" and "jax.Ref" in repr(findings)
+
+
+def test_a_module_and_a_mutable_reference_travel():
+    eqx = pytest.importorskip("equinox")
+
+    def fn(model, total, x):
+        total[...] += model(x)
+        return model
+
+    model, total = eqx.nn.MLP(4, 4, 8, 1, key=jax.random.key(0)), jax.new_ref(jnp.ones(4))
+    findings = check(fn, (model, total, jnp.ones(4)))
+    assert findings and findings.outputs[-1].name == "args[1] afterwards"
 
 
 SCRIPT = """

@@ -10,6 +10,7 @@ from fixtures.partial import Declared
 from fixtures.programs import BadFusion, Triggered, X, small
 from jax import lax
 from jax.extend.core import Primitive
+from jax.extend.mlir.dialects import stablehlo as hlo
 from jax.interpreters import mlir
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -204,7 +205,7 @@ def test_the_signs_of_eigenvectors_are_no_fault():
 def own_primitive(name):
     primitive = Primitive(name)
     primitive.def_abstract_eval(lambda x, power: x)
-    mlir.register_lowering(primitive, mlir.lower_fun(lambda x, power: x**power, multiple_results=False))
+    mlir.register_lowering(primitive, lambda ctx, x, power: [hlo.multiply(hlo.multiply(x, x), x)])
     return lambda x: jnp.exp(primitive.bind(x / 4, power=3))
 
 

@@ -75,8 +75,8 @@ class _Printer:
 
     def statement(self, equation: Equation) -> list[str]:
         if equation.bodies:
-            if equation.name == "shard_map":
-                raise Unprintable("shard_map")
+            if equation.name == "shard_map" or equation.is_followed:
+                raise Unprintable(equation.name)
             return {"cond": self.branches, "while": self.loop, "scan": self.scan}[equation.name](equation)
         lines, combiner = list[str](), ""
         if equation.name in ("reduce", "reduce_window"):

@@ -37,11 +37,17 @@ class _Pickler(cloudpickle.Pickler):
             return _imported, (_import_paths(obj),)
         if isinstance(obj, jax.Device):
             return _device, (obj.platform, obj.id)
+        if isinstance(obj, jax.Ref):
+            return _ref, (obj[...],)
         return super().reducer_override(obj)
 
 
 def _device(platform: str, number: int) -> Any:
     return next(device for device in jax.devices(platform) if device.id == number)
+
+
+def _ref(value: jax.Array) -> Any:
+    return jax.new_ref(value)
 
 
 def _import_paths(primitive: Primitive) -> list[str]:

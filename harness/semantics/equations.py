@@ -30,8 +30,11 @@ _oracles: WeakKeyDictionary[Equation, Oracle] = WeakKeyDictionary()
 def applying_rule(equation: Equation) -> Iterator[None]:
     """A rule that fails, as a user's may, says nothing about the device."""
     try:
-        with jax.threefry_partitionable(equation.partitionable):
+        if equation.partitionable == jax.threefry_partitionable.value:
             yield
+        else:
+            with jax.threefry_partitionable(equation.partitionable):
+                yield
     except (Unjudged, MemoryError):
         raise
     except Exception as error:
@@ -40,14 +43,15 @@ def applying_rule(equation: Equation) -> Iterator[None]:
 
 def oracle_of(equation: Equation) -> Oracle:
     """Raises Unjudged if there is no rule."""
-    if equation not in _oracles:
+    if (oracle := _oracles.get(equation)) is None:
         params = dict(equation.params)
         for name, constants in _CONSTANTS_OF.items():
             if isinstance(params.get(name), core.Jaxpr | core.ClosedJaxpr):
                 params[name] = _combiner(graph_of(params[name], consts=params.get(constants, ())))
         with applying_rule(equation):
-            _oracles[equation] = oracle_for(equation.name, *(v.dtype_name for v in equation.inputs), **params)
-    return _oracles[equation]
+            oracle = oracle_for(equation.name, *(v.dtype_name for v in equation.inputs), **params)
+        _oracles[equation] = oracle
+    return oracle
 
 
 def _combiner(graph: Graph) -> Combiner:

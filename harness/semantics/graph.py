@@ -1,8 +1,8 @@
 """A jaxpr as one flat list of equations: calls are inlined, and what no output needs is dropped."""
 
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ from jax.extend import core
 
 import jax_conformance
 from jax_conformance.harness.semantics import keys
-from jax_conformance.harness.semantics.registry import KEY
+from jax_conformance.harness.semantics.ill_typed import require_declared_types
+from jax_conformance.harness.semantics.lowerings import discharged, expansion_of
+from jax_conformance.harness.semantics.registry import KEY, has_rule
 from jax_conformance.harness.semantics.rule import Unjudged
 
 # Primitives that compute what their jaxpr does.
@@ -23,6 +25,8 @@ CALLS = (
 )
 # Primitives whose jaxprs the interpreter runs itself.
 CONTROL_FLOW = ("cond", "while", "scan", "shard_map")
+# A lowering may use its own primitive again, as for one dimension fewer.
+DEEPEST_LOWERING = 20
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     *(str(Path(package.__file__ or "").parent) + "/" for package in (jax, jax_conformance)),
@@ -38,7 +42,7 @@ class Value:
     # How it is split over the explicit axes of a mesh.
     spec: tuple[Any, ...] = ()
 
-    @property
+    @cached_property
     def dtype_name(self) -> str:
         return KEY if keys.impl_of(self.dtype) else self.dtype.name
 
@@ -54,16 +58,41 @@ class Equation:
     outputs: Sequence[Value]
     # The user's `file:line`.
     source: str
-    # Of control flow: the branches, the condition and the body, or the body alone.
+    # Of control flow: the branches, the condition and the body, or the body alone. Of a primitive with no
+    # rule: its lowering. The equation stays, so that a part of the program still holds the real primitive.
     bodies: Sequence["Graph"] = ()
     # `jax_threefry_partitionable` when it was traced, which is no param and yet changes random bits.
     partitionable: bool = True
+    # The primitives from whose lowering or kernel it came, outermost first.
+    within: tuple[str, ...] = ()
+    # The names of the `jit` calls that it was inlined from, outermost first.
+    functions: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.primitive.name
 
+    @property
+    def is_followed(self) -> bool:
+        """Whether its meaning was taken from its lowering."""
+        return bool(self.bodies) and self.name not in CONTROL_FLOW
+
+    @cached_property
+    def signature(self) -> Hashable:
+        """Equal for equations that compile to one program."""
+        types = tuple((value.shape, value.dtype) for value in self.inputs)
+        key = self.primitive, tuple(self.params.items()), types, self.partitionable
+        try:
+            hash(key)
+        except TypeError:
+            return self
+        return key
+
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return f"{self.name}({', '.join(map(str, self.inputs))}) -> {', '.join(map(str, self.outputs))}"
 
 
@@ -109,11 +138,24 @@ def host_dtype(dtype: Any) -> np.dtype:
     return found[0]
 
 
+@dataclass(frozen=True)
+class _Origin:
+    """What an equation inherits from those around it."""
+
+    source: str
+    within: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+
+
 def graph_of(jaxpr: Any, source: str = "", consts: Sequence[Any] = ()) -> Graph:
     """`source` stands in where an equation has no line of the user's, as inside JAX's own functions."""
+    return _graph(jaxpr, _Origin(source), consts)
+
+
+def _graph(jaxpr: Any, origin: _Origin, consts: Sequence[Any] = ()) -> Graph:
     inputs = [_value(var.aval) for var in getattr(jaxpr, "jaxpr", jaxpr).invars]
     flattener = _Flattener()
-    outputs = flattener.inline(jaxpr, inputs, source, consts)
+    outputs = flattener.inline(jaxpr, inputs, origin, consts)
     needed, live = set(outputs), []
     for equation in reversed(flattener.equations):
         if not needed.isdisjoint(equation.outputs):
@@ -126,7 +168,7 @@ def _value(aval: Any, constant: Any = None) -> Value:
     if isinstance(aval, core.AbstractToken):
         return Value((0,), np.dtype(bool))
     if isinstance(aval, jax.ref.AbstractRef):
-        raise Unjudged("mutable references (jax.Ref) have no rule")
+        raise Unjudged("a mutable reference (jax.Ref) is used where it cannot be followed")
     dtype = host_dtype(aval.dtype)
     constant = None if constant is None else np.asarray(on_host(constant), dtype)
     return Value(aval.shape, dtype, constant, tuple(aval.sharding.spec))
@@ -137,9 +179,12 @@ class _Flattener:
     equations: list[Equation] = field(default_factory=list)
 
     def inline(
-        self, closed: Any, args: Sequence[Value], source: str, consts: Sequence[Any] = ()
+        self, closed: Any, args: Sequence[Value], origin: _Origin, consts: Sequence[Any] = ()
     ) -> list[Value]:
         jaxpr, consts = getattr(closed, "jaxpr", closed), consts or getattr(closed, "consts", ())
+        if any(isinstance(var.aval, jax.ref.AbstractRef) for eqn in jaxpr.eqns for var in eqn.outvars):
+            pure = discharged(core.ClosedJaxpr(jaxpr, consts))
+            jaxpr, consts = pure.jaxpr, pure.consts
         values = dict(zip(jaxpr.invars, args, strict=True))
         values |= {var: _value(var.aval, const) for var, const in zip(jaxpr.constvars, consts, strict=True)}
 
@@ -147,31 +192,58 @@ class _Flattener:
             return _value(atom.aval, atom.val) if isinstance(atom, core.Literal) else values[atom]
 
         for eqn in jaxpr.eqns:
-            results = self._add(eqn, list(map(read, eqn.invars)), _source_of(eqn) or source)
-            values.update(zip(eqn.outvars, results, strict=True))
+            own = replace(origin, source=_source_of(eqn) or origin.source)
+            values.update(zip(eqn.outvars, self._add(eqn, list(map(read, eqn.invars)), own), strict=True))
         return list(map(read, jaxpr.outvars))
 
-    def _add(self, eqn: Any, inputs: list[Value], source: str) -> list[Value]:
+    def _add(self, eqn: Any, inputs: list[Value], origin: _Origin) -> list[Value]:
         name, params = eqn.primitive.name, eqn.params
+        if name == "jit":
+            origin = replace(origin, functions=(*origin.functions, params["name"]))
         if name in CALLS:
             callee = next(params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in params)
-            return self.inline(callee, inputs, source)
+            return self.inline(callee, inputs, origin)
         if name == "call_hi_primitive":
             # A high-level primitive, such as that of searchsorted, is defined by its expansion.
             types = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in eqn.invars]
             expanded = jax.jit(partial(eqn.primitive.bind, **params)).trace(*types).lojax
-            return self.inline(expanded.jaxpr, inputs, source)
+            return self.inline(expanded.jaxpr, inputs, origin)
         if name == "custom_linear_solve":
             counts = params["const_lengths"]
             start = counts.matvec + counts.vecmat
             operands = inputs[start : start + counts.solve] + inputs[sum(counts) :]
-            return self.inline(params["jaxprs"].solve, operands, source)
+            return self.inline(params["jaxprs"].solve, operands, origin)
         outputs = [_value(var.aval) for var in eqn.outvars]
-        bodies = [graph_of(each, source) for each in _bodies(name, params)]
+        bodies = [_graph(each, origin) for each in _bodies(name, params)] or _followed(eqn, origin)
+        if bodies and not origin.source:
+            # As for a kernel that is the user's whole function.
+            origin = replace(
+                origin, source=next((each.source for each in bodies[0].walk() if each.source), "")
+            )
         with eqn.ctx.manager:
             partitionable = jax.config.values["jax_threefry_partitionable"]
-        self.equations.append(Equation(eqn.primitive, params, inputs, outputs, source, bodies, partitionable))
+        self.equations.append(
+            Equation(
+                eqn.primitive,
+                params,
+                inputs,
+                outputs,
+                bodies=bodies,
+                partitionable=partitionable,
+                **vars(origin),
+            )
+        )
         return outputs
+
+
+def _followed(eqn: Any, origin: _Origin) -> list[Graph]:
+    name = eqn.primitive.name
+    if has_rule(name) or not eqn.outvars or len(origin.within) >= DEEPEST_LOWERING:
+        return []
+    if (expansion := expansion_of(eqn)) is None:
+        return []
+    require_declared_types(eqn, expansion.out_avals, origin.source)
+    return [_graph(expansion, replace(origin, within=(*origin.within, name)))]
 
 
 def _bodies(name: str, params: Mapping[str, Any]) -> Sequence[Any]:

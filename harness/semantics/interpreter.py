@@ -43,14 +43,17 @@ class Interpreter:
         held = dict(zip(graph.inputs, args, strict=True))
         for equation in graph.equations:
             operands = [held[each] if each.constant is None else each.constant for each in equation.inputs]
-            results = yield from self._equation(equation, operands)
+            if equation.bodies:
+                results = yield from self._with_bodies(equation, operands)
+            else:
+                results = yield equation, operands
             self.on_results(equation, results)
             held.update(zip(equation.outputs, results, strict=True))
             for value in graph.last_uses[equation]:
                 del held[value]
         return [held[each] if each.constant is None else each.constant for each in graph.outputs]
 
-    def _equation(self, equation: Equation, operands: Arrays) -> Execution:
+    def _with_bodies(self, equation: Equation, operands: Arrays) -> Execution:
         match equation.name:
             case "cond":
                 return (yield from self._graph(_branch(equation, operands[0]), operands[1:]))
@@ -63,7 +66,7 @@ class Interpreter:
                     self._graph(equation.bodies[0], each) for each in shards.split(equation, operands)
                 ]
                 return shards.join(equation, shards.side_by_side(equation, executions, self.step))
-        return list((yield equation, operands))
+        return (yield from self._graph(equation.bodies[0], operands))
 
     def _while(self, equation: Equation, operands: Arrays) -> Execution:
         condition, body = equation.bodies

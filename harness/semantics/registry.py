@@ -49,6 +49,10 @@ def register_rule(primitive: str, rule: Rule) -> None:
     USER_RULES[primitive] = rule
 
 
+def has_rule(primitive: str) -> bool:
+    return primitive in USER_RULES or primitive in built_in_rules()
+
+
 def oracle_for(primitive: str, /, *operand_dtypes: str, **params: Any) -> Oracle:
     """The rule of a primitive, for operands of these dtypes and these jaxpr params."""
     oracle = _usual_oracle(primitive, *operand_dtypes, **params)

@@ -23,7 +23,9 @@ from jax_conformance.harness.model.recordings import Call, Recording
 from jax_conformance.harness.model.records import Spec
 from jax_conformance.harness.semantics import keys
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
-from jax_conformance.harness.semantics.rule import Arrays
+from jax_conformance.harness.semantics.ill_typed import require_valid_lowering
+from jax_conformance.harness.semantics.rule import Arrays, Unjudged
+from jax_conformance.harness.semantics.rules.callbacks import CALLBACKS
 
 WHOLE = "the whole program"
 _NEEDS_ITS_ARGUMENTS = re.compile(r"while|.*callback|ffi_call")
@@ -73,7 +75,10 @@ class Device:
             self.callers[key] = Caller(self.backend, Job(_on_words(fn, equation.inputs), self.traced.mesh))
         caller = self.callers[key]
         with self._calling(caller, str(equation)):
-            recording = _answered(caller.call(_call_of(operands, equation.inputs)))
+            recording = caller.call(_call_of(operands, equation.inputs))
+            if recording.error:
+                _excuse_programs_own_error(equation, caller, recording)
+            _answered(recording)
             if caller.repeat and promises_same_bits([equation.name]):
                 _answered(caller.again(demands_same_bits=True))
             caller.forget()
@@ -126,6 +131,16 @@ class Device:
             raise
 
 
+def _excuse_programs_own_error(equation: Equation, caller: Caller, recording: Recording) -> None:
+    """Raises Unjudged if any device would have failed."""
+    if recording.error and recording.error.stage != "run":
+        require_valid_lowering(equation.name, caller.job.fn, recording.call.args)
+    elif equation.name in CALLBACKS:
+        # The message holds the traceback of the user's code, as when Equinox's `error_if` fires.
+        *_, cause = ["an error", *re.findall(r"(?m)^[\w.]+: .*", recording.error_text)]
+        raise Unjudged(f"{equation.name} raised {cause[:LONGEST_MESSAGE]}")
+
+
 def _try_other_arguments(caller: Caller, first: Recording) -> None:
     """Their outputs are not judged. If they are the first call's, a new compilation must give those too."""
     call = Call(tuple(map(_another, first.call.args)))
@@ -170,14 +185,7 @@ def _another(arg: np.ndarray) -> np.ndarray:
 
 
 def signature(equation: Equation) -> Hashable:
-    """Equal for equations that compile to one program."""
-    types = tuple((value.shape, value.dtype) for value in equation.inputs)
-    key = equation.primitive, tuple(equation.params.items()), types, equation.partitionable
-    try:
-        hash(key)
-    except TypeError:
-        return equation
-    return key
+    return equation.signature
 
 
 def bind(equation: Equation, *operands: Any) -> list[Any]:

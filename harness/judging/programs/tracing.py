@@ -13,6 +13,9 @@ from jax.sharding import Mesh, NamedSharding
 from jax_conformance.harness.model.errors import UsageError, one_line
 from jax_conformance.harness.model.settings import host_memory
 from jax_conformance.harness.semantics.graph import Graph, Value, graph_of, on_host
+from jax_conformance.harness.semantics.ill_typed import require_well_typed
+from jax_conformance.harness.semantics.leaves import staged
+from jax_conformance.harness.semantics.steadying import steadied
 
 # Each costs about a millisecond, over all the runs.
 MOST_STEPS = 1_000_000
@@ -39,20 +42,18 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
     if not callable(fn) or not isinstance(args, tuple | list):
         given = f"{type(fn).__name__} and {type(args).__name__}"
         raise UsageError(f"expected a function and a tuple of its arguments, not {given}")
-    leaves = jax.tree.leaves(args)
-    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
+    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(args)):
         raise UsageError("an argument is a ShapeDtypeStruct; check needs its values")
     try:
-        traced = jax.jit(lambda *args: fn(*args)).trace(*args)
-        # With JAX's high-level primitives, such as that of searchsorted, expanded as they are for a compiler.
-        jaxpr, result = traced.lojax.jaxpr, traced.out_info
+        program = staged(fn, args)
     except Exception as error:
         raise UsageError(f"the function cannot be traced on these arguments: {brief(error)}") from error
+    jaxpr, leaves = steadied(program.jaxpr), program.args
     if not jaxpr.out_avals:
         raise UsageError("the function returns no array, so there is nothing to judge")
+    require_well_typed(jaxpr)
     graph = graph_of(jaxpr)
     _refuse_if_too_large(graph)
-    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(result)]
     shardings = [_named(getattr(leaf, "sharding", None)) for leaf in leaves]
     calls = (zip(eqn.invars, eqn.params.get("donated_invars", ()), strict=False) for eqn in jaxpr.eqns)
     donated = {id(var) for pairs in calls for var, is_donated in pairs if is_donated}
@@ -63,7 +64,7 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
             on_host(leaf).astype(value.dtype, copy=False)
             for leaf, value in zip(leaves, graph.inputs, strict=True)
         ],
-        [f"output{path}" for path in paths],
+        program.output_names,
         next((mesh for mesh in _meshes(jaxpr, shardings) if isinstance(mesh, Mesh) and not mesh.empty), None),
         shardings,
         {value for value, var in zip(graph.inputs, jaxpr.jaxpr.invars, strict=True) if id(var) in donated},
@@ -94,7 +95,7 @@ def _meshes_in(jaxpr: Any) -> Iterator[Any]:
 def steps_of(graph: Graph) -> int:
     """How many equations a run executes, if each `while` makes one trip and each `cond` its longest."""
     return sum(
-        max(map(steps_of, each.bodies)) * each.params.get("length", 1) if each.bodies else 1
+        max(map(steps_of, each.bodies), default=1) * (each.params["length"] if each.name == "scan" else 1)
         for each in graph.equations
     )
 
