@@ -1,0 +1,41 @@
+"""Each kernel as a program of its own. What follows it in the whole program may hide that it is wrong."""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from jax_conformance.harness.judging.programs.parts import Part
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.semantics.graph import Equation, Graph
+from jax_conformance.harness.semantics.interpreter import Step
+from jax_conformance.harness.semantics.lowerings import is_kernel
+from jax_conformance.harness.semantics.rule import Arrays
+from jax_conformance.harness.semantics.shards import COLLECTIVES
+
+
+class Kernels:
+    def __init__(self, graph: Graph) -> None:
+        self._by_body = {x.bodies[0]: x for x in graph.walk() if x.is_followed and is_kernel(x.params)}
+        self._first_calls: dict[Hashable, tuple[Equation, Arrays]] = {}
+
+    def on_graph(self, graph: Graph, args: Arrays) -> None:
+        """For the interpreter of the stepwise run."""
+        if kernel := self._by_body.get(graph):
+            self._first_calls.setdefault(kernel.signature, (kernel, args))
+
+    def parts(self, step: Step) -> Iterator[Part]:
+        for kernel, operands in self._first_calls.values():
+            # Such a kernel cannot run without its `shard_map`.
+            if any(each.name in COLLECTIVES for each in kernel.bodies[0].walk()):
+                continue
+            given = {v: x for v, x in zip(kernel.inputs, operands, strict=True) if v.constant is None}
+            part = Part.of(Graph(list(given), [kernel], kernel.outputs), list(given.values()), step)
+            if not any(map(_may_be_unwritten, part.values(kernel.outputs))):
+                yield part
+
+
+def _may_be_unwritten(result: np.ndarray) -> bool:
+    """Pallas's interpreter leaves these where a kernel writes nothing, and a device may leave anything."""
+    if dtypes.is_inexact(result.dtype):
+        return bool(np.isnan(result).any())
+    return result.dtype.kind in "iu" and bool((result == np.iinfo(result.dtype).min).any())
