@@ -41,6 +41,9 @@ class Cutter:
             measure = measure.with_args(part.values(equations[0].inputs))
         return part, measure
 
+    def fault_in(self, part: Part) -> Measure | None:
+        return self._wrong_elements(part) if self._is_suspect(part) else None
+
     def failing_part(self, failure: Failure) -> Part | None:
         """None for an error that the equations do not raise without the program's calls and effects."""
 

@@ -10,8 +10,10 @@ import jax
 from jax_conformance.harness.judging.programs.cutting import Cutter
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
 from jax_conformance.harness.judging.programs.findings import Culprit, Findings, Output, Row
+from jax_conformance.harness.judging.programs.kernels import Kernels
 from jax_conformance.harness.judging.programs.known import about_constant, fitting, main_value
 from jax_conformance.harness.judging.programs.parts import Part
+from jax_conformance.harness.judging.programs.remembering import remembering
 from jax_conformance.harness.judging.programs.rounding import TYPICAL_RUNS, Rounding
 from jax_conformance.harness.judging.programs.spread import rms, spreads
 from jax_conformance.harness.judging.programs.stepwise import Record, Stepwise
@@ -65,7 +67,9 @@ class _Judgement:
     def __post_init__(self) -> None:
         self.graph, self.args = self.device.traced.graph, list(map(formats.held, self.device.traced.args))
         self.stepwise = Stepwise(self.device, self.entries)
-        self.interpreter = Interpreter(self._counted_step)
+        self.kernels = Kernels(self.graph)
+        self.judged_step = remembering(self.stepwise.step)
+        self.interpreter = Interpreter(self._counted_step, on_graph=self.kernels.on_graph)
         self.rounding = Rounding(self.device, self.interpreter.trips, self.stepwise.is_at_fault)
         self.steps, self.total_steps = 0, steps_of(self.graph)
         self.cutter = Cutter(
@@ -89,6 +93,7 @@ class _Judgement:
                 for observed in answers:
                     if not self.headline:
                         self._judge_whole(observed, stepwise)
+                self._judge_kernels()
         except Unjudged as doubt:
             self.doubts.append(str(doubt))
             whole_fails = self._whole_fails()
@@ -108,7 +113,7 @@ class _Judgement:
     def _counted_step(self, equation: Equation, operands: Arrays) -> Arrays:
         self.steps += 1
         self.on_progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
-        results = self.stepwise.step(equation, operands)
+        results = self.judged_step(equation, operands)
         overrun = self.steps - self.total_steps
         if overrun > 0 and overrun % EXTRA_LOOP_STEPS == 0 and self._failed_alone(["wrong"]):
             raise Unjudged("the rest of the program, since a loop may never end on wrong values")
@@ -200,6 +205,13 @@ class _Judgement:
             for name, spread in zip(names, collected, strict=True)
             if spread.is_lost(size)
         ]
+
+    def _judge_kernels(self) -> None:
+        if self.headline or self._failed_alone(["wrong", *FATAL]):
+            return
+        for part in self.kernels.parts(self.stepwise.unjudged_step):
+            if measure := self.cutter.fault_in(part):
+                self._blame(part, Failure("wrong", "judge", measure.detail, measure=measure))
 
     def _resting_on_the_device(self) -> set[Value]:
         """The values that depend on some for which the device's own had to stand."""

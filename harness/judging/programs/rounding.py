@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
+from jax_conformance.harness.judging.programs.remembering import remembering
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
 from jax_conformance.harness.semantics.equations import applying_rule, oracle_of, right_results
@@ -78,7 +79,7 @@ class Rounding:
 
     def _run(self, step: Any, graph: Graph, args: Arrays) -> Arrays:
         limits = {loop: 2 * self.trips.get(loop, 50) + 10 for loop in graph.walk() if loop.name == "while"}
-        return Interpreter(step, limits).run(graph, args)
+        return Interpreter(remembering(step, is_noisy=True), limits).run(graph, args)
 
     def _on_device(self, equation: Equation, operands: Arrays) -> Arrays:
         try:

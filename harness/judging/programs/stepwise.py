@@ -79,6 +79,9 @@ class Stepwise:
             self._note(equation, operands, error.failure, math.inf)
             # So that the rest is judged too.
             return _stand_in(equation, operands)
+        except Unjudged as doubt:
+            record.doubt = str(doubt)
+            raise Unjudged("the rest of the program") from doubt
         if record.doubt:
             return results
         try:
