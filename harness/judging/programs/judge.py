@@ -12,8 +12,10 @@ import jax
 from jax_conformance.harness.judging.programs.cutting import Cutter
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
 from jax_conformance.harness.judging.programs.findings import Culprit, Findings, Row
+from jax_conformance.harness.judging.programs.kernels import Kernels
 from jax_conformance.harness.judging.programs.known import about_constant, fitting, main_value
 from jax_conformance.harness.judging.programs.parts import Part
+from jax_conformance.harness.judging.programs.remembering import remembering
 from jax_conformance.harness.judging.programs.rounding import Rounding
 from jax_conformance.harness.judging.programs.stepwise import Record, Stepwise
 from jax_conformance.harness.judging.programs.tracing import steps_of
@@ -78,13 +80,14 @@ class _Judgement:
     def __post_init__(self) -> None:
         self.graph, self.args = self.device.traced.graph, list(map(formats.held, self.device.traced.args))
         self.stepwise = Stepwise(self.device, self.entries)
-        self.interpreter = Interpreter(self._counted_step)
+        self.kernels, self.judged_step = Kernels(self.graph), remembering(self.stepwise.step)
+        self.interpreter = Interpreter(self._counted_step, on_graph=self.kernels.on_graph)
         self.steps, self.total_steps = 0, steps_of(self.graph)
         self.overrun_since, self.told_at, self.told_failures = math.inf, time.monotonic(), 0
         on_run = partial(self._progress, "rounding on the host")
         rounding = Rounding(self.device, self.interpreter.trips, self.stepwise, on_run)
         self.cutter = Cutter(self.device, rounding, self.stepwise.unjudged_step, self._progress, self.may_die)
-        self.whole = Whole(self.cutter, self.args)
+        self.whole = Whole(self.cutter, self.args, self.kernels)
 
     def findings(self) -> Findings:
         whole_fails = False
@@ -144,7 +147,7 @@ class _Judgement:
     def _counted_step(self, equation: Equation, operands: Arrays) -> Arrays:
         self.steps += 1
         self._progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
-        results = self.stepwise.step(equation, operands)
+        results = self.judged_step(equation, operands)
         if (overrun := self.steps - self.total_steps) > 0:
             self.overrun_since = min(self.overrun_since, time.monotonic())
             if overrun % EXTRA_LOOP_STEPS == 0 and self._failed_alone(["wrong"]):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jax_conformance.harness.judging.oracle import against_reference
-from jax_conformance.harness.judging.programs.device import Device, DeviceFailure, signature
+from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
 from jax_conformance.harness.judging.programs.known import about_constant, fitting
 from jax_conformance.harness.judging.programs.sharpening import Trial, halved, is_sum, thinned
 from jax_conformance.harness.model import dtypes, formats
@@ -110,6 +110,9 @@ class Stepwise:
             self._note(equation, operands, error.failure, math.inf)
             # So that the rest is judged too.
             return _stand_in(equation, operands)
+        except Unjudged as doubt:
+            record.doubt = str(doubt)
+            raise Unjudged("the rest of the program") from doubt
         if record.doubt:
             return results
         try:
@@ -156,7 +159,7 @@ class Stepwise:
         is_unusual = trial.is_unusual(noise := rules_noise(equation, operands))
         if is_sum(equation):
             self._learn(equation, operands, trial, noise)
-        if (key := (signature(equation), is_unusual)) not in self._sharpened and (
+        if (key := (equation.signature, is_unusual)) not in self._sharpened and (
             is_unusual or trial.has_loose_bound()
         ):
             self._sharpened[key] = self._sharpen(equation, operands, trial if is_unusual else None)

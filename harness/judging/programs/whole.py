@@ -1,14 +1,15 @@
 """Judges the outputs of the whole program as compiled, once each of its equations has been judged alone."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import chain
 from statistics import median_low
 
 from jax_conformance.harness.judging.programs.comparison import Comparison
 from jax_conformance.harness.judging.programs.cutting import Cutter
-from jax_conformance.harness.judging.programs.device import signature
 from jax_conformance.harness.judging.programs.findings import Output
+from jax_conformance.harness.judging.programs.kernels import Kernels
 from jax_conformance.harness.judging.programs.parts import Part
 from jax_conformance.harness.judging.programs.sharpening import is_sum
 from jax_conformance.harness.judging.programs.spread import Spread, rms
@@ -33,6 +34,7 @@ Miscompiled = tuple[Part, Measure]
 class Whole:
     cutter: Cutter
     args: Arrays
+    kernels: Kernels
     # Filled as they become known, since the check may be cut short.
     outputs: list[Output] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -61,7 +63,8 @@ class Whole:
         ]
         self.doubts += self._too_blunt(compared.spreads)
         is_blunt = any((each.rounding or 0) > BLURRED for each in self.outputs if each.is_float)
-        return self._fault_near_a_sum() if is_blunt else None
+        near_sums = (each for body in self._bodies() for each in body.surroundings()) if is_blunt else ()
+        return self._fault_among(chain(self.kernels.parts(self.cutter.step), near_sums))
 
     def _decided(self, compared: Comparison) -> Miscompiled | None:
         """The worst that rounding can do to a long program may hide a fault that a short part shows."""
@@ -134,11 +137,11 @@ class Whole:
         sizes = [rms(dtypes.widen(x)) for x in self.args if dtypes.is_inexact(x.dtype)]
         return float(eps**0.5 * max([*sizes, *(each.size for each in spreads)]))
 
-    def _fault_near_a_sum(self) -> Miscompiled | None:
-        """Where rounding blurs the outputs, a fused kernel's fault is still plain in its own results."""
+    def _fault_among(self, parts: Iterable[Part]) -> Miscompiled | None:
+        """Where rounding blurs the outputs, a kernel's fault is still plain in its own results."""
         cutter, tried = self.cutter, set[Hashable]()
-        for part in (each for body in self._bodies() for each in body.surroundings()):
-            if (key := tuple(map(signature, part.graph.equations))) in tried:
+        for part in parts:
+            if (key := tuple(each.signature for each in part.graph.equations)) in tried:
                 continue
             tried.add(key)
             if not cutter.is_suspect(part):
