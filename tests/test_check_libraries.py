@@ -88,10 +88,10 @@ def test_a_lowering_is_followed_and_a_fault_beneath_it_is_named(own):
     assert named(judged(own, (ROW,), Triggered)) == ["exp"]
 
 
-def test_a_lowering_that_does_nothing_is_followed_and_one_that_does_more_than_it_shows_is_not():
+def test_a_lowering_that_does_nothing_or_builds_its_own_operations_is_followed():
     assert judged(primitive(lambda ctx, x: [x]), (ROW,))
-    findings = judged(primitive(lambda ctx, x: [hlo.negate(*lower_fun(jnp.exp)(ctx, x))]), (ROW,))
-    assert findings.verdict == "undecided" and "own has no rule" in findings.doubts[0]
+    own = primitive(lambda ctx, x: [hlo.negate(*lower_fun(jnp.exp)(ctx, x))])
+    assert judged(own, (ROW,)) and named(judged(own, (ROW,), spoiling("neg"))) == ["neg"]
 
 
 def test_a_custom_call_is_not_followed():
@@ -99,22 +99,22 @@ def test_a_custom_call_is_not_followed():
     assert equation.name == "ffi_call" and not equation.bodies
 
 
-def test_an_equation_knows_the_primitives_and_the_functions_around_it():
+def test_an_equation_knows_the_primitives_around_it():
     @jax.jit
     def inner(x):
         return lax.exp(x)
 
-    nested = primitive(lower_fun(primitive(lower_fun(inner), "second")), "first")
+    nested = primitive(lower_fun(inner), "first", impl=primitive(lower_fun(inner), "second"))
 
     @jax.jit
     def outer(x):
         return nested(x)
 
     equations = list(trace(outer, (ROW,)).graph.walk())
-    assert [(each.name, each.is_followed, each.within, each.functions) for each in equations] == [
-        ("first", True, (), ("outer",)),
-        ("second", True, ("first",), ("outer",)),
-        ("exp", False, ("first", "second"), ("outer", "inner")),
+    assert [(each.name, each.is_followed, each.within) for each in equations] == [
+        ("first", True, ()),
+        ("second", True, ("first",)),
+        ("exp", False, ("first", "second")),
     ]
     assert all(each.source.startswith(__file__) for each in equations)
 
@@ -145,13 +145,40 @@ def test_what_a_backend_lacks_is_seen_beneath_a_lowering():
 
 def test_a_sparse_product_is_followed():
     args = sparse.BCOO.fromdense(X * (X > 1)), ROW
-    assert judged(lambda matrix, x: matrix @ x, args)
+    findings = judged(lambda matrix, x: matrix @ x, args)
+    assert findings and "bcoo_dot_general was taken from its lowering" in str(findings)
     assert named(judged(lambda matrix, x: matrix @ x, args, spoiling("scatter-add"))) == ["scatter-add"]
+
+
+INDEX = np.array([3, -20, 99, 3, 0], np.int32)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: jnp.where(x > 0, jnp.log1p(abs(x)), jnp.expm1(x) % 0.3) ** 1.5 + jnp.round(x * 4) - ROW,
+        lambda x: x[INDEX].sum() + x.at[INDEX].add(1.0) + x.at[INDEX].max(x[:5]) * x.at[2].set(7.0),
+        lambda x: x[jnp.lexsort((x, (x > 0).astype(int)))] + x.argmax() + x[::-1].min(),
+        lambda x: jnp.pad(
+            jnp.dot(x.reshape(4, 4).T, x.reshape(4, 4)[:, ::2], precision="highest").ravel(), 4
+        ),
+        lambda x: lax.scan(lambda c, v: (c / 2 + v, lax.cond(v > 0, jnp.sin, jnp.negative, c)), 0.0, x)[1],
+        lambda x: jnp.concatenate([x[:9], (jnp.arange(7) << 2 & 9).astype("bfloat16") * jnp.bfloat16(0.3)]),
+        lambda x: (lax.complex(x, x) * 1j).real + lax.bitcast_convert_type(x, "uint32") // np.uint32(2**30),
+    ],
+)
+def test_a_lowering_is_read_back_as_what_it_computes(fn):
+    traced = trace(primitive(lower_fun(fn)), (ROW,))
+    assert traced.graph.equations[0].is_followed
+    np.testing.assert_allclose(
+        evaluate(traced.graph, traced.args)[0], fn(jnp.asarray(ROW)), rtol=1e-5, atol=1e-6
+    )
 
 
 def test_a_lowering_of_other_types_than_declared_is_no_fault_of_the_device():
     with pytest.raises(Unjudged, match=r"own is ill-typed: it declares float32\[16\].* gives float32\[\]"):
-        trace(primitive(lower_fun(jnp.sum)), (ROW,))
+        trace(primitive(lower_fun(jnp.sum), impl=jnp.sum), (ROW,))
+    assert judged(primitive(lower_fun(jnp.sum)), (ROW,)).verdict == "undecided"
     findings = judged(primitive(lambda ctx, x: [hlo.concatenate([x, x], 0)]), (ROW,))
     assert findings.verdict == "undecided" and "own is ill-typed" in repr(findings)
 

@@ -10,7 +10,6 @@ from fixtures.partial import Declared
 from fixtures.programs import BadFusion, Triggered, X, small
 from jax import lax
 from jax.extend.core import Primitive
-from jax.extend.mlir.dialects import stablehlo as hlo
 from jax.interpreters import mlir
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -137,6 +136,23 @@ def test_a_known_rewrite_of_a_constant_names_its_entry():
     assert [each.limitations for each in findings.culprits] == [["div-by-huge-constant"]]
 
 
+def test_a_known_fault_in_jaxs_own_formula_is_named_since_it_cannot_show():
+    def f(x):
+        return (
+            jax.scipy.linalg.expm(x),
+            jax.scipy.stats.cauchy.ppf(x / 99),
+            lax.cond(x[0, 0] > 0, abs, abs, x),
+        )
+
+    findings = judged(f, (np.float32([[31]]),), entries=load_tables("cpu", []))
+    assert findings and "[linalg-expm-too-few-squarings]" in str(findings)
+    assert {"expm", "cauchy.ppf"} <= findings.inherited.keys() and not {
+        "f",
+        "cond",
+    } & findings.inherited.keys()
+    assert not any(name.endswith("double") for name in findings.inherited["expm"])
+
+
 def test_a_loop_that_a_fault_keeps_from_ending_is_left():
     findings = judged(
         lambda x: lax.while_loop(lambda v: v != 1, lambda v: jnp.exp(v - v), x), (2.0,), Triggered
@@ -211,7 +227,11 @@ def test_the_signs_of_eigenvectors_are_no_fault():
 def own_primitive(name):
     primitive = Primitive(name)
     primitive.def_abstract_eval(lambda x, power: x)
-    mlir.register_lowering(primitive, lambda ctx, x, power: [hlo.multiply(hlo.multiply(x, x), x)])
+    # Only a rule can say what this means: a window is among the few operations that are not read back.
+    cubed = mlir.lower_fun(
+        lambda x, power: lax.reduce_window(x**power, 0.0, lax.add, (1, 1), (1, 1), "VALID"), False
+    )
+    mlir.register_lowering(primitive, cubed)
     return lambda x: jnp.exp(primitive.bind(x / 4, power=3))
 
 

@@ -1,8 +1,10 @@
 """Measures `check`: its false alarms, and how well it names a fault.
 
 Usage: python benchmarks/check/measure.py [PART ...], where a part is functions, clean, legal, faults,
-miscompilations, fused, libraries, libraries-legal, libraries-tpu-model or quick. The parts on
-libraries need requirements.txt. It exits 1 if a part misses its target. docs/benchmarks.md has the method.
+miscompilations, fused, libraries, libraries-legal, libraries-tpu-model, beneath or quick. The parts on
+libraries, and `beneath`, need requirements.txt.
+
+It exits 1 if a part misses its target. docs/benchmarks.md has the method.
 """
 
 import importlib
@@ -46,6 +48,12 @@ NARROWED = (
     *("add", "sub", "mul", "div", "integer_pow", "sqrt", "rsqrt", "exp", "log", "log1p", "tanh", "logistic"),
     *("sin", "cos", "erf_inv", "reduce_sum", "cumsum", "dot_general", "conv_general_dilated", "scatter-add"),
     *("fft", "cholesky", "triangular_solve", "lu", "qr", "eigh", "svd"),
+)
+
+
+WITH_OWN_PRIMITIVES = (
+    *("lineax_conjugate_gradients", "lineax_least_squares_gradient", "optimistix_curve_fit"),
+    *("sparse_graph_convolution_gradient", "sparse_power_iteration", "pallas_online_softmax_attention"),
 )
 
 
@@ -193,6 +201,21 @@ def _on_libraries(device: str, half: int) -> list[tuple[str, Findings]]:
     ]
 
 
+def _beneath(name: str) -> list[bool]:
+    backend = Narrowed()
+    traced = trace(*importlib.import_module("libraries").PROGRAMS[name](0))
+    inner = (each for each in traced.graph.walk() if each.within and each.outputs[0].dtype_name == "float32")
+    backend.primitive = next((each.name for each in inner if each.name in NARROWED), "")
+    named = {culprit.primitive for culprit in Checker(backend=backend)(traced).culprits}
+    print(f"{backend.primitive} beneath {name}: named {', '.join(sorted(named)) or 'nothing'}", flush=True)
+    return [named == {backend.primitive}]
+
+
+def beneath() -> bool:
+    """The first primitive of `NARROWED` within a lowering or a kernel keeps 13 bits."""
+    return all(list(in_fresh_processes(_beneath, WITH_OWN_PRIMITIVES)))
+
+
 def libraries(device: str) -> bool:
     found = tally(f"libraries on {device}", in_fresh_processes(partial(_on_libraries, device), [0, 1]))
     verdicts = [each.verdict for each in found]
@@ -206,6 +229,7 @@ PARTS: dict[str, Callable[[], bool]] = {
     "faults": faults,
     "miscompilations": miscompilations,
     "fused": fused,
+    "beneath": beneath,
     "libraries": partial(libraries, "cpu"),
     "libraries-legal": partial(libraries, "legal"),
     "libraries-tpu-model": partial(libraries, TPU_MODEL),

@@ -2,8 +2,9 @@
 
 import sysconfig
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from jax.extend import core
 
 import jax_conformance
-from jax_conformance.harness.semantics import keys
+from jax_conformance.harness.semantics import grids, keys
 from jax_conformance.harness.semantics.ill_typed import require_declared_types
 from jax_conformance.harness.semantics.lowerings import discharged, expansion_of
 from jax_conformance.harness.semantics.registry import KEY, has_rule
@@ -65,8 +66,8 @@ class Equation:
     partitionable: bool = True
     # The primitives from whose lowering or kernel it came, outermost first.
     within: tuple[str, ...] = ()
-    # The names of the `jit` calls that it was inlined from, outermost first.
-    functions: tuple[str, ...] = ()
+    # The suite and the name of the outermost of JAX's own formulas that it is part of.
+    formula: tuple[str, str] | None = None
 
     @cached_property
     def name(self) -> str:
@@ -76,6 +77,11 @@ class Equation:
     def is_followed(self) -> bool:
         """Whether its meaning was taken from its lowering."""
         return bool(self.bodies) and self.name not in CONTROL_FLOW
+
+    @property
+    def has_free_bodies(self) -> bool:
+        """Whether its bodies can run without it."""
+        return self.name not in ("shard_map", grids.KERNEL)
 
     @cached_property
     def signature(self) -> Hashable:
@@ -144,7 +150,7 @@ class _Origin:
 
     source: str
     within: tuple[str, ...] = ()
-    functions: tuple[str, ...] = ()
+    formula: tuple[str, str] | None = None
 
 
 def graph_of(jaxpr: Any, source: str = "", consts: Sequence[Any] = ()) -> Graph:
@@ -192,14 +198,17 @@ class _Flattener:
             return _value(atom.aval, atom.val) if isinstance(atom, core.Literal) else values[atom]
 
         for eqn in jaxpr.eqns:
-            own = replace(origin, source=_source_of(eqn) or origin.source)
+            frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else ()
+            own = _Origin(
+                _source_in(frames) or origin.source,
+                origin.within,
+                origin.formula or _formula_in(frames),
+            )
             values.update(zip(eqn.outvars, self._add(eqn, list(map(read, eqn.invars)), own), strict=True))
         return list(map(read, jaxpr.outvars))
 
     def _add(self, eqn: Any, inputs: list[Value], origin: _Origin) -> list[Value]:
         name, params = eqn.primitive.name, eqn.params
-        if name == "jit":
-            origin = replace(origin, functions=(*origin.functions, params["name"]))
         if name in CALLS:
             callee = next(params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in params)
             return self.inline(callee, inputs, origin)
@@ -213,6 +222,8 @@ class _Flattener:
             start = counts.matvec + counts.vecmat
             operands = inputs[start : start + counts.solve] + inputs[sum(counts) :]
             return self.inline(params["jaxprs"].solve, operands, origin)
+        if name == "run_state" and (expansion := expansion_of(eqn)):
+            return self.inline(expansion, inputs, origin)
         outputs = [_value(var.aval) for var in eqn.outvars]
         bodies = [_graph(each, origin) for each in _bodies(name, params)] or _followed(eqn, origin)
         if bodies and not origin.source:
@@ -238,12 +249,18 @@ class _Flattener:
 
 def _followed(eqn: Any, origin: _Origin) -> list[Graph]:
     name = eqn.primitive.name
-    if has_rule(name) or not eqn.outvars or len(origin.within) >= DEEPEST_LOWERING:
+    if has_rule(name) or name in grids.QUERIES or not eqn.outvars or len(origin.within) >= DEEPEST_LOWERING:
+        return []
+    inner = replace(origin, within=(*origin.within, name))
+    if name == grids.KERNEL:
+        # What cannot be discharged, such as a semaphore, leaves the kernel with no rule.
+        with suppress(Unjudged, TypeError), eqn.params["grid_mapping"].trace_env():
+            return [_graph(discharged(each), inner) for each in grids.jaxprs_of(eqn.params)]
         return []
     if (expansion := expansion_of(eqn)) is None:
         return []
     require_declared_types(eqn, expansion.out_avals, origin.source)
-    return [_graph(expansion, replace(origin, within=(*origin.within, name)))]
+    return [_graph(expansion, inner)]
 
 
 def _bodies(name: str, params: Mapping[str, Any]) -> Sequence[Any]:
@@ -254,10 +271,25 @@ def _bodies(name: str, params: Mapping[str, Any]) -> Sequence[Any]:
     return [params["jaxpr"]] if name in CONTROL_FLOW else []
 
 
-def _source_of(eqn: Any) -> str:
+def _source_in(frames: Sequence[Any]) -> str:
     """The innermost frame outside libraries. A traceback ends where its own jaxpr began."""
-    traceback = eqn.source_info.traceback
-    for frame in traceback.frames if traceback else ():
+    for frame in frames:
         if not frame.file_name.startswith((*_LIBRARIES, "<frozen", "<string")):
             return f"{frame.file_name}:{frame.line_num}"
     return ""
+
+
+def _formula_in(frames: Sequence[Any]) -> tuple[str, str] | None:
+    for frame in reversed(frames):
+        if home := _home_of(frame.file_name):
+            return home[0], home[1] + frame.function_name.lstrip("_")
+    return None
+
+
+@cache
+def _home_of(file_name: str) -> tuple[str, str] | None:
+    """For a file of JAX's that builds on `lax`: its suite, and what the names of its functions start with."""
+    path, root = Path(file_name), Path(jax.__file__).parent
+    words = path.relative_to(root).with_suffix("").parts if path.is_relative_to(root) else ()
+    suite = next((each for each in ("linalg", "random", "nn", "scipy") if each in words), None)
+    return (suite, f"{words[-1]}." * ("stats" in words)) if suite and "lax" not in words else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_conformance.harness.semantics import shards
+from jax_conformance.harness.semantics import grids, shards
 from jax_conformance.harness.semantics.graph import Equation, Graph
 from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 
@@ -26,6 +26,7 @@ class Interpreter:
     # Told the arguments of each graph as it starts, and each value as it is made.
     on_graph: Callable[[Graph, Arrays], None] = lambda graph, args: None
     on_results: Callable[[Equation, Arrays], None] = lambda equation, results: None
+    on_kernel: Callable[[Equation, Arrays], None] = lambda equation, operands: None
     # The most trips that each `while` has made.
     trips: dict[Equation, int] = field(default_factory=dict)
 
@@ -61,6 +62,9 @@ class Interpreter:
                 return (yield from self._while(equation, operands))
             case "scan":
                 return (yield from self._scan(equation, operands))
+            case grids.KERNEL:
+                self.on_kernel(equation, operands)
+                return (yield from grids.executed(equation, operands, self._graph))
             case "shard_map":
                 executions = [
                     self._graph(equation.bodies[0], each) for each in shards.split(equation, operands)

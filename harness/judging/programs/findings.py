@@ -11,7 +11,7 @@ from jax_conformance.harness.model.settings import TPU_MODEL
 
 FORMAT = 1
 MOST_LISTED = 10
-MOST_ENTRIES = 3
+MOST_ENTRIES = 2
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,8 @@ class Findings:
     notice: str = ""
     # What was measured of the device, where nothing documents it.
     measured: str = ""
+    # The primitives with no rule whose lowering or body stood for one.
+    followed: list[str] = field(default_factory=list)
     # For each function of JAX's that the program calls, the entries that know a fault in its formula.
     inherited: dict[str, list[str]] = field(default_factory=dict)
     # By a culprit's number: what is at fault, as a program of its own. Only the command asks for these.
@@ -136,32 +138,33 @@ class Findings:
     def __bool__(self) -> bool:
         return self.verdict == "right"
 
+    @property
+    def notes(self) -> Iterator[str]:
+        """What the verdict rests on."""
+        rows = self.equations
+        for name in sorted({name for row in rows if row.status == "limited" for name in row.limitations}):
+            yield f"past its bound, and within the accuracy that [{name}] records"
+        for name in sorted({row.equation.partition("(")[0] for row in rows if row.status == "open"}):
+            yield f"the device's own values stand for {name}, since JAX leaves them open"
+        if self.followed:
+            yield f"the meaning of {', '.join(self.followed)} was taken from its lowering or its body"
+        if self.inherited:
+            known = "; ".join(f"{name} {_entries(entries)}" for name, entries in self.inherited.items())
+            yield f"the device was judged on what JAX traced, so JAX's own known faults do not show: {known}"
+        if self.device.get("name") == TPU_MODEL:
+            yield f"this is {self.device['kind']}, from published figures, and no measurement"
+        yield from (f"note: {each}" for each in (self.measured, "" if self else self.notice) if each)
+
     def __repr__(self) -> str:
-        limited = sorted(
-            {name for row in self.equations if row.status == "limited" for name in row.limitations}
-        )
-        taken = sorted({row.equation.partition("(")[0] for row in self.equations if row.status == "open"})
         alike: dict[tuple[str, str], list[Culprit]] = {}
         for culprit in self.culprits:
             alike.setdefault((culprit.source, culprit.equation), []).append(culprit)
         lines = [
             *_listed(list(map(_culprits_text, alike.values())), "places"),
             *_listed([f"not judged: {doubt}" for doubt in self.doubts], "doubts"),
-            *(f"past its bound, and within the accuracy that [{name}] records" for name in limited),
-            *(f"the device's own values stand for {name}, since JAX leaves them open" for name in taken),
             *_listed(list(_output_lines(self.outputs)), "lines on outputs"),
-            *(
-                f"{name} is judged as JAX traced it, so JAX's own faults in it do not show: {_entries(known)}"
-                for name, known in self.inherited.items()
-            ),
         ]
-        if self.device.get("name") == TPU_MODEL:
-            lines.append(f"this is {self.device['kind']}, from published figures, and no measurement")
-        if self.measured:
-            lines.append(f"note: {self.measured}")
-        if self.notice and not self:
-            lines.append(f"note: {self.notice}")
-        return "\n  ".join([f"{self.verdict}: {self.headline}", *lines])
+        return "\n  ".join([f"{self.verdict}: {self.headline}", *lines, *self.notes])
 
 
 def _entries(names: Sequence[str]) -> str:
@@ -171,8 +174,9 @@ def _entries(names: Sequence[str]) -> str:
 
 def _output_lines(outputs: Sequence[Output]) -> Iterator[str]:
     """In the user's order. A result that is a tree of many arrays is summed up."""
+    # Such as output[1], output['loss'] or output.params.
     for result, members in groupby(
-        outputs, lambda each: re.split(r"(?<=\])|(?<=\w)(?=[.[])", each.name[6:])[0]
+        outputs, lambda each: re.findall(r"^[^.[]*(?:\[[^]]*\]|\.\w+)?", each.name)[0]
     ):
         if len(group := list(members)) == 1 or len(outputs) <= MOST_LISTED // 2:
             yield from map(str, group)
@@ -183,7 +187,7 @@ def _output_lines(outputs: Sequence[Output]) -> Iterator[str]:
         limit = f"; {max(noticed):.2g} would have shown in any" if noticed else ""
         worst = max(group, key=lambda each: (each.non_finite > 0, each.error or 0))
         furthest = f"\n    furthest off: {worst}" * bool(worst.error or worst.non_finite)
-        yield f"output{result}, {len(group)} arrays: {counts}{limit}{furthest}"
+        yield f"{result}, {len(group)} arrays: {counts}{limit}{furthest}"
 
 
 def _kind(output: Output) -> str:

@@ -13,7 +13,12 @@ from jax_conformance.harness.judging.programs.cutting import Cutter
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
 from jax_conformance.harness.judging.programs.findings import Culprit, Findings, Row
 from jax_conformance.harness.judging.programs.kernels import Kernels
-from jax_conformance.harness.judging.programs.known import about_constant, fitting, main_value
+from jax_conformance.harness.judging.programs.known import (
+    about_constant,
+    fitting,
+    inherited_faults,
+    main_value,
+)
 from jax_conformance.harness.judging.programs.parts import Part
 from jax_conformance.harness.judging.programs.remembering import remembering
 from jax_conformance.harness.judging.programs.rounding import Rounding
@@ -80,13 +85,15 @@ class _Judgement:
     def __post_init__(self) -> None:
         self.graph, self.args = self.device.traced.graph, list(map(formats.held, self.device.traced.args))
         self.stepwise = Stepwise(self.device, self.entries)
-        self.kernels, self.judged_step = Kernels(self.graph), remembering(self.stepwise.step)
-        self.interpreter = Interpreter(self._counted_step, on_graph=self.kernels.on_graph)
+        self.kernels, self.judged_step = Kernels(), remembering(self.stepwise.step)
+        self.interpreter = Interpreter(self._counted_step, on_kernel=self.kernels.add)
         self.steps, self.total_steps = 0, steps_of(self.graph)
         self.overrun_since, self.told_at, self.told_failures = math.inf, time.monotonic(), 0
         on_run = partial(self._progress, "rounding on the host")
         rounding = Rounding(self.device, self.interpreter.trips, self.stepwise, on_run)
         self.cutter = Cutter(self.device, rounding, self.stepwise.unjudged_step, self._progress, self.may_die)
+        self.followed = sorted({each.name for each in self.graph.walk() if each.is_followed})
+        self.inherited = inherited_faults(self.entries, self.graph)
         self.whole = Whole(self.cutter, self.args, self.kernels)
 
     def findings(self) -> Findings:
@@ -135,6 +142,8 @@ class _Judgement:
             self.whole.outputs,
             [self._row(equation, record, at_fault) for equation, record in self.stepwise.records.items()],
             {"name": backend.name, "kind": backend.kind, "jax": jax.__version__},
+            followed=self.followed,
+            inherited=self.inherited,
         )
 
     def _progress(self, text: str) -> None:

@@ -5,23 +5,20 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from jax_conformance.harness.judging.programs.parts import Part
-from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.graph import Equation, Graph
+from jax_conformance.harness.semantics.grids import unwritten
 from jax_conformance.harness.semantics.interpreter import Step
-from jax_conformance.harness.semantics.lowerings import is_kernel
 from jax_conformance.harness.semantics.rule import Arrays
+from jax_conformance.harness.semantics.rules.elements import same
 from jax_conformance.harness.semantics.shards import COLLECTIVES
 
 
 class Kernels:
-    def __init__(self, graph: Graph) -> None:
-        self._by_body = {x.bodies[0]: x for x in graph.walk() if x.is_followed and is_kernel(x.params)}
+    def __init__(self) -> None:
         self._first_calls: dict[Hashable, tuple[Equation, Arrays]] = {}
 
-    def on_graph(self, graph: Graph, args: Arrays) -> None:
-        """For the interpreter of the stepwise run."""
-        if kernel := self._by_body.get(graph):
-            self._first_calls.setdefault(kernel.signature, (kernel, args))
+    def add(self, kernel: Equation, operands: Arrays) -> None:
+        self._first_calls.setdefault(kernel.signature, (kernel, operands))
 
     def parts(self, step: Step) -> Iterator[Part]:
         for kernel, operands in self._first_calls.values():
@@ -35,7 +32,4 @@ class Kernels:
 
 
 def _may_be_unwritten(result: np.ndarray) -> bool:
-    """Pallas's interpreter leaves these where a kernel writes nothing, and a device may leave anything."""
-    if dtypes.is_inexact(result.dtype):
-        return bool(np.isnan(result).any())
-    return result.dtype.kind in "iu" and bool((result == np.iinfo(result.dtype).min).any())
+    return result.dtype != bool and bool(same(result, unwritten((), result.dtype)).any())

@@ -3,6 +3,7 @@
 A condition that cannot be checked for an equation keeps its clause, or its table of limits, from applying.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,9 +14,10 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.deviations import Deviation
 from jax_conformance.harness.model.dtypes import NEEDS_X64
 from jax_conformance.harness.model.observations import Failure
-from jax_conformance.harness.model.uses import function_of
-from jax_conformance.harness.semantics.graph import Equation, Value
+from jax_conformance.harness.model.uses import any_glob, function_of
+from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.tables.bounds import within
+from jax_conformance.harness.tables.classification import FAULT
 from jax_conformance.harness.tables.lookup import for_case, for_uses
 from jax_conformance.harness.tables.schema import FATAL, Limitation, Match
 
@@ -51,6 +53,27 @@ def about_constant(entries: Sequence[Limitation], equation: Equation, failure: F
     # By its shortest digits, as a table spells it.
     about = _about(entries, equation, "constant", {"y": float(str(constant))})
     return _excusing([each for each in about if any("y" in c.params for c in each.match)], failure)
+
+
+def inherited_faults(entries: Sequence[Limitation], graph: Graph) -> dict[str, list[str]]:
+    """By function: the entries for wrong values that it gives on any device, in a dtype that it has here."""
+    faults = [
+        e for e in entries if e.shared == "jax" and e.nature == FAULT and e.expect in ("wrong", "assert")
+    ]
+    types = defaultdict[tuple[str, str], set[str]](set)
+    for equation in graph.walk():
+        if equation.formula:
+            types[equation.formula].update(value.dtype_name for value in equation.outputs)
+
+    def is_about(clause: Match, suite: str, name: str) -> bool:
+        has_dtype = any(any_glob(clause.fields.get("dtype", ("*",)), each) for each in types[suite, name])
+        return "primitive" in clause.fields and clause.may_cover(suite, name) and has_dtype
+
+    return {
+        name: known
+        for suite, name in sorted(types)
+        if (known := [e.name for e in faults if any(is_about(clause, suite, name) for clause in e.match)])
+    }
 
 
 def _excusing(entries: Sequence[Limitation], failure: Failure) -> list[Limitation]:

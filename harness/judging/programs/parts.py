@@ -121,8 +121,7 @@ def smallest(part: Part, fails: Callable[[Part], bool], step: Step) -> Part:
     # An equation that hides the fault, as a maximum does, can only go together with those after it.
     if len(kept) <= SHORT:
         any(suffices(kept[:length]) for length in range(2, len(kept) - 1))
-    # A shard_map's body cannot run without it.
-    loops = [equation for equation in part.graph.equations if equation.name != "shard_map"]
+    loops = [equation for equation in part.graph.equations if equation.has_free_bodies]
     for body in (body for equation in loops for body in equation.bodies if body.equations):
         for args in part.calls.get(body, ()):
             if fails(inner := Part.of(body, args, step)):

@@ -15,10 +15,11 @@ MOST_ELEMENTS = 256
 MOST_REMEMBERED = 100_000
 
 
-def remembering(step: Step, *, is_noisy: bool = False) -> Step:
+def remembering(step: Step, *, rounds_each_anew: bool = False) -> Step:
     """The same step, made once for equations of one signature on the same bits, and once for each equation.
 
-    A noisy step is not shared between equations that round, since a compiler may round each in its own way.
+    What a backward pass computes again then has the same rounding, as is usual. But a compiler may round each
+    equation in its own way, and `rounds_each_anew` shares no step between equations that round.
     """
     known: dict[Hashable, Arrays] = {}
     # A number is quicker to hash than a signature.
@@ -27,7 +28,7 @@ def remembering(step: Step, *, is_noisy: bool = False) -> Step:
 
     def remembered(equation: Equation, operands: Arrays) -> Arrays:
         if is_new := equation not in kind_of:
-            alike = equation if is_noisy and _may_round(equation) else equation.signature
+            alike = equation if rounds_each_anew and _may_round(equation) else equation.signature
             kind_of[equation] = kinds.setdefault(alike, len(kinds)) if _is_worth_it(equation) else None
         if (kind := kind_of[equation]) is None:
             return step(equation, operands)

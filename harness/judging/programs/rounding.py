@@ -83,23 +83,27 @@ class Rounding:
         for seed in range(STRONG_RUNS // 2):
             for sign in (1, -1):
                 noise = Noise(np.random.default_rng(seed), sign, is_strong=True, is_worst=is_worst)
-                yield (last := self._run(partial(self._noisy_step, noise), graph, args))
+                yield (last := self._run(partial(self._noisy_step, noise), graph, args, is_strong=True))
             # A fusion may round a value for one use and not for another, so that x - max(x) is not zero at
             # the maximum. That explains a small error. It does not explain an overflow or a NaN.
             for sign in (1, -1) if seed < FUSED_RUNS // 2 else ():
                 fused = replace(noise, rng=np.random.default_rng(seed), sign=sign, inexact=set())
                 yield list(
-                    map(_unless_overflowed, self._run(partial(self._noisy_step, fused), graph, args), last)
+                    map(
+                        _unless_overflowed,
+                        self._run(partial(self._noisy_step, fused), graph, args, is_strong=True),
+                        last,
+                    )
                 )
 
     def worst(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
         """What any legal device may do, on any arguments."""
         return self.strong(graph, args, is_worst=True)
 
-    def _run(self, step: Any, graph: Graph, args: Arrays) -> Arrays:
+    def _run(self, step: Any, graph: Graph, args: Arrays, *, is_strong: bool = False) -> Arrays:
         self.on_run()
         limits = {loop: 2 * self.trips.get(loop, 50) + 10 for loop in graph.walk() if loop.name == "while"}
-        return Interpreter(remembering(step, is_noisy=True), limits).run(graph, args)
+        return Interpreter(remembering(step, rounds_each_anew=is_strong), limits).run(graph, args)
 
     def _on_device(self, equation: Equation, operands: Arrays) -> Arrays:
         try:

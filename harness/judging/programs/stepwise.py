@@ -52,8 +52,7 @@ class Record:
     is_open: bool = False
     # What it was given when it failed.
     operands: Arrays = ()
-    executions: int = 0
-    # Of a sum: the device's typical error over the rule's. And the rule's, if it has been executed only once.
+    # Of a sum: the device's typical error over the rule's. And the rule's, if it is in no body.
     share: float | None = None
     noise: np.ndarray | None = None
     # Of a sum of the program's own arguments: those, and its right results.
@@ -101,7 +100,6 @@ class Stepwise:
         if _needs_program(equation):
             return _stand_in(equation, operands)
         record = self.records.setdefault(own(equation), Record())
-        record.executions += 1
         # A constant of the program's has not been on the device yet.
         operands = list(map(formats.held, operands))
         try:
@@ -169,8 +167,9 @@ class Stepwise:
         """What the runs on the host need, and would be slow to compute again."""
         record, is_double = self._record(equation), trial.observed.dtype.name in dtypes.NEEDS_X64
         record.share = max(record.share or 0.0, trial.share_of(noise))
-        record.noise = noise if record.executions == 1 else None
-        is_first = set(self.device.traced.graph.inputs).issuperset(equation.inputs)
+        graph = self.device.traced.graph
+        record.noise = noise if equation in graph.last_uses else None
+        is_first = all(each in graph.inputs for each in equation.inputs)
         if is_first and len(equation.outputs) == 1 and not is_double:
             record.solved = operands, [trial.expected]
 

@@ -154,12 +154,12 @@ class Whole:
         return None
 
     def _bodies(self) -> Iterator[Part]:
-        """The program, and one execution of each loop or branch. A shard_map's body cannot run without it."""
-        maps = (each for each in self.graph.walk() if each.name == "shard_map")
-        sharded = {body for each in maps for inner in Graph((), [each], ()).walk() for body in inner.bodies}
+        """The program, and one execution of each loop or branch."""
+        holders = (each for each in self.graph.walk() if not each.has_free_bodies)
+        bound = {body for each in holders for inner in Graph((), [each], ()).walk() for body in inner.bodies}
         yield self.cutter.whole
         for body, calls in self.cutter.whole.calls.items():
-            if body is not self.graph and body not in sharded and any(map(is_sum, body.equations)):
+            if body is not self.graph and body not in bound and any(map(is_sum, body.equations)):
                 yield Part.of(body, calls[-1], self.cutter.step)
 
 
