@@ -158,7 +158,7 @@ INDEX = np.array([3, -20, 99, 3, 0], np.int32)
     [
         lambda x: jnp.where(x > 0, jnp.log1p(abs(x)), jnp.expm1(x) % 0.3) ** 1.5 + jnp.round(x * 4) - ROW,
         lambda x: x[INDEX].sum() + x.at[INDEX].add(1.0) + x.at[INDEX].max(x[:5]) * x.at[2].set(7.0),
-        lambda x: x[jnp.lexsort((x, (x > 0).astype(int)))] + x.argmax() + x[::-1].min(),
+        lambda x: x[jnp.lexsort((x, (x > 0).astype(int)))] + x.argmax() + x[::-1].min() + x.cumsum(),
         lambda x: jnp.pad(
             jnp.dot(x.reshape(4, 4).T, x.reshape(4, 4)[:, ::2], precision="highest").ravel(), 4
         ),
@@ -278,6 +278,8 @@ def test_an_error_of_the_programs_own_is_no_fault():
         return jnp.exp(eqx.error_if(x, x.max() > limit, "too large"))
 
     assert judged(fn, (ROW, 100.0))
+    # Only the host's noise goes past the limit.
+    assert judged(lambda x: fn(jnp.exp(x), jnp.exp(x.max() + 0)), (ROW,))
     findings = judged(fn, (ROW, 0.0))
     assert findings.verdict == "undecided" and "too large" in repr(findings)
 

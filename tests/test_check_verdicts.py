@@ -227,10 +227,8 @@ def test_the_signs_of_eigenvectors_are_no_fault():
 def own_primitive(name):
     primitive = Primitive(name)
     primitive.def_abstract_eval(lambda x, power: x)
-    # Only a rule can say what this means: a window is among the few operations that are not read back.
-    cubed = mlir.lower_fun(
-        lambda x, power: lax.reduce_window(x**power, 0.0, lax.add, (1, 1), (1, 1), "VALID"), False
-    )
+    # Only a rule can say what this means: a transform is among the few operations that are not read back.
+    cubed = mlir.lower_fun(lambda x, power: jnp.fft.fft(x[..., None] ** power)[..., 0].real, False)
     mlir.register_lowering(primitive, cubed)
     return lambda x: jnp.exp(primitive.bind(x / 4, power=3))
 

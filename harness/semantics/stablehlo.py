@@ -116,9 +116,7 @@ def _numbers(op: Any, *names: str) -> list[tuple[int, ...]]:
 
 
 def _constant(op: Any) -> Any:
-    if parts := re.fullmatch(
-        r"dense<\(([^,]*),([^)]*)\)> : .*", str(op.value) if _dtype(op).kind == "c" else ""
-    ):
+    if _dtype(op).kind == "c" and (parts := re.search(r"dense<\(([^,]*),([^)]*)\)>", str(op))):
         # MLIR's bindings give no complex value but as text.
         return lax.full(_shape(op), complex(*map(float, parts.groups())), _dtype(op))
     if not op.value.is_splat:
@@ -184,6 +182,23 @@ def _reduce(op: Any, operands: Sequence[Any], combine: Callable[..., Any]) -> An
     return lax.reduce(arrays, starts, lambda xs, ys: combine(*xs, *ys), tuple(op.dimensions))
 
 
+def _reduce_window(op: Any, operands: Sequence[Any], combine: Callable[..., Any]) -> Any:
+    arrays, starts = list(operands[: len(op.results)]), list(operands[len(op.results) :])
+    names, ones = (
+        ("window_dimensions", "window_strides", "base_dilations", "window_dilations"),
+        (1,) * arrays[0].ndim,
+    )
+    window, strides, *dilations = (tuple(op.attributes[x]) if x in op.attributes else ones for x in names)
+    padding = (
+        np.zeros((len(ones), 2), int)
+        if op.padding is None
+        else np.broadcast_to(np.array(op.padding), (len(ones), 2))
+    )
+    return lax.reduce_window(
+        arrays, starts, lambda xs, ys: combine(*xs, *ys), window, strides, padding.tolist(), *dilations
+    )
+
+
 def _while(op: Any, operands: Sequence[Any], goes_on: Callable[..., Any], body: Callable[..., Any]) -> Any:
     return lax.while_loop(lambda xs: goes_on(*xs)[0], lambda xs: body(*xs), list(operands))
 
@@ -202,6 +217,7 @@ _WITH_REGIONS: Mapping[str, Callable[..., Any]] = {
     "scatter": _scatter,
     "sort": _sort,
     "reduce": _reduce,
+    "reduce_window": _reduce_window,
     "while": _while,
     "case": _case,
 }

@@ -1,8 +1,9 @@
 """Runs a program on the host: once exactly, and again with each result moved as rounding might move it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -75,30 +76,42 @@ class Rounding:
 
     def typical(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
         """Sums are as inaccurate as they were on this device. It must be the run that `stepwise` saw."""
-        for seed in range(TYPICAL_RUNS):
-            yield self._run(partial(self._noisy_step, Noise(np.random.default_rng(seed), 1)), graph, args)
+        noises = (Noise(np.random.default_rng(seed), sign=1) for seed in range(3 * TYPICAL_RUNS))
+        return islice(self._noisy_runs(noises, graph, args), TYPICAL_RUNS)
 
     def strong(self, graph: Graph, args: Arrays, *, is_worst: bool = False) -> Iterator[Arrays]:
         """The same, several times as strong. Any other equation moves by at least its whole bound."""
-        for seed in range(STRONG_RUNS // 2):
-            for sign in (1, -1):
-                noise = Noise(np.random.default_rng(seed), sign, is_strong=True, is_worst=is_worst)
-                yield (last := self._run(partial(self._noisy_step, noise), graph, args, is_strong=True))
-            # A fusion may round a value for one use and not for another, so that x - max(x) is not zero at
-            # the maximum. That explains a small error. It does not explain an overflow or a NaN.
-            for sign in (1, -1) if seed < FUSED_RUNS // 2 else ():
-                fused = replace(noise, rng=np.random.default_rng(seed), sign=sign, inexact=set())
-                yield list(
-                    map(
-                        _unless_overflowed,
-                        self._run(partial(self._noisy_step, fused), graph, args, is_strong=True),
-                        last,
-                    )
-                )
+        kinds = [(seed, False) for seed in range(STRONG_RUNS // 2)]
+        # Early, since few outputs need all the runs.
+        kinds[1:1] = [(seed, True) for seed in range(FUSED_RUNS // 2)]
+        noises = (
+            Noise(np.random.default_rng(seed), sign, True, is_worst, inexact=set() if is_fused else None)
+            for seed, is_fused in kinds
+            for sign in (1, -1)
+        )
+        return self._noisy_runs(noises, graph, args)
 
     def worst(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
         """What any legal device may do, on any arguments."""
         return self.strong(graph, args, is_worst=True)
+
+    def _noisy_runs(self, noises: Iterable[Noise], graph: Graph, args: Arrays) -> Iterator[Arrays]:
+        last, doubt = None, None
+        for noise in noises:
+            try:
+                run = self._run(partial(self._noisy_step, noise), graph, args, is_strong=noise.is_strong)
+            except Unjudged as error:
+                # Noise may trip the program's own assertion, as when a time passes the end of its interval.
+                doubt = error
+                continue
+            # A fusion may round a value for one use and not for another, so that x - max(x) is not zero at
+            # the maximum. That explains a small error. It does not explain an overflow or a NaN.
+            if noise.inexact is None:
+                yield (last := run)
+            elif last:
+                yield list(map(_unless_overflowed, run, last))
+        if doubt and not last:
+            raise doubt
 
     def _run(self, step: Any, graph: Graph, args: Arrays, *, is_strong: bool = False) -> Arrays:
         self.on_run()
