@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from fixtures.partial import Declared
-from fixtures.programs import BadFusion, Triggered, X
+from fixtures.programs import BadFusion, Triggered, X, primitives_in
 from jax import lax
 from jax.experimental import io_callback, sparse
 from jax.experimental import pallas as pl
@@ -19,6 +19,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 from jax_conformance import Backend, Rule, Ulp, register_rule
+from jax_conformance.harness.device.backends.tpu_lowering import TpuLowering
 from jax_conformance.harness.judging.programs.device import Device
 from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.remembering import remembering
@@ -271,6 +272,25 @@ def test_a_callback_that_never_repeats_itself_is_no_fault():
     assert named(judged(fn, (ROW,), Triggered)) == ["exp"]
 
 
+def test_a_fault_that_only_reaches_a_callback_that_never_repeats_itself_is_seen():
+    count = itertools.count()
+
+    class WrongBefore(Backend):
+        def compile(self, fn, args):
+            is_whole = {"sin", "io_callback"} <= primitives_in(jax.make_jaxpr(fn)(*args).jaxpr)
+            return super().compile((lambda x: fn(x * 1.01)) if is_whole else fn, args)
+
+    def fn(x):
+        return io_callback(lambda y: y + np.float32(1e-6 * next(count)), x, jnp.sin(x))
+
+    assert judged(fn, (ROW,)) and not judged(fn, (ROW,), WrongBefore)
+
+
+def test_a_device_that_cannot_call_back_is_not_at_fault():
+    traced = trace(lambda x: jax.pure_callback(np.cos, x, x), (ROW,))
+    assert "no support for pure_callback" in unsupported_findings(TpuLowering(), traced).doubts[0]
+
+
 def test_an_error_of_the_programs_own_is_no_fault():
     eqx = pytest.importorskip("equinox")
 
@@ -342,6 +362,8 @@ def test_what_a_kernel_leaves_unwritten_and_the_program_drops_is_no_fault():
             return list(map(jnp.nan_to_num, outputs))
 
     assert judged(fn, (X,), LeavesOtherValues)
+    whole = pl.pallas_call(kernel, jax.ShapeDtypeStruct(X.shape, X.dtype), interpret=True)
+    assert judged(whole, (X,), LeavesOtherValues).verdict != "wrong"
 
 
 def test_leaves_that_are_not_arrays_stay_as_they_are():

@@ -112,3 +112,37 @@ def test_a_large_tree_is_summed_up_and_the_loss_is_shown():
     findings = judged(lambda x: (jnp.sin(x).sum(), {f"layer{i}": jnp.cos(x[i]) for i in range(8)}), (X,))
     loss, tree, furthest = str(findings).splitlines()[1:]
     assert "output[0] float32[]" in loss and "output[1], 8 arrays: 8 inexact" in tree and "'layer" in furthest
+
+
+def test_a_tie_is_no_cover_for_an_answer_that_no_tie_break_gives_or_for_another_fault():
+    scores, table = np.tile(X, (32, 1)), normal(16, 4)
+    scores[:2, [2, 5]] = 9
+
+    def fn(scores, table):
+        return table[(scores * 0.1).argmax(1)]
+
+    def third_row(self, outputs):
+        return [outputs[0].at[:2].set((table[2] + table[5]) / 2)]
+
+    assert judged(
+        fn, (scores, table), spoiling("mul", "gather", spoil=lambda self, y: [y[0].at[0].set(table[5])])
+    )
+    assert not judged(fn, (scores, table), spoiling("mul", "gather", spoil=third_row))
+    assert not judged(
+        lambda *args: (fn(*args) ** 2).sum(),
+        (scores, table),
+        spoiling("argmax", "reduce_sum", spoil=scaled(1.002)),
+    )
+
+
+def test_a_fused_conversion_that_truncates_is_not_right():
+    def truncated(self, outputs):
+        return [lax.bitcast_convert_type(X.view("uint32") & np.uint32(0xFFF00000), "float32") * 3]
+
+    def fn(x):
+        return x.astype(jnp.float8_e4m3fn).astype("float32") * 3
+
+    assert judged(fn, (X,)) and judged(
+        fn, (X,), spoiling("convert_element_type", "mul", spoil=lambda *_: [jnp.asarray(X * 3)])
+    )
+    assert not judged(fn, (X,), spoiling("convert_element_type", "mul", spoil=truncated))

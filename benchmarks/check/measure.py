@@ -18,6 +18,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from jax_conformance.harness.judging.programs.support import unsupported_findings
+
 # Read when NumPy loads. The processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 sys.path.append(str(Path(__file__).parent.parent / "planted"))
@@ -72,7 +74,12 @@ class Checker:
         self.callers = {key: each for key, each in self.callers.items() if key[1][0].name not in primitives}
 
     def __call__(self, traced: Traced) -> Findings:
-        return judge(Device(self.backend, traced, callers=self.callers), self.entries)
+        not_run = unsupported_findings(self.backend, traced)
+        return (
+            judge(Device(self.backend, traced, callers=self.callers), self.entries)
+            if not_run is None
+            else not_run
+        )
 
 
 def in_fresh_processes(task: Callable[[Any], list[Any]], items: Sequence[Any]) -> Iterator[Any]:

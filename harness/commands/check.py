@@ -1,5 +1,6 @@
 """`check`: one program of the user's own, on one device."""
 
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -54,6 +55,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         print(printable(str(findings)), flush=True)
         if findings.parts:
             programs = list(findings.parts.values())
+            print("writing short scripts", file=sys.stderr, flush=True)
             scripts = dict(zip(findings.parts, [*short_scripts(settings, programs, deadline)], strict=False))
             for name in save_findings(findings, parsed.program, parsed.out, scripts):
                 print(printable(f"repro: {parsed.out / name}"))

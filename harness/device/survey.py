@@ -57,6 +57,11 @@ def _dtype_names(avals: Iterable[Any]) -> Iterator[str]:
             yield "uint32"
 
 
+def is_exportable(primitive: str) -> bool:
+    """An exported program cannot call back into Python."""
+    return not primitive.endswith(("_callback", "debug_print"))
+
+
 def unsupported(uses: Uses, backend: Backend) -> list[str]:
     """What the backend says that it lacks. A primitive that it has in float32 is named with the dtype."""
     lacking = set()

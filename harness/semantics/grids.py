@@ -27,8 +27,14 @@ def unwritten(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     return np.full(shape, np.iinfo(dtype).min if dtype.kind in "iu" else 0, dtype)
 
 
-def executed(kernel: Any, operands: Arrays, run: Callable[[Any, Arrays], Execution]) -> Execution:
-    """`run(graph, args)` gives a graph's outputs, followed by the last values of its Refs."""
+def executed(
+    kernel: Any, operands: Arrays, run: Callable[[Any, Arrays], Execution], other_memory: bool
+) -> Execution:
+    """`run(graph, args)` gives a graph's outputs, followed by the last values of its Refs.
+
+    With `other_memory`, outputs start as zeros, and an aliased input sees what is written to its output.
+    """
+    fresh: Callable[..., np.ndarray] = np.zeros if other_memory else unwritten
     mapping, (body, *index_maps) = kernel.params["grid_mapping"], kernel.bodies
     bounds, operands = (
         iter(operands[: mapping.num_dynamic_grid_bounds]),
@@ -36,7 +42,7 @@ def executed(kernel: Any, operands: Arrays, run: Callable[[Any, Arrays], Executi
     )
     grid = [each if isinstance(each, int) else int(next(bounds)) for each in mapping.grid]
     aliased = {output: operands[place] for place, output in kernel.params["input_output_aliases"]}
-    outputs = [aliased.get(i, unwritten(x.shape, x.dtype)) for i, x in enumerate(kernel.outputs)]
+    outputs = [aliased.get(i, fresh(x.shape, x.dtype)) for i, x in enumerate(kernel.outputs)]
     scalars, arrays = (
         operands[: mapping.num_index_operands],
         [*operands[mapping.num_index_operands :], *outputs],
@@ -62,6 +68,8 @@ def executed(kernel: Any, operands: Arrays, run: Callable[[Any, Arrays], Executi
         scalars, blocks = results[: len(scalars)], list(results[len(scalars) :])
         scratch = blocks[len(arrays) :]
         arrays = list(map(_written, arrays, places, blocks))
+        for place, output in kernel.params["input_output_aliases"] if other_memory else ():
+            arrays[place - len(scalars)] = arrays[output - len(outputs)].copy()
     return arrays[len(arrays) - len(outputs) :]
 
 

@@ -27,6 +27,8 @@ class Interpreter:
     on_graph: Callable[[Graph, Arrays], None] = lambda graph, args: None
     on_results: Callable[[Equation, Arrays], None] = lambda equation, results: None
     on_kernel: Callable[[Equation, Arrays], None] = lambda equation, operands: None
+    # Whether kernels find memory otherwise than usual, where that is left open.
+    other_memory: bool = False
     # The most trips that each `while` has made.
     trips: dict[Equation, int] = field(default_factory=dict)
 
@@ -64,7 +66,7 @@ class Interpreter:
                 return (yield from self._scan(equation, operands))
             case grids.KERNEL:
                 self.on_kernel(equation, operands)
-                return (yield from grids.executed(equation, operands, self._graph))
+                return (yield from grids.executed(equation, operands, self._graph, self.other_memory))
             case "shard_map":
                 executions = [
                     self._graph(equation.bodies[0], each) for each in shards.split(equation, operands)

@@ -8,21 +8,28 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
+from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.rule import Arrays
 from jax_conformance.harness.semantics.rules.callbacks import CALLBACKS
+
+# Operands count as the same within so many eps of their largest element, and at most this share of it.
+NEAR, MOST_NEAR = 1000, 0.04
 
 
 @dataclass(eq=False)
 class _Steady:
-    """One that counts, draws or reads a stream keeps the first answer that it would not repeat."""
+    """One that counts, draws or reads a stream repeats its answer to operands that differ by rounding."""
 
     callback: Callable[..., Sequence[Any]]
     answers: dict[bytes, Arrays] = field(default_factory=dict)
-    kept: Arrays | None = None
+    # Those that it would not repeat, with their operands.
+    unsteady: list[tuple[Arrays, Arrays]] = field(default_factory=list)
 
     def __call__(self, *operands: Any) -> Arrays:
         if (key := _digest(operands)) not in self.answers:
-            self.answers[key] = self._answer(operands) if self.kept is None else self.kept
+            given = list(map(np.array, operands))
+            alike = (answer for earlier, answer in self.unsteady if all(map(_is_near, earlier, given)))
+            self.answers[key] = next(alike, ()) or self._answer(operands)
         return self.answers[key]
 
     def _answer(self, operands: Sequence[Any]) -> Arrays:
@@ -31,8 +38,20 @@ class _Steady:
             repeats = _digest(self.callback(*operands)) == _digest(first)
         except Exception:
             repeats = False
-        self.kept = None if repeats else first
+        if not repeats:
+            self.unsteady.append((list(map(np.array, operands)), first))
         return first
+
+
+def _is_near(earlier: np.ndarray, given: np.ndarray) -> bool:
+    if earlier.shape != given.shape or not dtypes.is_inexact(given.dtype):
+        return np.array_equal(earlier, given)
+    share, old, new = (
+        min(NEAR * dtypes.eps(given.dtype), MOST_NEAR),
+        dtypes.widen(earlier),
+        dtypes.widen(given),
+    )
+    return np.allclose(old, new, 0, share * np.abs(old[np.isfinite(old)]).max(initial=0), equal_nan=True)
 
 
 def _digest(arrays: Sequence[Any]) -> bytes:

@@ -16,6 +16,7 @@ from jax.extend.mlir import ir, refine_polymorphic_shapes
 from jax.interpreters.mlir import make_ir_context
 
 from jax_conformance.harness.device.backends.hosted import Hosted
+from jax_conformance.harness.device.survey import is_exportable
 
 _FLAGS = (
     "--iree-input-type=stablehlo",
@@ -40,6 +41,9 @@ class Iree(Hosted):
         super().__init__("iree", "llvm-cpu")
         self.lowering = "iree"
         self.config, self.timeout = runtime.Config("local-sync"), timeout
+
+    def supports_primitive(self, primitive: str, dtype: str) -> bool:
+        return is_exportable(primitive)
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         exported = jax.export.export(jax.jit(fn), platforms=["iree"])(*args)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from jax.experimental import jax2tf
 
 from jax_conformance.harness.device.backends.hosted import Hosted
+from jax_conformance.harness.device.survey import is_exportable
 
 
 class ModesDisagree(RuntimeError):
@@ -19,6 +20,9 @@ class TensorFlow(Hosted):
     def __init__(self) -> None:
         super().__init__("tf", "CPU; eager, graph and compiled")
         tf.config.set_visible_devices([], "GPU")
+
+    def supports_primitive(self, primitive: str, dtype: str) -> bool:
+        return is_exportable(primitive)
 
     def compile(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         # An eager call converts anew each time, and `jit` spares it another trace.

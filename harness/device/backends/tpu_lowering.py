@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.survey import is_exportable
 
 
 class TpuLowering(Backend):
@@ -15,6 +16,9 @@ class TpuLowering(Backend):
         self.name, self.lowering, self.kind = "tpu-lowering", "tpu", "in the CPU's arithmetic"
         # An eager call would take the CPU's own lowering.
         self.features = {self.name}
+
+    def supports_primitive(self, primitive: str, dtype: str) -> bool:
+        return is_exportable(primitive)
 
     def _lowered_for_tpu(self, fn: Callable[..., Any], args: Sequence[Any]) -> Callable[..., Any]:
         anywhere = [jax.export.DisabledSafetyCheck.platform()]

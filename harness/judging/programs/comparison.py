@@ -48,12 +48,15 @@ class Comparison:
                 spread.add(result)
         for position, spread in enumerate(self.spreads):
             if measure := spread.wrong_elements(only_finite=only_finite):
-                words, drift = (
-                    [*names[position : position + 1], measure.detail],
+                detail, drift = (
+                    " ".join([*names[position : position + 1], measure.detail]),
                     spread.drift(spread.observed),
                 )
-                shape = f"; most elements are {1 + drift:.3g} times the right ones" * (
+                if (
                     abs(drift) > LEAST_DRIFT
-                )
-                return replace(measure, detail=" ".join(words) + shape)
+                    and measure.errors is not None
+                    and np.mean(measure.errors > 0) > 1 / 2
+                ):
+                    detail += f"; most elements are {1 + drift:.3g} times the right ones"
+                return replace(measure, detail=detail)
         return None

@@ -104,7 +104,7 @@ class Output:
             return ""
         error = f"off by {self.error:.2g} of its size" if self.error else "exact"
         rounding = f"rounding explains about {_size(self.rounding)}, and " * (self.rounding != 0)
-        return f"{error}; {rounding}{_size(self.noticed)} would have shown"
+        return f"{error}; {rounding}{_size(self.noticed)} in all elements would have shown"
 
 
 def _size(value: float | None) -> str:

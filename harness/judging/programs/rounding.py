@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -44,9 +44,20 @@ class Noise:
         return self.is_strong and self.sign < 0
 
     def draw(self, like: np.ndarray) -> np.ndarray:
-        """Uniform between -1 and 1."""
-        real = self.sign * self.rng.uniform(-1, 1, like.shape)
-        return real + 1j * self.sign * self.rng.uniform(-1, 1, like.shape) if like.dtype.kind == "c" else real
+        """Uniform between -1 and 1. In a typical run equal values get equal draws, so ties stay ties."""
+        if like.dtype.kind == "c":
+            return self.draw(like.real) + 1j * self.draw(-like.imag)
+        if self.is_strong:
+            return self.sign * self.rng.uniform(-1, 1, like.shape)
+        bits = np.array(like, np.float64).view(np.uint64)
+        for factor in self._factors:
+            bits ^= bits >> np.uint64(32)
+            bits *= factor
+        return np.asarray(bits.view(np.int64) * 2.0**-63)
+
+    @cached_property
+    def _factors(self) -> np.ndarray:
+        return self.rng.integers(2**64, size=2, dtype=np.uint64) | np.uint64(1)
 
 
 @dataclass(frozen=True)
@@ -89,7 +100,9 @@ class Rounding:
             for seed, is_fused in kinds
             for sign in (1, -1)
         )
-        return self._noisy_runs(noises, graph, args)
+        # A compiler may also skip the rounding of every conversion.
+        yield self.unrounded(graph, args)
+        yield from self._noisy_runs(noises, graph, args)
 
     def worst(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
         """What any legal device may do, on any arguments."""
@@ -99,7 +112,7 @@ class Rounding:
         last, doubt = None, None
         for noise in noises:
             try:
-                run = self._run(partial(self._noisy_step, noise), graph, args, is_strong=noise.is_strong)
+                run = self._run(partial(self._noisy_step, noise), graph, args, noise)
             except Unjudged as error:
                 # Noise may trip the program's own assertion, as when a time passes the end of its interval.
                 doubt = error
@@ -113,10 +126,13 @@ class Rounding:
         if doubt and not last:
             raise doubt
 
-    def _run(self, step: Any, graph: Graph, args: Arrays, *, is_strong: bool = False) -> Arrays:
+    def _run(self, step: Any, graph: Graph, args: Arrays, noise: Noise | None = None) -> Arrays:
         self.on_run()
         limits = {loop: 2 * self.trips.get(loop, 50) + 10 for loop in graph.walk() if loop.name == "while"}
-        return Interpreter(remembering(step, rounds_each_anew=is_strong), limits).run(graph, args)
+        step = remembering(step, rounds_each_anew=bool(noise and noise.is_strong))
+        return Interpreter(step, limits, other_memory=bool(noise and noise.takes_other_choices)).run(
+            graph, args
+        )
 
     def _on_device(self, equation: Equation, operands: Arrays) -> Arrays:
         try:
@@ -175,7 +191,9 @@ class Rounding:
             if np.any(size):
                 result = np.where(np.isfinite(size) & (size > 0), result + size * noise.draw(result), result)
             if noise.takes_other_choices:
-                result = _other_choice(result, np.ma.getmask(right), value.dtype)
+                # A device that keeps float16's subnormals alone does not usually lose them when it fuses.
+                flushes = noise.is_worst or value.dtype.itemsize > 2
+                result = _other_choice(result, np.ma.getmask(right), value.dtype, flushes=flushes)
             moved.append(dtypes.cast(result, value.dtype))
         return moved
 
@@ -232,7 +250,7 @@ def _error_sizes(
             rounds = dtypes.cast(result, dtype) != result
             half_ulp = np.where(rounds, dtypes.spacing(result, dtype) / 2, 0) if rounds.any() else 0
             # A compiler may skip a conversion's rounding, but seldom does so for float8.
-            yield gain * half_ulp + (gain / 2 if dtype.itemsize > 1 else noise.is_strong) * rule_noise
+            yield gain * half_ulp + (gain / 2 if dtype.itemsize > 1 else 2 * noise.is_strong) * rule_noise
         elif oracle.noise and not noise.is_worst:
             yield gain * rule_noise
         else:
@@ -244,8 +262,8 @@ def _error_sizes(
             yield np.where((result == 0) & (size < dtypes.tiny(dtype) / dtypes.eps(dtype)), 0, size)
 
 
-def _other_choice(result: np.ndarray, is_open: Any, dtype: np.dtype) -> np.ndarray:
+def _other_choice(result: np.ndarray, is_open: Any, dtype: np.dtype, *, flushes: bool) -> np.ndarray:
     """Flushes subnormals, and changes what JAX leaves open."""
     if dtypes.is_inexact(dtype):
-        return np.where(is_open, np.nan, np.where(np.abs(result) < dtypes.tiny(dtype), 0, result))
+        return np.where(is_open, np.nan, np.where(np.abs(result) < flushes * dtypes.tiny(dtype), 0, result))
     return result if dtype.names or not np.any(is_open) else np.where(is_open, result == 0, result)

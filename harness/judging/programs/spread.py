@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +27,9 @@ DRIFT, LEAST_DRIFT = 4, 0.015
 PAST_THE_FURTHEST = 3
 # The furthest of them lies about this many typical spreads away.
 FURTHEST = 7
-# They explain no error that is both this many typical spreads and this share of the output's size.
-FAR, LEAST_FAR = 5, 0.02
+# Overall they explain this many typical spreads. If that is a share of the output's size within these two,
+# they explain up to six times as many.
+FAR, LEAST_FAR, MOST_FAR = 5, 0.0005, 0.02
 # An element that they move by this many spreads has jumped, as at a tie.
 JUMP = 20
 # From this many elements on, their root mean square is steady enough for a smaller margin.
@@ -70,6 +72,8 @@ class Spread:
         self.typical, self.size = self.furthest, rms(self.exact) if self.is_float else 0.0
         self._sample = np.random.default_rng(0).choice(self.exact.size, min(self.exact.size, SAMPLED), False)
         self.typical_drift = self.furthest_drift = 0.0
+        # How near the further runs have come to the observed values.
+        self.closest: Any = np.inf
 
     def _is_like_observed(self, run: np.ndarray) -> np.ndarray:
         if not self.is_float:
@@ -103,20 +107,25 @@ class Spread:
         ratios = (run[self._larger] / self.exact[self._larger]).real
         return float(np.median(ratios[is_finite]) - 1) if (is_finite := np.isfinite(ratios)).any() else 0.0
 
-    def add(self, run: np.ndarray) -> np.ndarray:
+    def add(self, run: np.ndarray) -> None:
+        self._reach(run := _comparable(run))
+        if self.is_float:
+            self.closest = np.fmin(self.closest, np.abs(run - self.observed))
+
+    def _reach(self, run: np.ndarray) -> np.ndarray:
         """Returns its distance from the exact values."""
-        run = _comparable(run)
         self.furthest = np.maximum(self.furthest, distance := self._distance(run))
         self.furthest_drift = max(self.furthest_drift, abs(self.drift(run)))
         return distance
 
     def add_typical(self, runs: Sequence[np.ndarray]) -> None:
-        distances = list(map(self.add, runs))
+        runs = list(map(_comparable, runs))
+        distances = list(map(self._reach, runs))
         # Scaled, since their squares may leave the range.
         unit = np.where(self.furthest > 0, self.furthest, 1)
         mean_square = sum(np.square(each / unit) for each in distances) / len(runs)
         self.typical = np.maximum(self.typical, unit * np.sqrt(mean_square))
-        self.typical_drift = rms(np.array([self._drift_from_legal(_comparable(run)) for run in runs]))
+        self.typical_drift = rms(np.array([self._drift_from_legal(run) for run in runs]))
 
     @cached_property
     def _nearest(self) -> np.ndarray:
@@ -174,10 +183,14 @@ class Spread:
     def is_explained(self) -> bool:
         """By the runs so far. Stronger ones account for jumps, and for no large error besides."""
         unexplained = self.unexplained
-        smooth = np.where(self.furthest > JUMP * self._spread, 0, unexplained)
+        # An element that has jumped must have landed where some run did.
+        smooth = np.where(
+            self.furthest > JUMP * self._spread, np.fmin(unexplained, self.closest), unexplained
+        )
+        far = FAR * rms(self.typical)
         jump = self.furthest_drift if self.furthest_drift > JUMP * self.typical_drift else 0
         return (
-            rms(smooth) <= max(FAR * rms(self.typical), LEAST_FAR * self.size)
+            rms(smooth) <= max(far, np.clip(6 * far, LEAST_FAR * self.size, MOST_FAR * self.size))
             and self.own_drift <= self._usual_drift + jump
             and not self._has_unseen_choice()
             and not (unexplained > PAST_THE_FURTHEST * self.furthest).any()
