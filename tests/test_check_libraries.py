@@ -364,6 +364,10 @@ def test_what_a_kernel_leaves_unwritten_and_the_program_drops_is_no_fault():
     assert judged(fn, (X,), LeavesOtherValues)
     whole = pl.pallas_call(kernel, jax.ShapeDtypeStruct(X.shape, X.dtype), interpret=True)
     assert judged(whole, (X,), LeavesOtherValues).verdict != "wrong"
+    LeavesOtherValues.spoil = lambda self, outputs: [
+        jnp.nan_to_num(each, nan=7) + 7 * (each == 0) for each in outputs
+    ]
+    assert "unwritten" in judged(lambda x: jnp.nan_to_num(whole(x)), (X,), LeavesOtherValues).doubts[0]
 
 
 def test_leaves_that_are_not_arrays_stay_as_they_are():

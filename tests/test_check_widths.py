@@ -135,14 +135,32 @@ def test_a_tie_is_no_cover_for_an_answer_that_no_tie_break_gives_or_for_another_
     )
 
 
-def test_a_fused_conversion_that_truncates_is_not_right():
-    def truncated(self, outputs):
-        return [lax.bitcast_convert_type(X.view("uint32") & np.uint32(0xFFF00000), "float32") * 3]
+@pytest.mark.parametrize(
+    ("dtype", "converted", "verdict"),
+    [
+        (jnp.float8_e4m3fn, lambda y: y, "right"),
+        (jnp.float8_e4m3fn, lambda y: (y.view("uint32") >> 20 << 20).view("float32"), "undecided"),
+        (jnp.float16, lambda y: jnp.where(abs(y) < 2**-14, 0, y), "undecided"),
+    ],
+    ids=["rounds", "truncates", "flushes"],
+)
+def test_a_fused_conversion_that_loses_more_than_it_does_alone_is_not_right(dtype, converted, verdict):
+    scale = np.float32(1.1e-4 if dtype == jnp.float16 else 7.3)
 
-    def fn(x):
-        return x.astype(jnp.float8_e4m3fn).astype("float32") * 3
+    class Fuses(Backend):
+        def compile(self, fn, args):
+            is_fused = len(jax.make_jaxpr(fn)(*args).eqns) > 1
+            return super().compile((lambda x: [converted(x * scale).astype(dtype)]) if is_fused else fn, args)
 
-    assert judged(fn, (X,)) and judged(
-        fn, (X,), spoiling("convert_element_type", "mul", spoil=lambda *_: [jnp.asarray(X * 3)])
-    )
-    assert not judged(fn, (X,), spoiling("convert_element_type", "mul", spoil=truncated))
+    assert judged(lambda x: (x * scale).astype(dtype), (X,), Fuses).verdict == verdict
+
+
+def test_a_compiler_may_skip_the_rounding_to_float8():
+    class Skips(Backend):
+        def compile(self, fn, args):
+            is_whole = str(jax.make_jaxpr(fn)(*args)).count("convert_element_type") > 1 and "mul" in str(
+                jax.make_jaxpr(fn)(*args)
+            )
+            return super().compile((lambda x: [x * 3]) if is_whole else fn, args)
+
+    assert judged(lambda x: x.astype(jnp.float8_e4m3fn).astype("float32") * 3, (X,), Skips)

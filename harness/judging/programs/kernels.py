@@ -2,8 +2,6 @@
 
 from collections.abc import Hashable, Iterator
 
-import numpy as np
-
 from jax_conformance.harness.judging.programs.parts import Part
 from jax_conformance.harness.semantics.graph import Equation, Graph
 from jax_conformance.harness.semantics.grids import unwritten
@@ -21,15 +19,22 @@ class Kernels:
         self._first_calls.setdefault(kernel.signature, (kernel, operands))
 
     def parts(self, step: Step) -> Iterator[Part]:
+        return (part for part in self._alone(step) if not _leaves_memory(part))
+
+    def with_unwritten_memory(self, graph: Graph, step: Step) -> Iterator[Equation]:
+        """Those of the graph's kernels. Such memory may hold anything."""
+        used = {equation.signature for equation in graph.walk()}
+        kernels = (part.graph.equations[0] for part in self._alone(step) if _leaves_memory(part))
+        return (kernel for kernel in kernels if kernel.signature in used)
+
+    def _alone(self, step: Step) -> Iterator[Part]:
         for kernel, operands in self._first_calls.values():
             # Such a kernel cannot run without its `shard_map`.
-            if any(each.name in COLLECTIVES for each in kernel.bodies[0].walk()):
-                continue
-            given = {v: x for v, x in zip(kernel.inputs, operands, strict=True) if v.constant is None}
-            part = Part.of(Graph(list(given), [kernel], kernel.outputs), list(given.values()), step)
-            if not any(map(_may_be_unwritten, part.values(kernel.outputs))):
-                yield part
+            if not any(each.name in COLLECTIVES for each in kernel.bodies[0].walk()):
+                given = {v: x for v, x in zip(kernel.inputs, operands, strict=True) if v.constant is None}
+                yield Part.of(Graph(list(given), [kernel], kernel.outputs), list(given.values()), step)
 
 
-def _may_be_unwritten(result: np.ndarray) -> bool:
-    return result.dtype != bool and bool(same(result, unwritten((), result.dtype)).any())
+def _leaves_memory(part: Part) -> bool:
+    results = part.values(part.graph.outputs)
+    return any(x.dtype != bool and same(x, unwritten((), x.dtype)).any() for x in results)

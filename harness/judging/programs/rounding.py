@@ -250,7 +250,7 @@ def _error_sizes(
             rounds = dtypes.cast(result, dtype) != result
             half_ulp = np.where(rounds, dtypes.spacing(result, dtype) / 2, 0) if rounds.any() else 0
             # A compiler may skip a conversion's rounding, but seldom does so for float8.
-            yield gain * half_ulp + (gain / 2 if dtype.itemsize > 1 else 2 * noise.is_strong) * rule_noise
+            yield gain * half_ulp + (gain / 2 if dtype.itemsize > 1 else 2 * noise.is_worst) * rule_noise
         elif oracle.noise and not noise.is_worst:
             yield gain * rule_noise
         else:

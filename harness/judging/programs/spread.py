@@ -129,9 +129,11 @@ class Spread:
 
     @cached_property
     def _nearest(self) -> np.ndarray:
-        """The distance from the exact value or the stepwise one, less a ULP."""
+        """The distance from the exact value or the stepwise one, less a ULP or a flush if those are small."""
         nearest = np.fmin(np.abs(self.observed - self.exact), np.abs(self.observed - self.stepwise))
-        slack = dtypes.spacing(self.exact, self.value.dtype) + dtypes.tiny(self.value.dtype)
+        dtype = self.value.dtype
+        ulp = np.minimum(dtypes.spacing(self.exact, dtype), dtypes.eps("bfloat16") * np.abs(self.exact))
+        slack = ulp + min(dtypes.tiny(dtype), dtypes.tiny("float32"))
         return np.maximum(nearest - slack, 0).astype(np.float64, copy=False)
 
     @property

@@ -77,6 +77,11 @@ class Whole:
             part, measure = cutter.wrong_part(cutter.whole, lambda part: bool(cutter.fault_in(part)))
             measure = measure or of_whole
         self.doubts[earlier:] = [] if measure else self._far_off(compared, compared.unexplained, part)
+        for kernel in self.kernels.with_unwritten_memory(part.graph, cutter.step) if measure else ():
+            self.doubts.append(
+                f"what the kernel at {kernel.source} may leave unwritten, which an output uses"
+            )
+            return None
         return (part, measure) if measure else None
 
     def _far_off(
