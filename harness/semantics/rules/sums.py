@@ -114,7 +114,7 @@ class Sum:
         sizes, eps = self._sizes(args), dtypes.eps(self.accumulator)
         size = _with(total, args, sizes)
         lost = self._lost_in_conversion(total, args, sizes)
-        count = _with(total, args, {i: np.sign(each, out=each) for i, each in sizes.items()})
+        count = self._count(total, args, sizes)
         # A product that is put together from several passes is rounded more than once.
         roundings = (count + 2 * (self.factors - 1)) * self.parts
         bound = roundings * (2.0 ** (1 - self.bits) * size + dtypes.tiny(self.accumulator)) + lost
@@ -146,13 +146,19 @@ class Sum:
             sizes = {i: np.divide(x, by, out=x) for (i, x), by in zip(sizes.items(), peaks, strict=True)}
             unit = math.prod(peaks[: self.factors])
         norm = unit * np.sqrt(_with(total, args, {i: np.square(x, out=x) for i, x in sizes.items()}))
-        count = _with(total, args, {i: np.sign(x, out=x) for i, x in sizes.items()})
+        count = self._count(total, args, sizes)
         noise = dtypes.eps(self.accumulator) * (result / 2 + np.sqrt(count) / 4 * np.maximum(result, norm))
         if self.operand_bits:
             noise = noise + 2.0**-self.operand_bits * norm
         if self.rounded_to:
             noise = noise + dtypes.eps(self.rounded_to) * result / 2
         return np.where(is_exact | (count * self.factors <= 1), 0.0, magnitude(noise))
+
+    def _count(self, total: Total, args: Sequence[np.ndarray], sizes: Mapping[int, np.ndarray]) -> Any:
+        """Of the terms that are not zero. A product of matrices is twice as quick in single precision."""
+        is_single = self.factors > 1 and max(each.size for each in sizes.values()) <= 2**24
+        ones = {i: np.asarray(each > 0, np.float32 if is_single else np.float64) for i, each in sizes.items()}
+        return np.asarray(_with(total, args, ones), np.float64)
 
     def _sizes(self, args: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
         return {i: magnitude(args[i]) for i in self.operands or range(len(args))}
