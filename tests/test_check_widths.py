@@ -103,6 +103,11 @@ def test_a_gradient_that_is_all_cancellation_is_called_zero():
     assert "zero but for rounding" in str(findings)
 
 
+def test_a_large_output_with_few_values_is_not_called_zero():
+    (output,) = judged(lambda x: jnp.zeros(10**6).at[5].set(jnp.sin(x)), (X[0, 0],)).outputs
+    assert not output.is_zero and 0 < output.noticed < 1e-5
+
+
 def test_no_figure_stands_for_what_is_not_a_number():
     findings = judged(lambda x: jnp.log(-abs(x)), (X,))
     assert findings and "NaN or infinite in 128" in str(findings) and "exact" not in str(findings)

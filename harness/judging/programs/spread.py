@@ -49,6 +49,10 @@ def rms(values: np.ndarray) -> float:
     return float(largest * np.sqrt(sizes @ sizes / sizes.size))
 
 
+def _sampled(values: np.ndarray) -> np.ndarray:
+    return values if values.size <= SAMPLED else np.random.default_rng(0).choice(values, SAMPLED)
+
+
 def _comparable(array: np.ndarray) -> np.ndarray:
     return dtypes.widen(keys.unwrap(np.asarray(array))).ravel()
 
@@ -70,7 +74,6 @@ class Spread:
         self.stepwise = self.exact if stepwise is None else _comparable(stepwise)
         self.furthest = self._distance(self.stepwise)
         self.typical, self.size = self.furthest, rms(self.exact) if self.is_float else 0.0
-        self._sample = np.random.default_rng(0).choice(self.exact.size, min(self.exact.size, SAMPLED), False)
         self.typical_drift = self.furthest_drift = 0.0
         # How near the further runs have come to the observed values.
         self.closest: Any = np.inf
@@ -95,7 +98,7 @@ class Spread:
     @cached_property
     def _larger(self) -> np.ndarray:
         """The places of the larger half of the elements that are neither zero nor discrete."""
-        places = self._sample[~self.is_discrete[self._sample] & (self.exact[self._sample] != 0)]
+        places = _sampled(np.flatnonzero(~self.is_discrete & (self.exact != 0)))
         # Those that the program itself destroys on any device say nothing of the others.
         survive = np.abs(self.stepwise[places] / self.exact[places] - 1) < 1 / 2
         places = places[survive] if survive.any() else places
@@ -148,7 +151,7 @@ class Spread:
     @cached_property
     def _spread(self) -> np.ndarray:
         """An element whose few runs happen to lie close is taken to be more like the others."""
-        common = np.quantile(self.typical[self._sample], 0.75) if self.typical.size else 0
+        common = np.quantile(_sampled(self.typical), 0.75) if self.typical.size else 0
         return np.maximum(self.typical, np.minimum(common, MOST_RAISED * self.typical))
 
     def _drift_from_legal(self, run: np.ndarray) -> float:
