@@ -127,7 +127,7 @@ def test_a_tie_is_no_cover_for_an_answer_that_no_tie_break_gives_or_for_another_
         return table[(scores * 0.1).argmax(1)]
 
     def third_row(self, outputs):
-        return [outputs[0].at[:2].set((table[2] + table[5]) / 2)]
+        return [outputs[0].at[:2].set(1.5 * table[2] - table[5] / 2)]
 
     assert judged(
         fn, (scores, table), spoiling("mul", "gather", spoil=lambda self, y: [y[0].at[0].set(table[5])])

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -75,8 +74,8 @@ class Spread:
         self.furthest = self._distance(self.stepwise)
         self.typical, self.size = self.furthest, rms(self.exact) if self.is_float else 0.0
         self.typical_drift = self.furthest_drift = 0.0
-        # How near the further runs have come to the observed values.
-        self.closest: Any = np.inf
+        # The least and the greatest real part in any run.
+        self.lowest = self.highest = self.exact.real
 
     def _is_like_observed(self, run: np.ndarray) -> np.ndarray:
         if not self.is_float:
@@ -113,7 +112,7 @@ class Spread:
     def add(self, run: np.ndarray) -> None:
         self._reach(run := _comparable(run))
         if self.is_float:
-            self.closest = np.fmin(self.closest, np.abs(run - self.observed))
+            self.lowest, self.highest = np.fmin(self.lowest, run.real), np.fmax(self.highest, run.real)
 
     def _reach(self, run: np.ndarray) -> np.ndarray:
         """Returns its distance from the exact values."""
@@ -188,10 +187,13 @@ class Spread:
     def is_explained(self) -> bool:
         """By the runs so far. Stronger ones account for jumps, and for no large error besides."""
         unexplained = self.unexplained
-        # An element that has jumped must have landed where some run did.
-        smooth = np.where(
-            self.furthest > JUMP * self._spread, np.fmin(unexplained, self.closest), unexplained
+        # An element that has jumped must lie among the runs. Between a sign's two values there is its zero.
+        outside = (
+            np.fmax(np.fmax(self.lowest - self.observed.real, self.observed.real - self.highest), 0)
+            if self.is_float
+            else 0
         )
+        smooth = np.where(self.furthest > JUMP * self._spread, np.fmin(unexplained, outside), unexplained)
         far = FAR * rms(self.typical)
         jump = self.furthest_drift if self.furthest_drift > JUMP * self.typical_drift else 0
         return (

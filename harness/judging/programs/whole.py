@@ -14,6 +14,7 @@ from jax_conformance.harness.judging.programs.parts import Part
 from jax_conformance.harness.judging.programs.sharpening import is_sum
 from jax_conformance.harness.judging.programs.spread import Spread, rms
 from jax_conformance.harness.judging.programs.stepwise import Record
+from jax_conformance.harness.judging.programs.tracing import steps_of
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.semantics.equations import oracle_of
@@ -26,6 +27,8 @@ MOSTLY_UNNOTICED, EVER_UNNOTICED = 0.05, 0.25
 BLURRED = 0.001
 # An output cancels if it is this many times smaller than what rounding makes of it.
 CANCELLED = 100
+# A second search costs all the strong runs at each step, which for a long program takes too long.
+MOST_STEPS_CUT_AGAIN = 300
 
 Miscompiled = tuple[Part, Measure]
 
@@ -71,7 +74,7 @@ class Whole:
         cutter, earlier = self.cutter, len(self.doubts)
         self.doubts += self._far_off(compared, compared.suspects)
         part, measure = cutter.wrong_part(cutter.whole, cutter.is_suspect)
-        if not measure and compared.unexplained:
+        if not measure and compared.unexplained and steps_of(self.graph) <= MOST_STEPS_CUT_AGAIN:
             part, measure = cutter.wrong_part(cutter.whole, cutter.is_unexplained)
         if not measure and compared.unexplained and (of_whole := compared.fault(self.names)):
             part, measure = cutter.wrong_part(cutter.whole, lambda part: bool(cutter.fault_in(part)))
