@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from jax_conformance.harness.commands.arguments import Parser, add_program_options, device_settings
+from jax_conformance.harness.device.forking import start_server
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.model.settings import CHECK_MINUTES
@@ -37,6 +38,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         parser.error(f"name the function too, as in {parsed.program.rstrip(':')}:NAME")
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
+    start_server()
     from jax_conformance.harness.reduction.shrinking import short_scripts
     from jax_conformance.harness.runs.checking import Interrupted, check_isolated, from_file
 

@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import shutil
 import signal
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from typing import Any
 
 from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.device.crash_log import OPENING, WorkerState
+from jax_conformance.harness.device.forking import PRELOAD, context_of
 from jax_conformance.harness.device.worker import Worker, opening_timeout
 from jax_conformance.harness.model.errors import HarnessError, UsageError, one_line
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Observation
@@ -83,16 +83,12 @@ class Supervisor:
         opener: Opener | None = None,
         *,
         start_method: str = "forkserver",
-        preload: str = "jax_conformance.harness.runs.preload",
+        preload: str = PRELOAD,
     ) -> None:
         self.settings, self._opener, self.is_interrupted = settings, opener, False
         # By `time.monotonic`. After it, a call raises InterruptedError.
         self.deadline = math.inf
-        # On macOS, the system libraries that JAX loads do not survive a fork.
-        self._context: Any = multiprocessing.get_context(
-            "spawn" if sys.platform == "darwin" else start_method
-        )
-        self._context.set_forkserver_preload([preload])
+        self._context = context_of(start_method, preload)
         self._scratch = tempfile.TemporaryDirectory(prefix="jax-conformance-", ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name, "worker")
         self._process: Any = None

@@ -85,7 +85,8 @@ class Interpreter:
             if not is_running.any():
                 break
             if (trips := trips + 1) > MOST_TRIPS:
-                raise Unjudged(f"the loop at {equation.source} makes more than {MOST_TRIPS:,} trips")
+                where = f" at {equation.source}" if equation.source else ""
+                raise Unjudged(f"the rest, since a loop makes more than {MOST_TRIPS:,} trips{where}")
             stepped = yield from self._graph(body, [*for_body, *carry])
             if not is_running.all():
                 stepped = [_where(is_running, *pair) for pair in zip(stepped, carry, strict=True)]

@@ -88,7 +88,8 @@ class _Judgement:
         self.kernels, self.judged_step = Kernels(), remembering(self.stepwise.step)
         self.interpreter = Interpreter(self._counted_step, on_kernel=self.kernels.add)
         self.steps, self.total_steps = 0, steps_of(self.graph)
-        self.overrun_since, self.told_at, self.told_failures = math.inf, time.monotonic(), 0
+        self.overrun_since, self.has_told_failure = math.inf, False
+        self.next_telling = time.monotonic() + SECONDS_BETWEEN_FINDINGS
         on_run = partial(self._progress, "rounding on the host")
         rounding = Rounding(self.device, self.interpreter.trips, self.stepwise, on_run)
         self.cutter = Cutter(self.device, rounding, self.stepwise.unjudged_step, self._progress, self.may_die)
@@ -148,14 +149,21 @@ class _Judgement:
 
     def _progress(self, text: str) -> None:
         self.on_progress(text)
-        is_due = time.monotonic() > self.told_at + SECONDS_BETWEEN_FINDINGS
-        if self.on_findings and (is_due or bool(self.stepwise.failures) != bool(self.told_failures)):
+        if self.on_findings and (time.monotonic() > self.next_telling or self._has_first_failure):
+            started, self.has_told_failure = time.monotonic(), self.stepwise.has_failure
             self.on_findings(self._so_far(whole_fails=False))
-            self.told_at, self.told_failures = time.monotonic(), self.stepwise.failures
+            # The rows of a long program take a while.
+            self.next_telling = started + max(SECONDS_BETWEEN_FINDINGS, 50 * (time.monotonic() - started))
+
+    @property
+    def _has_first_failure(self) -> bool:
+        return self.stepwise.has_failure and not self.has_told_failure
 
     def _counted_step(self, equation: Equation, operands: Arrays) -> Arrays:
         self.steps += 1
-        self._progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
+        # Most steps of a loop are repeats, and quicker than telling of them.
+        if equation not in self.stepwise.records or self.steps % 100 == 0 or self._has_first_failure:
+            self._progress(f"each equation alone: {self.steps:,} of {max(self.steps, self.total_steps):,}")
         results = self.judged_step(equation, operands)
         if (overrun := self.steps - self.total_steps) > 0:
             self.overrun_since = min(self.overrun_since, time.monotonic())

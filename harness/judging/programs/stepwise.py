@@ -64,7 +64,7 @@ class Stepwise:
     device: Device
     entries: Sequence[Limitation]
     records: dict[Equation, Record] = field(default_factory=dict)
-    failures: int = 0
+    has_failure: bool = False
     _sharpened: dict[Hashable, list[Measure]] = field(default_factory=dict)
 
     def is_at_fault(self, equation: Equation) -> bool:
@@ -139,7 +139,7 @@ class Stepwise:
             record.limitations = record.limitations if record.failure else accuracy
         elif not record.failure or excess > record.excess:
             entries = entries or about_constant(self.entries, equation, failure)
-            self.failures += not record.failure
+            self.has_failure = True
             # Without its measure, which holds the arrays.
             record.failure, record.limitations = replace(failure, measure=None), [e.name for e in entries]
             # Only for the first of each primitive, since a large program may have hundreds.
