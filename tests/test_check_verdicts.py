@@ -17,10 +17,11 @@ from support import table
 
 from jax_conformance import Backend, Rule, Ulp, register_rule
 from jax_conformance.harness.device.crash_log import CrashLog
-from jax_conformance.harness.judging.programs.device import Device
+from jax_conformance.harness.judging.programs.device import WHOLE, Device
 from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.tracing import trace
 from jax_conformance.harness.model.errors import HarnessError
+from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.runs.checking import check_here
 from jax_conformance.harness.semantics.registry import USER_RULES
 from jax_conformance.harness.tables.lookup import load_tables
@@ -151,6 +152,14 @@ def test_a_known_fault_in_jaxs_own_formula_is_named_since_it_cannot_show():
         "cond",
     } & findings.inherited.keys()
     assert not any(name.endswith("double") for name in findings.inherited["expm"])
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("tpu", "wrong"), ("tpu-model", "undecided")])
+def test_a_compiler_that_hangs_is_a_fault_unless_it_is_the_hosts_under_a_model(name, verdict):
+    backend, deaths = Backend(), {WHOLE: Failure("timeout", "compile", "no answer")}
+    backend.name = name
+    deaths["equations 1"] = deaths[WHOLE]
+    assert judge(Device(backend, trace(jnp.sin, (X,)), deaths=deaths)).verdict == verdict
 
 
 def test_a_loop_that_a_fault_keeps_from_ending_is_left():

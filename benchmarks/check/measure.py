@@ -53,6 +53,8 @@ NARROWED = (
 )
 
 
+# With the TPU model's arithmetic, the CPU's compiler does not finish it, and here is no time-out.
+NEVER_COMPILES = "numpyro_variational_step"
 WITH_OWN_PRIMITIVES = (
     *("lineax_conjugate_gradients", "lineax_least_squares_gradient", "optimistix_curve_fit"),
     *("sparse_graph_convolution_gradient", "sparse_power_iteration", "pallas_online_softmax_attention"),
@@ -203,6 +205,7 @@ def _on_libraries(device: str, half: int) -> list[tuple[str, Findings]]:
     for change in LEGAL.values() if device == "legal" else ():
         change.plant()
     programs = list(importlib.import_module("libraries").PROGRAMS.items())[half::2]
+    programs = [each for each in programs if (device, each[0]) != (TPU_MODEL, NEVER_COMPILES)]
     return [
         (f"{name}, seed {seed}", check(trace(*build(seed)))) for name, build in programs for seed in SEEDS
     ]

@@ -30,6 +30,7 @@ from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.quiet import quietly
 from jax_conformance.harness.model.results import finite_or_none
+from jax_conformance.harness.model.settings import TPU_MODEL
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Interpreter
 from jax_conformance.harness.semantics.rule import Arrays, Unjudged
@@ -202,7 +203,12 @@ class _Judgement:
                 self.on_part(number, alone, record.operands)
 
     def _judge_failure(self, failure: Failure) -> None:
-        if part := self.cutter.failing_part(failure):
+        if (self.device.backend.name, failure.kind, failure.stage) == (TPU_MODEL, "timeout", "compile"):
+            # The model's arithmetic makes a program many times longer, and a TPU's compiler never sees it.
+            self.doubts.append(
+                f"the whole program, which the host did not compile for the model: {failure.message}"
+            )
+        elif part := self.cutter.failing_part(failure):
             self._blame(part, failure)
         else:
             self.doubts.append(
