@@ -40,7 +40,9 @@ def resumed(folder, run, text):
     entries = table(folder, text)
     settings = Settings(suite=[str(ROOT / "tests/fixtures/toy.py")], limitations=[str(folder / "table.toml")])
     run.header = replace(run.header, limitations={entry.name: entry.summary() for entry in entries})
-    return still_valid(folder, run.header, settings, Preflight([], entries, Description.of_run(run.header)))
+    return still_valid(
+        folder, run.header, settings, Preflight([], entries, Description.of_run(run.header), settings)
+    )
 
 
 def test_a_kill_before_the_rerun_loses_no_failure(tmp_path):

@@ -90,7 +90,7 @@ def check_isolated(
             measure_products(supervisor)
             while findings is None:
                 findings = _attempt(supervisor, load, deaths, on_progress, most_parts)
-            return findings
+            return replace(findings, measured=supervisor.settings.measured)
         except InterruptedError:
             return _so_far(supervisor, deaths, "its minutes ran out")
         except KeyboardInterrupt:
@@ -175,7 +175,7 @@ def check_here(
             on_findings=store,
             loop_seconds=worker.settings.timeout,
         )
-        return replace(findings, notice=worker.notice, parts=parts, measured=worker.settings.measured)
+        return replace(findings, notice=worker.notice, parts=parts)
     except Spoilt as spoilt:
         return spoilt.failure
     except Unjudged as doubt:
