@@ -1,14 +1,13 @@
 """Measures `check`: its false alarms, and how well it names a fault.
 
 Usage: python benchmarks/check/measure.py [PART ...], where a part is functions, clean, legal, faults,
-miscompilations, fused, libraries, libraries-legal, libraries-tpu-model, beneath or quick. The parts on
-libraries, and `beneath`, need requirements.txt.
+miscompilations, fused, libraries, libraries-legal, libraries-tpu-model, beneath, unstable, kernels, outside or
+quick. The parts on libraries, `beneath` and `outside` need requirements.txt.
 
 It exits 1 if a part misses its target. docs/benchmarks.md has the method.
 """
 
 import importlib
-import multiprocessing
 import os
 import sys
 import tempfile
@@ -16,9 +15,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from jax_conformance.harness.judging.programs.support import unsupported_findings
 
 # Read when NumPy loads. The processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -27,20 +23,18 @@ sys.path.append(str(Path(__file__).parent.parent / "planted"))
 import jax
 import numpy as np
 from catalogue import LEGAL
+from checker import Checker, in_fresh_processes
 from functions import CALLS
 from fused_faults import FAULTS
 from miscompilations import MISCOMPILATIONS
 from narrowing import Narrowed
-from planting import Change
+from own_mistakes import kernels, outside, unstable
 from programs import PROGRAMS
 
-from jax_conformance import Backend, open_device
-from jax_conformance.harness.judging.programs.device import Device
+from jax_conformance import open_device
 from jax_conformance.harness.judging.programs.findings import Findings
-from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.tracing import Traced, trace
 from jax_conformance.harness.model.settings import TPU_MODEL
-from jax_conformance.harness.tables.lookup import in_force, load_tables
 
 SEEDS = range(5)
 # The quick part takes one in so many of the functions and the programs.
@@ -61,36 +55,6 @@ WITH_OWN_PRIMITIVES = (
 )
 
 
-class Checker:
-    """The judge of `check`, in this process. Programs share their compiled equations."""
-
-    def __init__(self, change: Change | None = None, backend: Backend | None = None) -> None:
-        self.backend = backend or Backend("cpu")
-        self.entries = in_force(load_tables(self.backend.name, []), self.backend.kind, jax.__version__)
-        self.callers: dict[Any, Any] = {}
-        if change:
-            change.plant()
-
-    def forget(self, *primitives: str) -> None:
-        """Drops their compiled equations. The second part of a key starts with the primitive."""
-        self.callers = {key: each for key, each in self.callers.items() if key[1][0].name not in primitives}
-
-    def __call__(self, traced: Traced) -> Findings:
-        not_run = unsupported_findings(self.backend, traced)
-        return (
-            judge(Device(self.backend, traced, callers=self.callers), self.entries)
-            if not_run is None
-            else not_run
-        )
-
-
-def in_fresh_processes(task: Callable[[Any], list[Any]], items: Sequence[Any]) -> Iterator[Any]:
-    """A planted change lasts as long as its process."""
-    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
-        for outcomes in pool.imap_unordered(task, items):
-            yield from outcomes
-
-
 def uses(traced: Traced, primitives: Sequence[str], dtypes: Sequence[str] = ()) -> bool:
     return any(
         equation.name in primitives and (not dtypes or equation.outputs[0].dtype_name in dtypes)
@@ -102,11 +66,16 @@ def tally(title: str, outcomes: Iterator[tuple[str, Findings]]) -> list[Findings
     found = []
     for name, findings in outcomes:
         found.append(findings)
-        if not findings:
+        if not findings or findings.unstable:
             print(f"{name}: {findings}", flush=True)
     counts = Counter(findings.verdict for findings in found)
+    counts["with an unstable line"] = sum(bool(findings.unstable) for findings in found)
     print(f"{title}: {len(found)} checks: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()))
     return found
+
+
+def are_stable(found: Sequence[Findings]) -> bool:
+    return sum(bool(each.unstable) for each in found) <= len(found) / 20
 
 
 def _functions(names: Sequence[str]) -> list[tuple[str, Findings]]:
@@ -139,8 +108,9 @@ def no_false_alarm(
 ) -> bool:
     names = list(PROGRAMS)[::stride]
     jobs = [(backend, half) for backend in backends for half in (names[::2], names[1::2])]
-    verdicts = [each.verdict for each in tally(title, in_fresh_processes(partial(_on_backend, seeds), jobs))]
-    return "wrong" not in verdicts and verdicts.count("undecided") <= len(verdicts) / 10
+    found = tally(title, in_fresh_processes(partial(_on_backend, seeds), jobs))
+    verdicts = [each.verdict for each in found]
+    return "wrong" not in verdicts and verdicts.count("undecided") <= len(verdicts) / 10 and are_stable(found)
 
 
 def _narrowed(primitives: Sequence[str], name: str) -> list[tuple[str, str, set[str]]]:
@@ -229,7 +199,8 @@ def beneath() -> bool:
 def libraries(device: str) -> bool:
     found = tally(f"libraries on {device}", in_fresh_processes(partial(_on_libraries, device), [0, 1]))
     verdicts = [each.verdict for each in found]
-    return "wrong" not in verdicts and (device != "cpu" or verdicts.count("right") >= 0.9 * len(verdicts))
+    is_decided = verdicts.count("right") >= 0.9 * len(verdicts)
+    return "wrong" not in verdicts and (device != "cpu" or (is_decided and are_stable(found)))
 
 
 PARTS: dict[str, Callable[[], bool]] = {
@@ -240,6 +211,9 @@ PARTS: dict[str, Callable[[], bool]] = {
     "miscompilations": miscompilations,
     "fused": fused,
     "beneath": beneath,
+    "unstable": unstable,
+    "kernels": kernels,
+    "outside": outside,
     "libraries": partial(libraries, "cpu"),
     "libraries-legal": partial(libraries, "legal"),
     "libraries-tpu-model": partial(libraries, TPU_MODEL),
@@ -253,6 +227,8 @@ def quick() -> bool:
         faults(["tanh", "reduce_sum"], QUICK_STRIDE),
         miscompilations(),
         fused(QUICK_STRIDE),
+        unstable(QUICK_STRIDE),
+        kernels(QUICK_STRIDE + 3),
     ]
     return all(met)
 

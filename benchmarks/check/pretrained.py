@@ -25,7 +25,7 @@ from jax.extend import core
 from jax_conformance.harness.device.supervisor import Opener, Supervisor
 from jax_conformance.harness.device.worker import Worker
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.runs.checking import check_here, from_file
+from jax_conformance.harness.runs.checking import check_here, from_files
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "distilgpt2.py"
 GPT2, GPT2_LAYERS, GPT2_TOKENS = "openai-community/gpt2", 12, 128
@@ -80,7 +80,7 @@ def peak_gigabytes(worker: Worker) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def verdict_of(title: str, load: Callable[[], Program], opener: Opener | None = None) -> str:
+def verdict_of(title: str, load: Callable[[], tuple[Program, None]], opener: Opener | None = None) -> str:
     started = time.perf_counter()
     with Supervisor(Settings(), opener) as process:
         findings = process.call(check_here, load, {}, True)
@@ -97,13 +97,17 @@ def verdict_of(title: str, load: Callable[[], Program], opener: Opener | None = 
 def distilgpt2() -> bool:
     """It is only timed, and has no target."""
     for name in ("one_layer", "three_layers", "program"):
-        verdict_of(name, partial(from_file, f"{EXAMPLE}:{name}"))
+        verdict_of(name, partial(from_files, f"{EXAMPLE}:{name}", None))
     return True
 
 
+def load() -> tuple[Program, None]:
+    return gpt2_program(), None
+
+
 def gpt2() -> bool:
-    clean = verdict_of("gpt2 on a clean CPU", gpt2_program)
-    faulty = verdict_of(f"gpt2 with a fault in layer {FAULTY_LAYER}", gpt2_program, OneFaultyLayer)
+    clean = verdict_of("gpt2 on a clean CPU", load)
+    faulty = verdict_of(f"gpt2 with a fault in layer {FAULTY_LAYER}", load, OneFaultyLayer)
     return (clean, faulty) == ("right", "wrong")
 
 

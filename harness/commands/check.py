@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from jax_conformance.harness.commands.arguments import Parser, add_program_options, device_settings
@@ -24,6 +24,11 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument(
         "program", metavar="FILE.py:NAME", help="a function of no arguments that returns (fn, args)"
     )
+    parser.add_argument(
+        "--against",
+        metavar="FILE.py:NAME",
+        help="judge fn as a kernel, against this plain JAX function of the same arguments",
+    )
     add_program_options(parser)
     parser.add_argument(
         "--minutes",
@@ -34,13 +39,15 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     )
     parsed = parser.parse_args(argv)
     settings, deadline = device_settings(parser, parsed), time.monotonic() + 60 * parsed.minutes
-    if not all(parsed.program.rpartition(":")):
-        parser.error(f"name the function too, as in {parsed.program.rstrip(':')}:NAME")
+    for name in (parsed.program, parsed.against):
+        if name is not None and not all(name.rpartition(":")):
+            parser.error(f"name the function too, as in {name.rstrip(':') or 'FILE.py'}:NAME")
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
     start_server()
+    from jax_conformance.harness.reduction.kernel_script import kernel_files
     from jax_conformance.harness.reduction.shrinking import short_scripts
-    from jax_conformance.harness.runs.checking import Interrupted, check_isolated, from_file
+    from jax_conformance.harness.runs.checking import Interrupted, check_isolated, from_files
 
     parsed.out.mkdir(parents=True, exist_ok=True)
     with exclusive(parsed.out):
@@ -48,7 +55,11 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         try:
             with status_line() as show:
                 findings = check_isolated(
-                    partial(from_file, parsed.program), settings, show, deadline, MOST_SCRIPTS
+                    partial(from_files, parsed.program, parsed.against),
+                    settings,
+                    show,
+                    deadline,
+                    MOST_SCRIPTS,
                 )
         except Interrupted as interruption:
             findings = interruption.findings
@@ -56,10 +67,16 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         save_findings(findings, parsed.program, parsed.out, {})
         print(printable(str(findings)), flush=True)
         if findings.parts:
-            programs = list(findings.parts.values())
-            print("writing short scripts", file=sys.stderr, flush=True)
-            scripts = dict(zip(findings.parts, [*short_scripts(settings, programs, deadline)], strict=False))
-            for name in save_findings(findings, parsed.program, parsed.out, scripts):
+            parts = list(findings.parts.values())
+            files: Sequence[Mapping[str, str | bytes]]
+            if parsed.against:
+                files = [kernel_files(each, parsed.program, settings) for each in parts]
+            else:
+                print("writing short scripts", file=sys.stderr, flush=True)
+                files = list(short_scripts(settings, parts, deadline))
+            for name in save_findings(
+                findings, parsed.program, parsed.out, dict(zip(findings.parts, files, strict=False))
+            ):
                 print(printable(f"repro: {parsed.out / name}"))
     print(printable(f"report: {parsed.out / PAGE}"))
     return EXIT_CODES[findings.verdict]

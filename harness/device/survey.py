@@ -47,6 +47,11 @@ def _equations(value: Any, seen: set[int]) -> Iterator[Any]:
             yield from _equations(list(eqn.params.values()), seen)
 
 
+def has_forward_mode(jaxpr: Any) -> bool:
+    """JAX traces the forward derivative of a `custom_vjp` to a primitive that it can only transpose."""
+    return not any(eqn.primitive.name == "custom_lin" for eqn in _equations(jaxpr, set()))
+
+
 def _dtype_names(avals: Iterable[Any]) -> Iterator[str]:
     for dtype in {getattr(aval, "dtype", None) for aval in avals}:
         if isinstance(dtype, np.dtype):

@@ -181,5 +181,75 @@ def integer_extremes(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     return rng.choice(np.array(sorted(edges), dtype), shape)
 
 
+def scaled(factor: float) -> Family:
+    """As far as the dtype has room for the sum of a few."""
+
+    def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        return min(factor, dtypes.huge(dtype) / 16) * normal.draw(rng, shape, dtype)
+
+    return Family(f"scaled by {factor:.3g}" if factor < 1 else f"scaled by {factor}", "fc", draw)
+
+
+def shifted(mean: float) -> Family:
+    def draw(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        return np.clip(mean, -dtypes.huge(dtype) / 2, dtypes.huge(dtype) / 2) + normal.draw(rng, shape, dtype)
+
+    return Family(f"shifted by {mean}", "fc", draw)
+
+
+@family("fc")
+def large_mean(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    """The spread keeps half of the dtype's digits, so a variance from the mean square keeps none."""
+    return 2 / dtypes.eps(dtype) ** 0.5 + normal.draw(rng, shape, dtype)
+
+
+def _for_each_row(rng: Generator, shape: Shape, low: float, high: float) -> np.ndarray:
+    return rng.uniform(low, high, (*shape[:-1], 1))
+
+
+@family("fc")
+def uneven_rows(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    return 2 ** _for_each_row(rng, shape, -8, 4) * normal.draw(rng, shape, dtype)
+
+
+@family("fc")
+def zero_rows(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    is_zero = _for_each_row(rng, shape, 0, 1) < 1 / 4
+    is_zero.flat[0] = is_zero.size > 1
+    return np.where(is_zero, 0, normal.draw(rng, shape, dtype))
+
+
+@family("fc")
+def rising(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    """Along the longest axis, so that a running maximum changes in each tile."""
+    axis = len(shape) - 1 - int(np.argmax(shape[::-1]))
+    ramp = np.linspace(-1, 1, shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+    return (4 if axis < len(shape) - 1 else 64) * ramp + normal.draw(rng, shape, dtype)
+
+
+@family("fc")
+def falling(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+    return np.flip(rising.draw(rng, shape, dtype))
+
+
+def outliers(axis: int, draw: int) -> Family:
+    """One in each line along the axis. Draw by draw they take each place: the ends, then tiles' edges."""
+
+    def drawn(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
+        values = normal.draw(rng, shape, dtype)
+        lines = np.moveaxis(values, max(axis, -len(shape)), -1)
+        *others, length = lines.shape
+        # The largest power of two that divides a place, or the next one.
+        edge = np.maximum(*((x & -x) for x in (np.arange(length), np.arange(1, length + 1))))
+        edge[[0, -1]] = 2 * length
+        count = values.size // length
+        places = np.argsort(-edge, kind="stable")[(draw * count + np.arange(count)) % length]
+        heights = rng.choice([8, 32, 256], (*others, 1))
+        np.put_along_axis(lines, places.reshape(*others, 1), heights, -1)
+        return values
+
+    return Family("outliers", "fc", drawn)
+
+
 FINITE = (normal, nonzero, positive, small, large, small_positive, with_ties, with_zeros, boolean)
 ALL = (*FINITE, with_infinities, with_nan, integer_extremes)

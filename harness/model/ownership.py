@@ -1,6 +1,5 @@
 """Keeps a command from replacing a file that it did not write, or one that another command is writing."""
 
-import hashlib
 import os
 import re
 import tempfile
@@ -11,13 +10,18 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.files import checksum_of
 
 LOCK_FILE = ".jax-conformance.lock"
 # Larger than any report, so that someone's huge file is refused unread.
 MAX_BYTES = 1_000_000_000
 # Of the short scripts that `fuzz`, `check` and `repro` write, and of their StableHLO.
 SCRIPT_DOCSTRING = '"""A fault in a JAX backend. This exits 0 once it is fixed."""'
-_SCRIPT_OPENINGS = {".py": re.escape(SCRIPT_DOCSTRING), ".mlir": r"(#loc.*\n)*module @"}
+KERNEL_DOCSTRING = '"""A kernel differs from its reference. This exits 0 once it is fixed."""'
+_SCRIPT_OPENINGS = {
+    ".py": f"{re.escape(SCRIPT_DOCSTRING)}|{re.escape(KERNEL_DOCSTRING)}",
+    ".mlir": r"(#loc.*\n)*module @",
+}
 _SEAL = re.compile(r"(?m)^(?:<!--|#|//) jax-conformance sha256 ([0-9a-f]{16})(?: -->)?\n?")
 
 
@@ -36,7 +40,7 @@ def exclusive(path: Path) -> Iterator[None]:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return checksum_of(text.encode())
 
 
 def sealed(text: str, comment: str = "<!-- {} -->") -> str:

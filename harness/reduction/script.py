@@ -70,17 +70,17 @@ def script_of(
     parts = [
         [
             SCRIPT_DOCSTRING,
-            _comment(f"On {settings.device}, with JAX {jax.__version__}{flags}{remark}"),
+            comment(f"On {settings.device}, with JAX {jax.__version__}{flags}{remark}"),
         ],
         imports + ([] if is_platform else ["from jax_conformance import open_device"]),
-        setup + _opening(program, settings, is_platform),
+        setup + opening(program, settings, is_platform),
         [program.source + (_COUNTING_TRACES if failure.check == "retrace" else "")],
         [*_calls(program, failure.check, is_platform), *ending],
     ]
     return sealed("\n\n".join("\n".join(lines) for lines in parts), "# {}")
 
 
-def _comment(text: str) -> str:
+def comment(text: str) -> str:
     return f"# {' '.join(printable(text).split())[:LONGEST_COMMENT]}"
 
 
@@ -88,7 +88,7 @@ def _devices(settings: Settings, is_platform: bool) -> str:
     return f"jax.devices({json.dumps(settings.device)})" if is_platform else "backend.devices"
 
 
-def _opening(program: Program, settings: Settings, is_platform: bool) -> list[str]:
+def opening(program: Program, settings: Settings, is_platform: bool) -> list[str]:
     lines, devices, count = [], _devices(settings, is_platform), math.prod(program.mesh)
     if not is_platform:
         source, _, name = settings.device.rpartition(":")
@@ -149,7 +149,7 @@ def _ending(fault: Fault, expected: Arrays, devices: str) -> Sequence[str]:
         right, got = expected[fault.output], f"got[{fault.output}]"
         typed = dtypes.cast(right, fault.observed.dtype)
         error = error_between(fault.observed, right) if is_rounded(right) else None
-        lines = [_comment(f"It gave {array_source(fault.observed)}"), f"right = {array_source(typed)}"]
+        lines = [comment(f"It gave {array_source(fault.observed)}"), f"right = {array_source(typed)}"]
         if not program.mesh:
             return [*lines, assertion(got, "right", typed, error)]
         each = assertion("shard.data", "right[shard.index]", typed, error)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from jax_conformance.harness.judging.programs.findings import FORMAT, Findings, Row
-from jax_conformance.harness.model.files import replacing
-from jax_conformance.harness.model.ownership import remove_own, scripts_of, sealed
+from jax_conformance.harness.model.files import checksum, replacing
+from jax_conformance.harness.model.ownership import is_free, refuse_to_replace, remove_own, scripts_of, sealed
 from jax_conformance.harness.reports.render import render_template
 
 DATA, PAGE = "check.json", "check.html"
@@ -25,11 +25,18 @@ CLOSEST_LISTED = 15
 def clear_findings(folder: Path) -> None:
     """If this check ends with no verdict, the last one's must not speak for it."""
     openings = {folder / name: opening for name, opening in _OPENINGS.items()}
+    # A kernel's script has the checksum of its arguments.
+    script, arguments = folder / "culprit-1.py", folder / "culprit-1.npz"
+    if not is_free(arguments) and (
+        is_free(script) or checksum(arguments).encode() not in script.read_bytes()
+    ):
+        raise refuse_to_replace(arguments)
     remove_own(openings | scripts_of(folder / DATA, "culprit"))
+    arguments.unlink(missing_ok=True)
 
 
 def save_findings(
-    findings: Findings, program: str, folder: Path, scripts: Mapping[int, Mapping[str, str]]
+    findings: Findings, program: str, folder: Path, scripts: Mapping[int, Mapping[str, str | bytes]]
 ) -> list[str]:
     """`scripts` has files by suffix for some culprits, by number. Returns the names of those scripts."""
     names = {number: f"culprit-{number}.py" for number, files in scripts.items() if files}
@@ -42,7 +49,7 @@ def save_findings(
     texts |= {DATA: json.dumps(data, indent=1, allow_nan=False) + "\n", PAGE: _page(findings, program)}
     for name, text in texts.items():
         with replacing(folder / name) as draft:
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(text if isinstance(text, bytes) else text.encode())
     return list(names.values())
 
 
@@ -71,6 +78,8 @@ def _page(findings: Findings, program: str) -> str:
         points=sorted(map(point, findings.equations), key=lambda each: each["row"].status == "wrong"),
         ticks=ticks,
         last=last,
+        most_digits=math.ceil(max((row.digits or 1 for row in findings.equations), default=1)),
+        marks={each.number: each for each in findings.unstable},
         closest=sorted(inexact, key=lambda row: -(row.excess or 0))[:CLOSEST_LISTED],
     )
     return sealed(page)

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike, fspath
 from types import ModuleType
 from typing import Any
@@ -13,6 +14,7 @@ from jax_conformance.harness.device.crash_log import WorkerState
 from jax_conformance.harness.device.probe import measure_products
 from jax_conformance.harness.device.supervisor import Died, Supervisor, step_limits
 from jax_conformance.harness.device.worker import Worker
+from jax_conformance.harness.judging.against.judge import judge_against
 from jax_conformance.harness.judging.programs.device import Device, Spoilt
 from jax_conformance.harness.judging.programs.findings import Findings
 from jax_conformance.harness.judging.programs.judge import judge
@@ -30,13 +32,13 @@ from jax_conformance.harness.runs.pickling import packed
 from jax_conformance.harness.semantics.graph import Graph
 from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 
-# Gives `(fn, args)`. It is called in the worker.
+# Gives `(fn, args)` and the reference, or None. It is called in the worker.
 Loader = Callable[[], Any]
 
 # Each death costs a new start, and a hang the whole time-out too.
 MOST_DEATHS = {"crash": 16, "error": 16, "timeout": 4}
-# In a worker's folder: what it has found so far.
-_SO_FAR = "findings"
+# In a worker's folder: what it has found so far, and all of that once the verdict stands.
+_SO_FAR, _VERDICT = "findings", "verdict"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -48,16 +50,20 @@ def check(
     fn: Callable[..., Any],
     args: Sequence[Any],
     *,
+    against: Callable[..., Any] | None = None,
     device: str = "cpu",
     limitations: Sequence[str | PathLike[str]] = (),
     timeout: float = DEFAULT_TIMEOUT,
     topology: str | None = None,
     minutes: float = CHECK_MINUTES,
 ) -> Findings:
-    """Judges `fn(*args)` on a device. `assert check(fn, args)` passes only if the verdict is `right`."""
+    """Judges `fn(*args)` on a device. `assert check(fn, args)` passes only if the verdict is `right`.
+
+    With `against`, `fn` is a kernel, and is judged against that reference in plain JAX.
+    """
     if topology and topology.lower() not in TPUS:
         raise UsageError(f"unknown topology {topology!r}{suggestion(topology, TPUS)}")
-    loader = packed(fn, args)
+    loader = packed(((fn, args), against))
     settings = Settings(
         device_name(device),
         limitations=[fspath(each) for each in limitations],
@@ -72,11 +78,11 @@ def check(
         sys.modules["__main__"] = main
 
 
-def from_file(reference: str) -> Any:
-    build = load_name(reference, "programs")
+def from_files(program: str, against: str | None) -> Any:
+    build, reference = load_name(program, "programs"), against and load_name(against, "programs")
     if not callable(build):
-        raise UsageError(f"{reference} is not a function; it must take no arguments and return (fn, args)")
-    return build()
+        raise UsageError(f"{program} is not a function; it must take no arguments and return (fn, args)")
+    return build(), reference
 
 
 def check_isolated(
@@ -131,7 +137,10 @@ def _attempt(
 def _so_far(supervisor: Supervisor, deaths: Mapping[str, Failure], why: str) -> Findings:
     supervisor.stop()
     stored, step = supervisor.folder / _SO_FAR, WorkerState.read(supervisor.folder).progress
-    findings: Findings = pickle.loads(stored.read_bytes()) if stored.exists() else Findings("undecided", "")
+    if (settled := supervisor.folder / _VERDICT).exists():
+        findings: Findings = pickle.loads(settled.read_bytes())
+        return replace(findings, doubts=[*findings.doubts, f"whether the program is stable, since {why}"])
+    findings = pickle.loads(stored.read_bytes()) if stored.exists() else Findings("undecided", "")
     findings = replace(
         findings, doubts=[f"the rest, since {why} at: {step or 'the start'}", *findings.doubts]
     )
@@ -156,23 +165,38 @@ def check_here(
         log.progress = text
         log.mark(stage)
 
-    def store(findings: Findings) -> None:
-        with replacing(log.folder / _SO_FAR) as draft:
+    def store(name: str, findings: Findings) -> None:
+        with replacing(log.folder / name) as draft:
             draft.write_bytes(pickle.dumps(findings))
 
     try:
         on_progress("loading the program", "inputs")
-        traced = trace(*_loaded(load))
+        fn, args, reference = _loaded(load)
+        device_for = partial(
+            Device, worker.backend, on_stage=log.mark, deaths=deaths, is_broken=worker.is_broken
+        )
+        if reference is not None:
+            findings = judge_against(
+                fn,
+                args,
+                reference,
+                device_for,
+                worker.entries,
+                on_progress=on_progress,
+                on_findings=partial(store, _SO_FAR),
+            )
+            return replace(findings, notice=worker.notice, parts=findings.parts if most_parts else {})
+        traced = trace(fn, args)
         if (not_run := unsupported_findings(worker.backend, traced)) is not None:
             return not_run
-        device = Device(worker.backend, traced, log.mark, deaths, is_broken=worker.is_broken)
         findings = judge(
-            device,
+            device_for(traced),
             worker.entries,
             on_progress=on_progress,
             may_die=may_die,
             on_part=keep,
-            on_findings=store,
+            on_findings=partial(store, _SO_FAR),
+            on_verdict=partial(store, _VERDICT),
             loop_seconds=worker.settings.timeout,
         )
         return replace(findings, notice=worker.notice, parts=parts)
@@ -186,9 +210,9 @@ def check_here(
         ) from None
 
 
-def _loaded(load: Loader) -> tuple[Any, Any]:
+def _loaded(load: Loader) -> tuple[Any, Any, Any]:
     try:
-        program = load()
+        program, reference = load()
     except (UsageError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
@@ -197,4 +221,8 @@ def _loaded(load: Loader) -> tuple[Any, Any]:
         raise UsageError(
             f"the program's builder must return (fn, args), and it returned {type(program).__name__}"
         )
-    return program[0], program[1]
+    if reference is not None and not callable(reference):
+        raise UsageError(
+            f"the reference must be a function of the kernel's arguments, not {type(reference).__name__}"
+        )
+    return program[0], program[1], reference

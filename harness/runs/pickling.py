@@ -72,10 +72,10 @@ def _imported(paths: Sequence[str]) -> Any:
     return primitives[0]
 
 
-def packed(fn: Callable[..., Any], args: Sequence[Any]) -> Callable[[], Any]:
-    """A function that gives `(fn, args)` back, and that plain `pickle` can carry."""
+def packed(program: Any) -> Callable[[], Any]:
+    """A function that gives the program back, and that plain `pickle` can carry."""
     try:
-        _Pickler(buffer := io.BytesIO()).dump((fn, args, USER_RULES))
+        _Pickler(buffer := io.BytesIO()).dump((program, USER_RULES))
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise UsageError(f"the function or an argument cannot be pickled: {brief(error)}") from error
     return partial(
@@ -87,6 +87,6 @@ def _unpacked(config: Mapping[str, Any], pickled: bytes) -> Any:
     # First, since arrays must be rebuilt under the caller's settings.
     for name, value in config.items():
         jax.config.update(name, value)
-    fn, args, rules = pickle.loads(pickled)
+    program, rules = pickle.loads(pickled)
     USER_RULES.update(rules)
-    return fn, args
+    return program

@@ -102,8 +102,24 @@ def right_results(equation: Equation, operands: Arrays) -> Arrays:
         return require_shapes(equation, _results(equation, operands))
 
 
+def is_narrowing(equation: Equation) -> bool:
+    """Whether it converts floats to floats that may not hold them."""
+    if equation.name != "convert_element_type":
+        return False
+    old, new = equation.inputs[0].dtype, equation.outputs[0].dtype
+    are_floats = dtypes.is_inexact(old) and dtypes.kind(old) == dtypes.kind(new)
+    return are_floats and old != new and new.itemsize <= old.itemsize
+
+
 def exact_step(equation: Equation, operands: Arrays) -> Arrays:
     return list(map(np.ma.getdata, right_results(equation, operands)))
+
+
+def precise_step(equation: Equation, operands: Arrays) -> Arrays:
+    """For a reference, whose conversions only say what it works in. One to float8 is part of its meaning."""
+    if is_narrowing(equation) and equation.outputs[0].dtype.itemsize > 1:
+        return [dtypes.widen(operands[0])]
+    return exact_step(equation, operands)
 
 
 def evaluate(graph: Graph, args: Sequence[np.ndarray]) -> Arrays:

@@ -28,10 +28,11 @@ CALLS = (
 CONTROL_FLOW = ("cond", "while", "scan", "shard_map")
 # A lowering may use its own primitive again, as for one dimension fewer.
 DEEPEST_LOWERING = 20
-_LIBRARIES = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    *(str(Path(package.__file__ or "").parent) + "/" for package in (jax, jax_conformance)),
-)
+_INSTALLED = tuple(sysconfig.get_path(name) + "/" for name in ("purelib", "platlib"))
+_OWN = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (jax, jax_conformance))
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), *_INSTALLED, *_OWN, "<frozen", "<string")
+
+Line = tuple[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +69,18 @@ class Equation:
     within: tuple[str, ...] = ()
     # The suite and the name of the outermost of JAX's own formulas that it is part of.
     formula: tuple[str, str] | None = None
+    # The `file:line` of the library that the user's line reached it through, unless that is JAX.
+    library: str = ""
+    is_backward: bool = False
 
     @cached_property
     def name(self) -> str:
         return self.primitive.name
+
+    @cached_property
+    def line(self) -> Line:
+        """One line of the user's may call a whole network, so a library's lines count apart."""
+        return self.source, self.library
 
     @property
     def is_followed(self) -> bool:
@@ -151,11 +160,17 @@ class _Origin:
     source: str
     within: tuple[str, ...] = ()
     formula: tuple[str, str] | None = None
+    library: str = ""
+    is_backward: bool = False
 
 
 def graph_of(jaxpr: Any, source: str = "", consts: Sequence[Any] = ()) -> Graph:
     """`source` stands in where an equation has no line of the user's, as inside JAX's own functions."""
     return _graph(jaxpr, _Origin(source), consts)
+
+
+def ends_of(closed: Any) -> Graph:
+    return Graph(list(map(_value, closed.in_avals)), [], list(map(_value, closed.out_avals)))
 
 
 def _graph(jaxpr: Any, origin: _Origin, consts: Sequence[Any] = ()) -> Graph:
@@ -199,10 +214,13 @@ class _Flattener:
 
         for eqn in jaxpr.eqns:
             frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else ()
+            source, library = _line_in(frames)
             own = _Origin(
-                _source_in(frames) or origin.source,
+                source or origin.source,
                 origin.within,
                 origin.formula or _formula_in(frames),
+                library or ("" if source else origin.library),
+                origin.is_backward or "transpose(" in str(eqn.source_info.name_stack),
             )
             values.update(zip(eqn.outvars, self._add(eqn, list(map(read, eqn.invars)), own), strict=True))
         return list(map(read, jaxpr.outvars))
@@ -271,12 +289,16 @@ def _bodies(name: str, params: Mapping[str, Any]) -> Sequence[Any]:
     return [params["jaxpr"]] if name in CONTROL_FLOW else []
 
 
-def _source_in(frames: Sequence[Any]) -> str:
-    """The innermost frame outside libraries. A traceback ends where its own jaxpr began."""
+def _line_in(frames: Sequence[Any]) -> Line:
+    """The innermost frame outside libraries, and outside JAX. A traceback ends where its own jaxpr began."""
+    library = ""
     for frame in frames:
-        if not frame.file_name.startswith((*_LIBRARIES, "<frozen", "<string")):
-            return f"{frame.file_name}:{frame.line_num}"
-    return ""
+        name = frame.file_name
+        if not name.startswith(_NOT_THE_USERS):
+            return f"{name}:{frame.line_num}", library
+        if not library and name.startswith(_INSTALLED) and not name.startswith(_OWN):
+            library = f"{name.removeprefix(_INSTALLED[0]).removeprefix(_INSTALLED[1])}:{frame.line_num}"
+    return "", library
 
 
 def _formula_in(frames: Sequence[Any]) -> tuple[str, str] | None:

@@ -20,16 +20,16 @@ class Staged:
 def staged(fn: Callable[..., Any], args: Sequence[Any]) -> Staged:
     """Python's numbers are traced, as by `jax.jit`, unless the program looks to be one for a filtered jit."""
     leaves = jax.tree.leaves(args)
-    if all(_is_array(leaf) or _is_number(leaf) for leaf in leaves):
+    if all(is_array(leaf) or _is_number(leaf) for leaf in leaves):
         try:
             return _with_refs_inside(_staged(fn, args, traces_numbers=True))
         except Exception:
-            if all(map(_is_array, leaves)):
+            if all(map(is_array, leaves)):
                 raise
     return _with_refs_inside(_staged(fn, args, traces_numbers=False))
 
 
-def _is_array(leaf: Any) -> bool:
+def is_array(leaf: Any) -> bool:
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.dtype.kind not in "OSU"
     # A Ref is a `jax.Ref` only once it is concrete, and its tracer a `jax.Array` in some releases.
@@ -41,7 +41,7 @@ def _is_number(leaf: Any) -> bool:
 
 
 def _is_ref(leaf: Any) -> bool:
-    return _is_array(leaf) and isinstance(jax.typeof(leaf), jax.ref.AbstractRef)
+    return is_array(leaf) and isinstance(jax.typeof(leaf), jax.ref.AbstractRef)
 
 
 def _read(leaf: Any) -> Any:
@@ -54,7 +54,7 @@ def _staged(fn: Callable[..., Any], args: Sequence[Any], *, traces_numbers: bool
     names: list[str] = []
 
     def is_traced(leaf: Any) -> bool:
-        return _is_array(leaf) or (traces_numbers and _is_number(leaf))
+        return is_array(leaf) or (traces_numbers and _is_number(leaf))
 
     places = [place for place, leaf in enumerate(leaves) if is_traced(leaf)]
     refs = [place for place in places if _is_ref(leaves[place])]

@@ -1,39 +1,47 @@
 """The outputs of a compiled program or part, against as many runs on the host as it takes to judge them."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from jax_conformance.harness.judging.programs.rounding import Rounding
 from jax_conformance.harness.judging.programs.spread import LEAST_DRIFT, Spread
 from jax_conformance.harness.model.measures import Measure
-from jax_conformance.harness.semantics.graph import Graph
+from jax_conformance.harness.semantics.graph import Value
 from jax_conformance.harness.semantics.rule import Arrays
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Of a program on the host: the exact one, and those with rounding of each strength."""
+
+    exact: Arrays
+    typical: Callable[[], Iterator[Arrays]]
+    strong: Callable[[], Iterator[Arrays]]
+    worst: Callable[[], Iterator[Arrays]] = lambda: iter(())
 
 
 class Comparison:
     """`stepwise` has the outputs of the stepwise run, if that is legal."""
 
     def __init__(
-        self, rounding: Rounding, graph: Graph, args: Arrays, observed: Arrays, stepwise: Arrays | None
+        self, runs: Runs, outputs: Sequence[Value], observed: Arrays, stepwise: Arrays | None
     ) -> None:
-        self.rounding, self.graph, self.args = rounding, graph, args
         legal: Sequence[np.ndarray | None] = stepwise or [None for _ in observed]
-        self.spreads = list(map(Spread, graph.outputs, observed, rounding.exact(graph, args), legal))
+        self.runs, self.spreads = runs, list(map(Spread, outputs, observed, runs.exact, legal))
 
     @cached_property
     def suspects(self) -> Sequence[Spread]:
         """Those that are further off than usual."""
-        for spread, *runs in zip(self.spreads, *self.rounding.typical(self.graph, self.args), strict=True):
+        for spread, *runs in zip(self.spreads, *self.runs.typical(), strict=True):
             spread.add_typical(runs)
         return [each for each in self.spreads if each.is_suspect()]
 
     @cached_property
     def unexplained(self) -> Sequence[Spread]:
         """The suspects that neither a near tie nor somewhat stronger rounding accounts for."""
-        left, runs = self.suspects, self.rounding.strong(self.graph, self.args)
+        left, runs = self.suspects, self.runs.strong()
         while left and (run := next(runs, None)):
             for spread, result in zip(self.spreads, run, strict=True):
                 if spread in left:
@@ -43,7 +51,7 @@ class Comparison:
 
     def fault(self, names: Sequence[str] = (), *, only_finite: bool = False) -> Measure | None:
         """What is further off than any legal rounding could make it. Ask for nothing else afterwards."""
-        for run in self.rounding.worst(self.graph, self.args):
+        for run in self.runs.worst():
             for spread, result in zip(self.spreads, run, strict=True):
                 spread.add(result)
         for position, spread in enumerate(self.spreads):

@@ -68,7 +68,7 @@ class Cutter:
             return
         for observed in answers:
             if fingerprint(observed) != fingerprint(stepwise):
-                yield Comparison(self.rounding, graph, args, observed, stepwise)
+                yield Comparison(self.rounding.runs(graph, args), graph.outputs, observed, stepwise)
 
     def is_suspect(self, part: Part) -> bool:
         return any(each.suspects for each in self._compared(part))

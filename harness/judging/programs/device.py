@@ -67,6 +67,11 @@ class Device:
     def numbers(self) -> Mapping[Equation, int]:
         return {equation: number for number, equation in enumerate(self.traced.graph.walk(), 1)}
 
+    @cached_property
+    def args(self) -> Arrays:
+        """The program's, as the device holds them."""
+        return list(map(formats.held, self.traced.args))
+
     def step(self, equation: Equation, operands: Arrays) -> Arrays:
         """Constants are passed at run time too, so that the compiler has nothing to rewrite."""
         if (key := (self.traced.mesh, equation.signature)) not in self.callers:
@@ -86,8 +91,8 @@ class Device:
         return _typed(recording.outputs, equation.outputs)
 
     def part(self, graph: Graph, args: Arrays) -> list[Arrays]:
-        specs = [each.spec for each in graph.inputs]
-        return self._answers(self.label_of(graph), partial(_rebuilt, graph), graph, args, specs)
+        caller = self._caller(partial(_rebuilt, graph), graph, [each.spec for each in graph.inputs])
+        return self._answers(self.label_of(graph), caller, graph, args)
 
     def label_of(self, part: Graph) -> str:
         return f"equations {', '.join(str(self.numbers[equation]) for equation in part.equations)}"
@@ -96,18 +101,38 @@ class Device:
         """As the user would compile it, with its calls and its effects."""
         if self.seen is not None:
             return [self.seen]
-        traced = self.traced
-        specs = [each.spec if each else () for each in traced.shardings]
-        return self._answers(WHOLE, core.jaxpr_as_fun(traced.jaxpr), traced.graph, traced.args, specs)
+        return self._answers(WHOLE, self._whole_caller(), self.traced.graph, self.traced.args)
 
-    def _answers(
-        self, label: str, fn: Callable[..., Any], graph: Graph, args: Arrays, specs: Sequence[Any]
-    ) -> list[Arrays]:
-        """The outputs of a first call, and of a second if they differ and may."""
+    def whole_on(self, label: str, args: Arrays) -> Arrays:
+        """The same on other arguments. It is compiled once."""
+        with self._calling(self._kept_caller, label):
+            recording = _answered(self._kept_caller.call(_call_of(args, self.traced.graph.inputs)))
+        return _typed(recording.outputs, self.traced.graph.outputs)
+
+    def whole_again(self, label: str) -> Arrays:
+        """Repeats the first of those calls. Empty if that gives the same bits."""
+        if not self._kept_caller.repeat:
+            return []
+        with self._calling(self._kept_caller, label):
+            outputs = _answered(self._kept_caller.again(demands_same_bits=False)).outputs
+        return [] if outputs is None else _typed(outputs, self.traced.graph.outputs)
+
+    @cached_property
+    def _kept_caller(self) -> Caller:
+        return self._whole_caller()
+
+    def _whole_caller(self) -> Caller:
+        specs = [each.spec if each else () for each in self.traced.shardings]
+        return self._caller(core.jaxpr_as_fun(self.traced.jaxpr), self.traced.graph, specs)
+
+    def _caller(self, fn: Callable[..., Any], graph: Graph, specs: Sequence[Any]) -> Caller:
         donated = tuple(i for i, value in enumerate(graph.inputs) if value in self.traced.donated)
-        caller = Caller(
+        return Caller(
             self.backend, Job(_on_words(fn, graph.inputs), self.traced.mesh, lambda _: specs, donated)
         )
+
+    def _answers(self, label: str, caller: Caller, graph: Graph, args: Arrays) -> list[Arrays]:
+        """The outputs of a first call, and of a second if they differ and may."""
         call, names = _call_of(args, graph.inputs), [equation.name for equation in graph.walk()]
         with self._calling(caller, label):
             first = _answered(caller.call(call))
@@ -130,6 +155,10 @@ class Device:
             if self.is_broken():
                 raise Spoilt(replace(error.failure, inputs=(label,))) from error
             raise
+
+
+def described(backend: Backend) -> dict[str, str]:
+    return {"name": backend.name, "kind": backend.kind, "jax": jax.__version__}
 
 
 def _excuse_programs_own_error(equation: Equation, caller: Caller, recording: Recording) -> None:

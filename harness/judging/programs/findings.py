@@ -37,6 +37,37 @@ class Culprit:
 
 
 @dataclass(frozen=True)
+class Unstable:
+    """A place where the program loses its own answer."""
+
+    # "nan", "infinity", "overflow", "underflow", "cancellation", "absorption", "ill-conditioned", "chaotic".
+    kind: str
+    source: str
+    primitive: str
+    number: int
+    message: str
+    # The share of the outputs' error that goes away if this line alone is computed in wider precision.
+    cured: float
+
+    @property
+    def words(self) -> str:
+        cure = f"{self.cured:.0%} of the error goes away" if self.cured else "the error stays"
+        return self.message + f"; {cure} with this line in wider precision" * (self.kind != "chaotic")
+
+    def __str__(self) -> str:
+        return f"unstable ({self.kind}): {self.source or 'no source line'}\n    {self.words}"
+
+
+@dataclass(frozen=True)
+class Tried:
+    """An input on which a kernel was held against its reference."""
+
+    name: str
+    # "right", "wrong", or "dropped" where the reference has no answer.
+    status: str
+
+
+@dataclass(frozen=True)
 class Row:
     """How one equation fared alone, at its worst."""
 
@@ -47,6 +78,8 @@ class Row:
     status: str
     excess: float | None
     limitations: list[str] = field(default_factory=list)
+    # How many decimal digits of its result are right, with all the rounding before it.
+    digits: float | None = None
 
 
 @dataclass(frozen=True)
@@ -132,6 +165,8 @@ class Findings:
     followed: list[str] = field(default_factory=list)
     # For each function of JAX's that the program calls, the entries that know a fault in its formula.
     inherited: dict[str, list[str]] = field(default_factory=dict)
+    unstable: list[Unstable] = field(default_factory=list)
+    inputs: list[Tried] = field(default_factory=list)
     # By a culprit's number: what is at fault, as a program of its own. Only the command asks for these.
     parts: dict[int, Any] = field(default_factory=dict)
 
@@ -146,6 +181,8 @@ class Findings:
             yield f"past its bound, and within the accuracy that [{name}] records"
         for name in sorted({row.equation.partition("(")[0] for row in rows if row.status == "open"}):
             yield f"the device's own values stand for {name}, since JAX leaves them open"
+        if dropped := [f"[{each.name}]" for each in self.inputs if each.status == "dropped"]:
+            yield f"the reference has no answer on {', '.join(dropped)}"
         if self.followed:
             yield f"the meaning of {', '.join(self.followed)} was taken from its lowering or its body"
         if self.inherited:
@@ -161,6 +198,7 @@ class Findings:
             alike.setdefault((culprit.source, culprit.equation), []).append(culprit)
         lines = [
             *_listed(list(map(_culprits_text, alike.values())), "places"),
+            *_listed(list(map(str, self.unstable)), "unstable places"),
             *_listed([f"not judged: {doubt}" for doubt in self.doubts], "doubts"),
             *_listed(list(_output_lines(self.outputs)), "lines on outputs"),
         ]
@@ -172,12 +210,14 @@ def _entries(names: Sequence[str]) -> str:
     return ", ".join(f"[{name}]" for name in names[:MOST_ENTRIES]) + more
 
 
+def result_of(name: str) -> str:
+    """The part of the function's result that an output is in, such as output[1] or output.params."""
+    return str(re.findall(r"^[^.[]*(?:\[[^]]*\]|\.\w+)?", name)[0])
+
+
 def _output_lines(outputs: Sequence[Output]) -> Iterator[str]:
     """In the user's order. A result that is a tree of many arrays is summed up."""
-    # Such as output[1], output['loss'] or output.params.
-    for result, members in groupby(
-        outputs, lambda each: re.findall(r"^[^.[]*(?:\[[^]]*\]|\.\w+)?", each.name)[0]
-    ):
+    for result, members in groupby(outputs, lambda each: result_of(each.name)):
         if len(group := list(members)) == 1 or len(outputs) <= MOST_LISTED // 2:
             yield from map(str, group)
             continue

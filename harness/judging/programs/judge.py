@@ -3,14 +3,17 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
+import numpy as np
 
+from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.judging.programs.cutting import Cutter
-from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
+from jax_conformance.harness.judging.programs.device import Device, DeviceFailure, described
 from jax_conformance.harness.judging.programs.findings import Culprit, Findings, Row
 from jax_conformance.harness.judging.programs.kernels import Kernels
 from jax_conformance.harness.judging.programs.known import (
@@ -21,11 +24,12 @@ from jax_conformance.harness.judging.programs.known import (
 )
 from jax_conformance.harness.judging.programs.parts import Part
 from jax_conformance.harness.judging.programs.remembering import remembering
-from jax_conformance.harness.judging.programs.rounding import Rounding
+from jax_conformance.harness.judging.programs.rounding import Rounding, Samples
 from jax_conformance.harness.judging.programs.stepwise import Record, Stepwise
 from jax_conformance.harness.judging.programs.tracing import steps_of
 from jax_conformance.harness.judging.programs.whole import Whole
-from jax_conformance.harness.model import formats
+from jax_conformance.harness.judging.stability.diagnosis import Diagnosis
+from jax_conformance.harness.judging.stability.digits import right_digits
 from jax_conformance.harness.model.accuracy import Widening
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.quiet import quietly
@@ -54,17 +58,28 @@ def judge(
     on_part: OnPart = lambda number, graph, args: None,
     on_findings: Callable[[Findings], None] | None = None,
     loop_seconds: float = math.inf,
+    on_verdict: Callable[[Findings], None] | None = None,
 ) -> Findings:
     """With `may_die` false it stops at the deaths that `device` knows of, and risks no other.
 
-    `on_findings` is told now and then what has been found so far.
+    `on_findings` is told now and then what has been found so far. If `on_verdict` is given, it is told the
+    verdict, and the search for the program's own unstable lines follows.
     """
-    with quietly():
-        accuracy = accuracy_of(entries, device.backend.product_bits)
-        with accuracy.formats(x64=jax.config.values["jax_enable_x64"]), Widening(accuracy).in_force():
-            return _Judgement(
-                device, entries, on_progress, may_die, on_part, on_findings, loop_seconds
-            ).findings()
+    with on_its_terms(device.backend, entries):
+        judgement = _Judgement(device, entries, on_progress, may_die, on_part, on_findings, loop_seconds)
+        findings = judgement.findings()
+        if on_verdict is None:
+            return findings
+        on_verdict(findings)
+        return judgement.diagnosed(findings)
+
+
+@contextmanager
+def on_its_terms(backend: Backend, entries: Sequence[Limitation]) -> Iterator[None]:
+    """The rules allow for the formats and the accuracy that are documented or recorded for the device."""
+    accuracy = accuracy_of(entries, backend.product_bits)
+    with quietly(), accuracy.formats(x64=jax.config.values["jax_enable_x64"]), Widening(accuracy).in_force():
+        yield
 
 
 @dataclass
@@ -84,10 +99,13 @@ class _Judgement:
     headline: str = ""
 
     def __post_init__(self) -> None:
-        self.graph, self.args = self.device.traced.graph, list(map(formats.held, self.device.traced.args))
+        self.graph, self.args = self.device.traced.graph, self.device.args
         self.stepwise = Stepwise(self.device, self.entries)
         self.kernels, self.judged_step = Kernels(), remembering(self.stepwise.step)
-        self.interpreter = Interpreter(self._counted_step, on_kernel=self.kernels.add)
+        self.samples, self.stepwise_outputs = Samples(), list[np.ndarray]()
+        self.interpreter = Interpreter(
+            self._counted_step, on_results=self.samples.add, on_kernel=self.kernels.add
+        )
         self.steps, self.total_steps = 0, steps_of(self.graph)
         self.overrun_since, self.has_told_failure = math.inf, False
         self.next_telling = time.monotonic() + SECONDS_BETWEEN_FINDINGS
@@ -101,7 +119,7 @@ class _Judgement:
     def findings(self) -> Findings:
         whole_fails = False
         try:
-            stepwise = self.interpreter.run(self.graph, self.args)
+            stepwise = self.stepwise_outputs = list(self.interpreter.run(self.graph, self.args))
             self._progress("compiling the whole program")
             try:
                 answers = self.device.whole()
@@ -122,6 +140,24 @@ class _Judgement:
         self._tell_parts({each.number for each in findings.culprits})
         return findings
 
+    def diagnosed(self, findings: Findings) -> Findings:
+        """Not on a device that is at fault, whose errors would pass for the program's."""
+        if findings.verdict == "wrong" or not self.stepwise_outputs:
+            return findings
+        rounding = self.cutter.rounding
+        rounding.on_run = partial(self.on_progress, "looking for unstable lines")
+        try:
+            unstable = Diagnosis(rounding, self.stepwise_outputs, self.stepwise.unjudged_step).findings()
+        except Unjudged as doubt:
+            return replace(findings, doubts=[*findings.doubts, f"whether the program is stable: {doubt}"])
+        digits = {
+            self.device.numbers.get(equation): right_digits(self.samples[equation], true)
+            for equation, true in rounding.samples.items()
+            if equation in self.samples
+        }
+        rows = [replace(row, digits=digits.get(row.number)) for row in findings.equations]
+        return replace(findings, unstable=unstable, equations=rows)
+
     def _so_far(self, whole_fails: bool) -> Findings:
         culprits, doubts = list(self.culprits), [*self.doubts, *self.whole.doubts]
         for equation, record in self.stepwise.records.items():
@@ -135,7 +171,7 @@ class _Judgement:
             elif record.doubt:
                 doubts.append(f"{record.doubt}{where}")
         verdict = "wrong" if culprits or self.headline else "undecided" if doubts else "right"
-        backend, at_fault = self.device.backend, {each.number for each in culprits}
+        at_fault = {each.number for each in culprits}
         return Findings(
             verdict,
             self.headline or _headline(verdict, culprits),
@@ -143,7 +179,7 @@ class _Judgement:
             list(dict.fromkeys(doubts)),
             self.whole.outputs,
             [self._row(equation, record, at_fault) for equation, record in self.stepwise.records.items()],
-            {"name": backend.name, "kind": backend.kind, "jax": jax.__version__},
+            described(self.device.backend),
             followed=self.followed,
             inherited=self.inherited,
         )

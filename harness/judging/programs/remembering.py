@@ -28,7 +28,7 @@ def remembering(step: Step, *, rounds_each_anew: bool = False) -> Step:
 
     def remembered(equation: Equation, operands: Arrays) -> Arrays:
         if is_new := equation not in kind_of:
-            alike = equation if rounds_each_anew and _may_round(equation) else equation.signature
+            alike = equation if rounds_each_anew and may_round(equation) else equation.signature
             kind_of[equation] = kinds.setdefault(alike, len(kinds)) if _is_worth_it(equation) else None
         if (kind := kind_of[equation]) is None:
             return step(equation, operands)
@@ -42,7 +42,7 @@ def remembering(step: Step, *, rounds_each_anew: bool = False) -> Step:
     return remembered
 
 
-def _may_round(equation: Equation) -> bool:
+def may_round(equation: Equation) -> bool:
     only_moves = equation.name in shapes.RULES or equation.name in identities.RULES
     return not only_moves and any(dtypes.is_inexact(value.dtype) for value in equation.outputs)
 

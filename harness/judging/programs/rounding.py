@@ -1,21 +1,24 @@
 """Runs a program on the host: once exactly, and again with each result moved as rounding might move it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from jax_conformance.harness.judging.programs.comparison import Runs
 from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
 from jax_conformance.harness.judging.programs.remembering import remembering
 from jax_conformance.harness.judging.programs.stepwise import Stepwise, rules_noise
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
-from jax_conformance.harness.semantics.equations import applying_rule, oracle_of
-from jax_conformance.harness.semantics.graph import Equation, Graph, Value
-from jax_conformance.harness.semantics.interpreter import Interpreter
+from jax_conformance.harness.model.formats import product_bits
+from jax_conformance.harness.semantics.equations import applying_rule, is_narrowing, oracle_of
+from jax_conformance.harness.semantics.graph import Equation, Graph, Line, Value
+from jax_conformance.harness.semantics.interpreter import Interpreter, Step
 from jax_conformance.harness.semantics.rule import Arrays, Oracle, Unjudged, listed
 
 TYPICAL_RUNS = 4
@@ -26,6 +29,28 @@ FUSED_RUNS = 4
 GAIN = 4
 # In eps: what a backward stable factorisation may in effect do to its operand.
 BACKWARD_ERROR = 2
+SAMPLE = 256
+PRODUCTS = ("dot_general", "conv_general_dilated", "ragged_dot_general")
+
+
+def operand_eps(equation: Equation) -> float:
+    """Of the float32 operands of a product, if the device may keep fewer bits of them. Otherwise 0."""
+    is_loose = equation.name in PRODUCTS and "HIGHEST" not in str(equation.params.get("precision"))
+    has_single = any(value.dtype_name in ("float32", "complex64") for value in equation.inputs)
+    return 2.0 ** (1 - product_bits()) if is_loose and has_single else 0.0
+
+
+class Samples(dict[Equation, np.ndarray]):
+    """Some elements of each equation's first result."""
+
+    def __init__(self) -> None:
+        # By line and primitive, so that a loop in Python counts as one.
+        self.executions = Counter[tuple[Line, str]]()
+
+    def add(self, equation: Equation, results: Arrays) -> None:
+        self.executions[equation.line, equation.name] += 1
+        for x in results[:1]:
+            self[equation] = x if x.size <= SAMPLE else x.flat[:: x.size // SAMPLE | 1]
 
 
 @dataclass(frozen=True)
@@ -60,7 +85,7 @@ class Noise:
         return self.rng.integers(2**64, size=2, dtype=np.uint64) | np.uint64(1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rounding:
     """Where the rules leave a choice the device makes it, since the stepwise run has judged its choices."""
 
@@ -70,20 +95,33 @@ class Rounding:
     # How the device did on each equation alone.
     stepwise: Stepwise
     on_run: Callable[[], None]
+    # Of each equation of the whole program, as its last execution in `truth` left it.
+    samples: Samples = field(default_factory=Samples)
+
+    def runs(self, graph: Graph, args: Arrays) -> Runs:
+        kinds = (partial(each, graph, args) for each in (self.typical, self.strong, self.worst))
+        return Runs(self.exact(graph, args), *kinds)
 
     def exact(self, graph: Graph, args: Arrays) -> Arrays:
+        if self._is_whole(graph, args) and not any(map(is_narrowing, graph.walk())):
+            return self.truth
         return self._run(self._exact_step, graph, args)
 
     def unrounded(self, graph: Graph, args: Arrays) -> Arrays:
         """As `exact`, but without even the rounding that the program's conversions ask for."""
+        return self.truth if self._is_whole(graph, args) else self._run(self.unrounded_step, graph, args)
 
-        def step(equation: Equation, operands: Arrays) -> Arrays:
-            kinds = {dtypes.kind(value.dtype) for value in (*equation.inputs, *equation.outputs)}
-            if equation.name == "convert_element_type" and kinds in ({"f"}, {"c"}):
-                return [dtypes.widen(operands[0])]
-            return self._exact_step(equation, operands)
+    def unrounded_step(self, equation: Equation, operands: Arrays) -> Arrays:
+        return [dtypes.widen(operands[0])] if is_narrowing(equation) else self._exact_step(equation, operands)
 
-        return self._run(step, graph, args)
+    @cached_property
+    def truth(self) -> Arrays:
+        """The unrounded outputs of the whole program."""
+        step = remembering(self.unrounded_step)
+        return self.run(step, self.device.traced.graph, self.device.args, on_results=self.samples.add)
+
+    def _is_whole(self, graph: Graph, args: Arrays) -> bool:
+        return graph is self.device.traced.graph and args is self.device.args
 
     def typical(self, graph: Graph, args: Arrays) -> Iterator[Arrays]:
         """Sums are as inaccurate as they were on this device. It must be the run that `stepwise` saw."""
@@ -126,13 +164,14 @@ class Rounding:
         if doubt and not last:
             raise doubt
 
-    def _run(self, step: Any, graph: Graph, args: Arrays, noise: Noise | None = None) -> Arrays:
+    def _run(self, step: Step, graph: Graph, args: Arrays, noise: Noise | None = None) -> Arrays:
+        step = remembering(step, rounds_each_anew=bool(noise and noise.is_strong))
+        return self.run(step, graph, args, other_memory=bool(noise and noise.takes_other_choices))
+
+    def run(self, step: Step, graph: Graph, args: Arrays, **options: Any) -> Arrays:
         self.on_run()
         limits = {loop: 2 * self.trips.get(loop, 50) + 10 for loop in graph.walk() if loop.name == "while"}
-        step = remembering(step, rounds_each_anew=bool(noise and noise.is_strong))
-        return Interpreter(step, limits, other_memory=bool(noise and noise.takes_other_choices)).run(
-            graph, args
-        )
+        return Interpreter(step, limits, **options).run(graph, args)
 
     def _on_device(self, equation: Equation, operands: Arrays) -> Arrays:
         try:

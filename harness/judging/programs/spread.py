@@ -48,7 +48,7 @@ def rms(values: np.ndarray) -> float:
     return float(largest * np.sqrt(sizes @ sizes / sizes.size))
 
 
-def _sampled(values: np.ndarray) -> np.ndarray:
+def sampled(values: np.ndarray) -> np.ndarray:
     return values if values.size <= SAMPLED else np.random.default_rng(0).choice(values, SAMPLED)
 
 
@@ -97,7 +97,7 @@ class Spread:
     @cached_property
     def _larger(self) -> np.ndarray:
         """The places of the larger half of the elements that are neither zero nor discrete."""
-        places = _sampled(np.flatnonzero(~self.is_discrete & (self.exact != 0)))
+        places = sampled(np.flatnonzero(~self.is_discrete & (self.exact != 0)))
         # Those that the program itself destroys on any device say nothing of the others.
         survive = np.abs(self.stepwise[places] / self.exact[places] - 1) < 1 / 2
         places = places[survive] if survive.any() else places
@@ -150,7 +150,7 @@ class Spread:
     @cached_property
     def _spread(self) -> np.ndarray:
         """An element whose few runs happen to lie close is taken to be more like the others."""
-        common = np.quantile(_sampled(self.typical), 0.75) if self.typical.size else 0
+        common = np.quantile(sampled(self.typical), 0.75) if self.typical.size else 0
         return np.maximum(self.typical, np.minimum(common, MOST_RAISED * self.typical))
 
     def _drift_from_legal(self, run: np.ndarray) -> float:
@@ -186,6 +186,17 @@ class Spread:
 
     def is_explained(self) -> bool:
         """By the runs so far. Stronger ones account for jumps, and for no large error besides."""
+        is_within = not (self.unexplained > PAST_THE_FURTHEST * self.furthest).any()
+        return is_within and not self._has_unseen_choice() and self._is_explained_overall()
+
+    def misfits(self) -> np.ndarray:
+        """After strong runs: the elements that they leave unexplained, and others that share the error."""
+        unexplained = self.unexplained
+        if (unexplained > PAST_THE_FURTHEST * self.furthest).any():
+            return np.asarray(unexplained > self.furthest)
+        return np.asarray((unexplained > 2 * self._spread) & (not self._is_explained_overall()))
+
+    def _is_explained_overall(self) -> bool:
         unexplained = self.unexplained
         # An element that has jumped must lie among the runs. Between a sign's two values there is its zero.
         outside = (
@@ -199,8 +210,6 @@ class Spread:
         return (
             rms(smooth) <= max(far, np.clip(6 * far, LEAST_FAR * self.size, MOST_FAR * self.size))
             and self.own_drift <= self._usual_drift + jump
-            and not self._has_unseen_choice()
-            and not (unexplained > PAST_THE_FURTHEST * self.furthest).any()
         )
 
     def wrong_elements(self, *, only_finite: bool = False) -> Measure | None:

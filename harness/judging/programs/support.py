@@ -1,10 +1,10 @@
 """Gives the verdict on a program that uses what its backend declares missing."""
 
-import jax
 from jax.extend import core
 
 from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.device.survey import survey, unsupported
+from jax_conformance.harness.judging.programs.device import described
 from jax_conformance.harness.judging.programs.findings import Findings
 from jax_conformance.harness.judging.programs.tracing import Traced
 from jax_conformance.harness.semantics.registry import KEY
@@ -26,5 +26,5 @@ def unsupported_findings(backend: Backend, traced: Traced) -> Findings | None:
         "undecided",
         "the program was not run",
         doubts=[f"the backend declares no support for {', '.join(missing)}"],
-        device={"name": backend.name, "kind": backend.kind, "jax": jax.__version__},
+        device=described(backend),
     )

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jax_conformance.harness.model.errors import UsageError, one_line
 from jax_conformance.harness.model.settings import host_memory
-from jax_conformance.harness.semantics.graph import Graph, Value, graph_of, on_host
+from jax_conformance.harness.semantics.graph import Graph, Value, ends_of, graph_of, on_host
 from jax_conformance.harness.semantics.ill_typed import require_well_typed
 from jax_conformance.harness.semantics.leaves import staged
 from jax_conformance.harness.semantics.steadying import steadied
@@ -38,12 +38,9 @@ class Traced:
     donated: Set[Value]
 
 
-def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
-    if not callable(fn) or not isinstance(args, tuple | list):
-        given = f"{type(fn).__name__} and {type(args).__name__}"
-        raise UsageError(f"expected a function and a tuple of its arguments, not {given}")
-    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(args)):
-        raise UsageError("an argument is a ShapeDtypeStruct; check needs its values")
+def trace(fn: Callable[..., Any], args: Sequence[Any], *, is_opaque: bool = False) -> Traced:
+    """An opaque program is only to be called, so its graph has no equations."""
+    require_program(fn, args)
     try:
         program = staged(fn, args)
     except Exception as error:
@@ -52,7 +49,7 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
     if not jaxpr.out_avals:
         raise UsageError("the function returns no array, so there is nothing to judge")
     require_well_typed(jaxpr)
-    graph = graph_of(jaxpr)
+    graph = ends_of(jaxpr) if is_opaque else graph_of(jaxpr)
     _refuse_if_too_large(graph)
     shardings = [_named(getattr(leaf, "sharding", None)) for leaf in leaves]
     calls = (zip(eqn.invars, eqn.params.get("donated_invars", ()), strict=False) for eqn in jaxpr.eqns)
@@ -69,6 +66,14 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> Traced:
         shardings,
         {value for value, var in zip(graph.inputs, jaxpr.jaxpr.invars, strict=True) if id(var) in donated},
     )
+
+
+def require_program(fn: Any, args: Any) -> None:
+    if not callable(fn) or not isinstance(args, tuple | list):
+        given = f"{type(fn).__name__} and {type(args).__name__}"
+        raise UsageError(f"expected a function and a tuple of its arguments, not {given}")
+    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(args)):
+        raise UsageError("an argument is a ShapeDtypeStruct; check needs its values")
 
 
 def brief(error: BaseException) -> str:

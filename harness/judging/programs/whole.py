@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from itertools import chain
 from statistics import median_low
 
@@ -48,7 +47,9 @@ class Whole:
 
     def fault(self, observed: Arrays, stepwise: Arrays | None) -> Miscompiled | None:
         """`stepwise` is None if that run has a culprit. The outputs are then only measured."""
-        compared = Comparison(self.cutter.rounding, self.graph, self.args, observed, stepwise)
+        compared = Comparison(
+            self.cutter.rounding.runs(self.graph, self.args), self.graph.outputs, observed, stepwise
+        )
         suspects = compared.suspects
         self._measure(compared.spreads)
         if stepwise is None:
@@ -110,10 +111,9 @@ class Whole:
 
     def _cancelling(self, spreads: Sequence[Spread]) -> Iterator[bool]:
         """For each output, whether it is mathematically zero, like the gradient of a key's bias."""
-        unrounded = cache(partial(self.cutter.rounding.unrounded, self.graph, self.args))
         for position, spread in enumerate(spreads):
             yield spread.is_mostly_rounding() and (
-                CANCELLED * rms(dtypes.widen(unrounded()[position])) < rms(spread.typical)
+                CANCELLED * rms(dtypes.widen(self.cutter.rounding.truth[position])) < rms(spread.typical)
             )
 
     def _resting_on(self, sources: set[Equation]) -> set[Value]:
@@ -134,7 +134,7 @@ class Whole:
                 output.is_zero and rms(spread.typical) < self._small(spreads)
             )
             if output.is_judged and (is_lost or spread.is_decided_by_rounding()):
-                yield f"{output.name}, since rounding alone can decide it, as in a chaotic program"
+                yield f"{output.name}, since rounding alone can decide it"
             elif figures.get(output.name, 0) > most:
                 yield f"{output.name}, since rounding could hide an error of {output.noticed:.0%} in it"
 

@@ -1,0 +1,109 @@
+"""The kernel on the device: a compiled program for its values, and one for each mode of derivative."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from jax.extend import core
+
+from jax_conformance.harness.device.backend import Backend
+from jax_conformance.harness.device.survey import has_forward_mode
+from jax_conformance.harness.judging.against.modes import FORWARD, REVERSE, VALUES, Calling, Input, Signature
+from jax_conformance.harness.judging.programs.device import Device, DeviceFailure
+from jax_conformance.harness.judging.programs.findings import Culprit
+from jax_conformance.harness.judging.programs.tracing import Traced
+from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.errors import UsageError
+from jax_conformance.harness.model.observations import Failure
+from jax_conformance.harness.semantics.rule import Arrays
+
+_RULE_FOR = {REVERSE: "custom_vjp_call", FORWARD: "custom_jvp_call"}
+_HAND_WRITTEN = ("pallas_call", "ffi_call", *_RULE_FOR.values())
+
+
+@dataclass
+class Kernel:
+    fn: Callable[..., Any]
+    signature: Signature
+    device_for: Callable[[Traced], Device]
+    devices: dict[str, Device] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.traced = self.signature.traced(self.fn, [], Input(self.signature.arrays), is_opaque=True)
+        self.devices[VALUES] = self.device_for(self.traced)
+        self.outputs, self.names = self.traced.graph.outputs, self.signature.names_of(self.fn)
+        self.floats = [place for place, value in enumerate(self.outputs) if dtypes.is_inexact(value.dtype)]
+        self.primitives = list(_outermost(self.traced.jaxpr))
+
+    def culprit(self, failure: Failure) -> Culprit:
+        """The whole kernel, under the name of the primitive that is most likely its hand-written part."""
+        fn, inputs = (
+            inspect.unwrap(self.fn.func if isinstance(self.fn, partial) else self.fn),
+            self.traced.graph.inputs,
+        )
+        primitive = next((each for each in _HAND_WRITTEN if each in self.primitives), "jit")
+        code = getattr(fn, "__code__", None)
+        return Culprit(
+            primitive=primitive,
+            source=f"{code.co_filename}:{code.co_firstlineno}" if code else "",
+            number=1,
+            dtype=self.outputs[0].dtype_name,
+            shapes=[list(value.shape) for value in inputs],
+            equation=f"{primitive}({', '.join(map(str, inputs))}) -> {', '.join(map(str, self.outputs))}",
+            kind=failure.kind,
+            miscompiled=False,
+            message=failure.message,
+            excess=None,
+            limitations=[],
+        )
+
+    @property
+    def calling(self) -> Calling:
+        is_platform = type(self.devices[VALUES].backend) is Backend
+        return Calling(self.signature.places, list(self.signature.varied), self.floats, is_platform)
+
+    @property
+    def has_own_derivative(self) -> bool:
+        return any(rule in self.primitives for rule in _RULE_FOR.values())
+
+    def add_modes(self, given: Input) -> None:
+        """With no rule of its own, both modes are JAX's derivative of the same code, and one will do."""
+        for mode in (REVERSE, FORWARD) if self.floats and self.signature.varied else ():
+            is_declared = _RULE_FOR[mode] in self.primitives
+            if REVERSE in self.devices and not is_declared:
+                continue
+            try:
+                traced = self.signature.traced(self.fn, [mode], given, is_opaque=True)
+            except UsageError as error:
+                self.doubts += [f"its {mode} mode, since {error}"] * is_declared
+                continue
+            if not has_forward_mode(traced.jaxpr):
+                continue
+            device = self.device_for(traced)
+            try:
+                device.whole_on(mode, given.flat([mode]))
+            except DeviceFailure as error:
+                # JAX may trace a derivative of a Pallas kernel that no compiler takes.
+                if not is_declared and error.failure.kind == "error":
+                    continue
+            self.devices[mode] = device
+
+    def called(self, modes: Sequence[str], given: Input) -> dict[str, Arrays]:
+        return {mode: self.devices[mode].whole_on(mode, given.flat([mode])) for mode in (VALUES, *modes)}
+
+    def repeated(self, modes: Sequence[str]) -> dict[str, Arrays]:
+        """Of each program's first call, the outputs that now have other bits."""
+        return {
+            mode: outputs for mode in (VALUES, *modes) if (outputs := self.devices[mode].whole_again(mode))
+        }
+
+
+def _outermost(jaxpr: Any) -> Iterator[str]:
+    for eqn in jaxpr.eqns:
+        yield eqn.primitive.name
+        if eqn.primitive.name not in _HAND_WRITTEN:
+            for inner in core.jaxprs_in_params(eqn.params):
+                yield from _outermost(inner)

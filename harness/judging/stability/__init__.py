@@ -1,0 +1,1 @@
+"""Finds where a program loses its own answer, on any device."""

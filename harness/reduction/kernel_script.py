@@ -1,0 +1,103 @@
+"""The script that shows a kernel's wrong element, and the file of its arguments."""
+
+import io
+import math
+from pathlib import Path
+
+import numpy as np
+
+from jax_conformance.harness.judging.against.modes import FORWARD, REVERSE, VALUES, Counterexample
+from jax_conformance.harness.judging.sources.program import Program
+from jax_conformance.harness.model.files import checksum_of
+from jax_conformance.harness.model.loading import is_file_name, registered
+from jax_conformance.harness.model.ownership import KERNEL_DOCSTRING, sealed
+from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.reduction.literals import param_source
+from jax_conformance.harness.reduction.script import comment, opening
+
+_DERIVATIVES = {
+    FORWARD: "    _, tangents, values = jax.jvp(floats, point, list(directions), has_aux=True)\n"
+    "    return [*values, *tangents]",
+    REVERSE: "    _, pull_back, values = jax.vjp(floats, *point, has_aux=True)\n"
+    "    return [*values, *pull_back(list(directions))]",
+}
+
+
+def kernel_files(found: Counterexample, program: str, settings: Settings) -> dict[str, str | bytes]:
+    """By suffix. Keys stay as the user's function builds them."""
+    arrays = [x for x in found.input.flat([found.mode]) if not x.dtype.names]
+    # NumPy cannot store bfloat16 and the other narrow types.
+    np.savez_compressed(data := io.BytesIO(), *(x.astype("f4") if x.dtype.kind == "V" else x for x in arrays))
+    is_platform, types = found.calling.is_platform, [x.dtype.name for x in arrays]
+    imports = [
+        "import pkgutil",
+        "import runpy",
+        "import sys",
+        "from pathlib import Path",
+        "",
+        "import jax",
+        "import numpy as np",
+    ]
+    run = "jax.jit(f)(*args)" if is_platform else "backend.run(backend.compile(f, args), args)"
+    parts = [
+        [KERNEL_DOCSTRING, comment(f"On {settings.device}: {found.words}")],
+        imports + ([] if is_platform else ["from jax_conformance import open_device"]),
+        [
+            *opening(Program("", []), settings, is_platform),
+            *_loading(program),
+            "leaves, tree = jax.tree.flatten(given)",
+            f'stored = np.load(Path(__file__).with_suffix(".npz"))  # sha256 {checksum_of(data.getvalue())}',
+            f"args = [x.astype(dtype) for x, dtype in zip(stored.values(), {types})]",
+            *([] if is_platform else ["args = [backend.put(x, backend.devices[0]) for x in args]"]),
+        ],
+        [_functions(found)],
+        [f"got = np.asarray({run}[{found.result}])[{found.index}].item()", _assertion(found)],
+    ]
+    script = "\n\n".join("\n".join(lines) for lines in parts)
+    return {".py": sealed(script, "# {}"), ".npz": data.getvalue()}
+
+
+def _loading(program: str) -> list[str]:
+    point = registered("programs").get(program)
+    source, _, name = (point.value if point else program).rpartition(":")
+    if not is_file_name(source):
+        return [f"kernel, given = pkgutil.resolve_name({f'{source}:{name}'!r})()"]
+    path = Path(source).resolve()
+    return [
+        f"sys.path.append({str(path.parent)!r})",
+        f"kernel, given = runpy.run_path({str(path)!r})[{name!r}]()",
+    ]
+
+
+def _functions(found: Counterexample) -> str:
+    calling = found.calling
+    stored = [place for place, x in zip(calling.arrays, found.input.arrays, strict=True) if not x.dtype.names]
+    text = f"""
+def outputs(arrays):
+    result = kernel(*tree.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(leaves)]))
+    return [x for x in jax.tree.leaves(result) if hasattr(x, "dtype")]
+
+
+def f(*args):
+    arrays, directions = dict(zip({stored}, args)), args[{len(stored)} :]
+"""
+    if found.mode == VALUES:
+        return f"{text}    return outputs(arrays)\n"
+    varied = [calling.arrays[i] for i in calling.varied]
+    return f"""{text}    point = [arrays[i] for i in {varied}]
+
+    def floats(*varied):
+        values = outputs(arrays | dict(zip({varied}, varied)))
+        return [values[i] for i in {list(calling.floats)}], values
+
+{_DERIVATIVES[found.mode]}
+"""
+
+
+def _assertion(found: Counterexample) -> str:
+    """Half of the error is still far more than rounding."""
+    right = param_source(found.right.item())
+    if not found.error or not np.isfinite(found.right):
+        return f"assert got == {right}, got"
+    limit = found.error / 2 if found.error < math.inf else abs(found.right) / 2 + 1
+    return f"assert abs(got - {right}) < {limit:.2g}, got"
