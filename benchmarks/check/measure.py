@@ -1,8 +1,8 @@
 """Measures `check`: its false alarms, and how well it names a fault.
 
 Usage: python benchmarks/check/measure.py [PART ...], where a part is functions, clean, legal, faults,
-miscompilations, fused, libraries, libraries-legal, libraries-tpu-model, beneath, unstable, kernels, outside or
-quick. The parts on libraries, `beneath` and `outside` need requirements.txt.
+miscompilations, fused, libraries, libraries-legal, libraries-tpu-model, beneath, unstable, kernels, outside
+or quick. The parts on libraries, `beneath` and `outside` need requirements.txt.
 
 It exits 1 if a part misses its target. docs/benchmarks.md has the method.
 """

@@ -28,7 +28,7 @@ from jax_conformance.harness.semantics.rule import Arrays
 SINGLE = 2
 # In its own eps: the most that a sum which the reference asks for in a narrow type is off, as a tree is.
 NARROW_SUM = 1.5
-# The power of its dtype's largest value that an intermediate result may reach.
+# The power of its dtype's limits within which a result must lie to count.
 HEADROOM = 0.8
 # Drawing noise would cost more than the arithmetic, so each array takes a random stretch of one table.
 _STRETCH, _OFFSETS = 2**16, 2**18
@@ -55,6 +55,10 @@ def _moved(x: np.ndarray, size: float, rng: Random) -> np.ndarray:
     return moved.reshape(x.shape)
 
 
+def _uniform(shape: tuple[int, ...], rng: Random) -> np.ndarray:
+    return _moved(np.ones(shape), 1, rng) - 1
+
+
 @dataclass(frozen=True)
 class _Moves:
     """By what share rounding moves an equation's operands and its results."""
@@ -78,6 +82,8 @@ class Reference:
 
     def __post_init__(self) -> None:
         self.single = SINGLE * min(self.eps, dtypes.eps("float32"))
+        # Ordinary values are subnormal in float16, and rounded by up to this much.
+        self.grain = dtypes.tiny("float16") * self.eps / 2 * (self.eps == dtypes.eps("float16"))
         fixed = set(self.graph.inputs) - self.varied
         self._plan(self.graph, fixed, set(self.graph.inputs), _only_delivered(self.graph))
 
@@ -117,14 +123,21 @@ class Reference:
         """A strong run takes a zero to either side too, since a kink may have any slope between the two."""
         moved = _moved(x, gain * self.single, rng)
         if gain > 1 and (is_zero := moved == 0).any():
-            return np.where(is_zero, (_moved(np.ones(x.shape), 1, rng) - 1) * dtypes.tiny("float32"), moved)
+            return np.where(is_zero, _uniform(x.shape, rng) * dtypes.tiny("float32"), moved)
         return moved
 
     def _floored(self, x: np.ndarray, gain: float, rng: Random) -> np.ndarray:
         """One far smaller than the others, as in an activation's tail, need not have its own digits."""
         if not dtypes.is_inexact(x.dtype):
             return x
-        return np.asarray(x + (_moved(np.ones(x.shape), 1, rng) - 1) * (gain * self.single / 4 * rms(x)))
+        floor = self.single / 4 * rms(x) + max(self.grain, dtypes.tiny("float32") ** HEADROOM)
+        return np.asarray(x + gain * floor * _uniform(x.shape, rng))
+
+    def _rounded(self, x: np.ndarray, size: float, gain: float, rng: Random) -> np.ndarray:
+        moved = _moved(x, gain * size, rng)
+        if self.grain and size >= self.eps / 2 and dtypes.is_inexact(x.dtype):
+            return np.where(x == 0, moved, moved + gain * self.grain * _uniform(x.shape, rng))
+        return moved
 
     def _noisy_step(
         self,
@@ -137,9 +150,11 @@ class Reference:
         if (moves := self._moves.get(equation)) is None:
             return precise_step(equation, operands)
         if moves.operands:
-            operands = [_moved(x, gain * size, rng) for x, size in zip(operands, moves.operands, strict=True)]
+            operands = [
+                self._rounded(x, size, gain, rng) for x, size in zip(operands, moves.operands, strict=True)
+            ]
         results = precise_step(equation, operands)
-        moved = [_moved(x, gain * moves.results, rng) for x in results]
+        moved = [self._rounded(x, moves.results, gain, rng) for x in results]
         if total := self._shifts.get(equation):
             shifts[total] = operands[1]
         elif (shift := shifts.get(equation)) is not None and shift.size == moved[0].size:
@@ -147,7 +162,7 @@ class Reference:
             size = (
                 gain * self.single * np.abs(np.nan_to_num(shift, posinf=0, neginf=0)).reshape(moved[0].shape)
             )
-            moved = [moved[0] * np.exp(np.minimum(size, 1) * (_moved(np.ones(size.shape), 1, rng) - 1))]
+            moved = [moved[0] * np.exp(np.minimum(size, 1) * _uniform(size.shape, rng))]
         if moves.is_fixed:
             return [np.where(x == np.rint(x), x, y) for x, y in zip(results, moved, strict=True)]
         return list(map(_flushed, moved, equation.outputs)) if gain > 1 else moved
