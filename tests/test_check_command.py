@@ -40,9 +40,43 @@ def test_a_right_program_says_how_far_rounding_goes(run, tmp_path):
     done, data = run("small")
     assert (done.returncode, data["format"], data["verdict"], data["culprits"]) == (0, 1, "right", [])
     assert "would have shown" in done.stdout
-    assert (tmp_path / "check.html").read_text().count("<circle") == len(data["equations"])
+    assert (tmp_path / "check.html").read_text().count('<circle class="right"') == len(data["equations"])
+    assert data["unstable"] == [] and data["equations"][-1]["digits"] > 6
     # A check with no verdict leaves none behind.
     assert run("raises")[1] is None
+
+
+def test_an_unstable_line_is_reported_and_leaves_the_verdict(run, tmp_path):
+    done, data = run("overflowing")
+    (found,) = data["unstable"]
+    assert (done.returncode, found["kind"]) == (0, "overflow") and found["source"] in done.stdout
+    assert (tmp_path / "check.html").read_text().count('<circle class="unstable"') == 1
+
+
+def test_a_kernels_script_fails_until_it_is_fixed_and_an_edited_input_is_kept(run, tmp_path, monkeypatch):
+    done, data = run("square_kernel", None, f"--against={FILE}:square")
+    (culprit,) = data["culprits"]
+    assert (
+        done.returncode == 1
+        and "gradient of args[0]['x']" in done.stdout
+        and "at 8 of 9" in culprit["message"]
+    )
+    script = [sys.executable, tmp_path / culprit["repro"]]
+    assert "AssertionError" in subprocess.run(script, capture_output=True, text=True).stderr
+    monkeypatch.setenv("FIXED", "1")
+    assert subprocess.run(script).returncode == 0
+    original = (stored := tmp_path / "culprit-1.npz").read_bytes()
+    stored.write_bytes(b"edited")
+    assert "edited since" in run("square_kernel", None, f"--against={FILE}:square")[0].stderr
+    stored.write_bytes(original)
+    done, data = run("square_kernel", None, f"--against={FILE}:square")
+    assert (done.returncode, data["inputs"][0]) == (0, {"name": "as given", "status": "right"})
+    assert not list(tmp_path.glob("culprit*"))
+
+
+def test_the_function_takes_a_reference():
+    findings = check(lambda x: x * 1.001, (jnp.arange(9.0),), against=lambda x: x)
+    assert findings.verdict == "wrong" and findings.culprits[0].source.startswith(__file__)
 
 
 def test_a_known_fault_is_still_wrong_and_names_its_line_and_entry(run, tmp_path):

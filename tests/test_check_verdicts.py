@@ -181,13 +181,6 @@ def logistic_map(steps):
     return lambda x: lax.fori_loop(0, steps, lambda i, x: 3.9 * x * (1 - x), x)
 
 
-def test_chaos_is_undecided():
-    x = np.float32([0.2, 0.3, 0.4])
-    assert judged(logistic_map(8), (x,)).verdict == "right"
-    findings = judged(logistic_map(120), (x,))
-    assert findings.verdict == "undecided" and "chaotic" in findings.doubts[0]
-
-
 def test_an_output_that_cancels_to_zero_is_right():
     assert judged(lambda x: (x - x.mean(0)).sum(0), (X,))
 

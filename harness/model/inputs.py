@@ -18,19 +18,27 @@ __all__ = [
     "Inputs",
     "Shape",
     "boolean",
+    "falling",
     "families",
     "family",
     "integer_extremes",
     "large",
+    "large_mean",
     "nonzero",
     "normal",
+    "outliers",
     "positive",
+    "rising",
+    "scaled",
+    "shifted",
     "small",
     "small_positive",
+    "uneven_rows",
     "with_infinities",
     "with_nan",
     "with_ties",
     "with_zeros",
+    "zero_rows",
 ]
 
 Shape = tuple[int, ...]
@@ -204,7 +212,7 @@ def large_mean(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 
 def _for_each_row(rng: Generator, shape: Shape, low: float, high: float) -> np.ndarray:
-    return rng.uniform(low, high, (*shape[:-1], 1))
+    return rng.uniform(low, high, (*shape[:-1], 1) if shape else ())
 
 
 @family("fc")
@@ -214,17 +222,17 @@ def uneven_rows(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
 
 @family("fc")
 def zero_rows(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
-    is_zero = _for_each_row(rng, shape, 0, 1) < 1 / 4
-    is_zero.flat[0] = is_zero.size > 1
+    is_zero = np.array(_for_each_row(rng, shape, 0, 1) < 1 / 4)
+    is_zero.flat[:1] = is_zero.size > 1
     return np.where(is_zero, 0, normal.draw(rng, shape, dtype))
 
 
 @family("fc")
 def rising(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Along the longest axis, so that a running maximum changes in each tile."""
-    axis = len(shape) - 1 - int(np.argmax(shape[::-1]))
-    ramp = np.linspace(-1, 1, shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
-    return (4 if axis < len(shape) - 1 else 64) * ramp + normal.draw(rng, shape, dtype)
+    later = int(np.argmax(shape[::-1] or [0]))
+    ramp = np.linspace(-1, 1, shape[-1 - later]).reshape(-1, *[1] * later) if shape else 0
+    return (4 if later else 64) * ramp + normal.draw(rng, shape, dtype)
 
 
 @family("fc")
@@ -237,6 +245,8 @@ def outliers(axis: int, draw: int) -> Family:
 
     def drawn(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
         values = normal.draw(rng, shape, dtype)
+        if values.size < 2:
+            return values
         lines = np.moveaxis(values, max(axis, -len(shape)), -1)
         *others, length = lines.shape
         # The largest power of two that divides a place, or the next one.

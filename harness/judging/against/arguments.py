@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jax_conformance.harness.judging.programs.spread import rms
 from jax_conformance.harness.model import dtypes, formats, inputs
 from jax_conformance.harness.model.inputs import Family
 from jax_conformance.harness.semantics.rule import Arrays
@@ -91,16 +92,14 @@ class _Structure:
     def order(self) -> int:
         if self.given.size < TELLING or self.is_constant or self.wide.dtype.kind == "c":
             return 0
-        steps = np.diff(self.wide)
-        return int((steps >= 0).all()) - int((steps <= 0).all())
+        before, after = self.wide[..., :-1], self.wide[..., 1:]
+        return int((before <= after).all()) - int((before >= after).all())
 
     @cached_property
     def is_symmetric(self) -> bool:
         x = self.wide
         is_square = x.ndim > 1 and x.shape[-1] == x.shape[-2] > 1 and not self.is_constant
-        return is_square and np.allclose(
-            x, x.conj().mT, 4 * dtypes.eps(self.given.dtype), 1e-7 * abs(x).max()
-        )
+        return is_square and np.allclose(x, x.conj().mT, 4 * dtypes.eps(self.given.dtype), 1e-7 * rms(x))
 
     @cached_property
     def is_definite(self) -> bool:

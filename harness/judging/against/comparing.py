@@ -21,6 +21,8 @@ from jax_conformance.harness.semantics.rule import Arrays
 
 # Most outputs are cleared by this many runs.
 FIRST_RUNS = 2
+# An output is suspect too if this share of its elements is off by so many of their own spreads.
+SOME, ODD = 0.02, 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Result:
     own: int
     place: int
     value: Value
+
+
+class _KeenComparison(Comparison):
+    """No equation is judged alone here, so a narrow accumulator must show in the results that are small."""
+
+    def _is_suspect(self, spread: Spread) -> bool:
+        count = np.count_nonzero(spread.unexplained > ODD * spread.typical)
+        return count > SOME * spread.exact.size or spread.is_suspect()
 
 
 @dataclass(frozen=True)
@@ -80,7 +90,9 @@ class Answer:
             lambda: map(chosen, chain(self.first_runs, further)),
             lambda: map(chosen, strong),
         )
-        return Comparison(runs, [x.value for x in got], list(got.values()), as_written and chosen(as_written))
+        return _KeenComparison(
+            runs, [x.value for x in got], list(got.values()), as_written and chosen(as_written)
+        )
 
     def counterexample(self, result: Result, spread: Spread) -> Counterexample:
         is_wrong, shape = spread.misfits(), result.value.shape

@@ -26,8 +26,8 @@ def _along(is_hit: np.ndarray) -> str:
     if len(runs) <= MOST_RUNS:
         listed = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
         return f"at {listed} of {length}" + ", the end" * bool(len(runs) == 1 and is_hit[-1])
-    for tile in TILES:
-        if len(offsets := np.unique(hits % tile)) <= 2 and len(hits) > 2 * len(offsets):
-            return f"at {' and '.join(map(str, offsets))} in each tile of {tile}"
+    tile = min(TILES, key=lambda tile: len(np.unique(hits % tile)) / tile + (tile > length / 3))
+    if len(offsets := np.unique(hits % tile)) <= 2 and len(hits) > 2 * len(offsets):
+        return f"at {' and '.join(map(str, offsets))} in each tile of {tile}"
     is_confined = len(hits) > MOST_RUNS**2 and hits[-1] - hits[0] < 0.8 * length
     return f"between {hits[0]} and {hits[-1]} of {length}" if is_confined else ""

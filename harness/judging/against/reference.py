@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -30,6 +31,8 @@ SINGLE = 2
 NARROW_SUM = 1.5
 # The power of its dtype's limits within which a result must lie to count.
 HEADROOM = 0.8
+# How much larger than the arguments the terms of a zero may be.
+RESIDUE = 64
 # Drawing noise would cost more than the arithmetic, so each array takes a random stretch of one table.
 _STRETCH, _OFFSETS = 2**16, 2**18
 
@@ -77,7 +80,6 @@ class Reference:
     eps: float
     _moves: dict[Equation, _Moves] = field(default_factory=dict)
     _huge: set[Equation] = field(default_factory=set)
-    # Each `exp` of a difference, and the sum of it, as in a softmax.
     _shifts: dict[Equation, Equation] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -117,7 +119,7 @@ class Reference:
             self._nudged(x, gain, rng) if value in self.varied else x
             for x, value in zip(args, self.graph.inputs, strict=True)
         ]
-        return [self._floored(x, gain, rng) for x in Interpreter(step).run(self.graph, moved)]
+        return [self._floored(x, args, gain, rng) for x in Interpreter(step).run(self.graph, moved)]
 
     def _nudged(self, x: np.ndarray, gain: float, rng: Random) -> np.ndarray:
         """A strong run takes a zero to either side too, since a kink may have any slope between the two."""
@@ -126,11 +128,14 @@ class Reference:
             return np.where(is_zero, _uniform(x.shape, rng) * dtypes.tiny("float32"), moved)
         return moved
 
-    def _floored(self, x: np.ndarray, gain: float, rng: Random) -> np.ndarray:
+    def _floored(self, x: np.ndarray, args: Arrays, gain: float, rng: Random) -> np.ndarray:
         """One far smaller than the others, as in an activation's tail, need not have its own digits."""
         if not dtypes.is_inexact(x.dtype):
             return x
-        floor = self.single / 4 * rms(x) + max(self.grain, dtypes.tiny("float32") ** HEADROOM)
+        # What is exactly zero in one formula is a residue in another.
+        sizes = (rms(dtypes.widen(each)) for each in args if dtypes.is_inexact(each.dtype))
+        size = rms(x) / 4 or RESIDUE * max(sizes, default=0)
+        floor = self.single * size + max(self.grain, dtypes.tiny("float32") ** HEADROOM)
         return np.asarray(x + gain * floor * _uniform(x.shape, rng))
 
     def _rounded(self, x: np.ndarray, size: float, gain: float, rng: Random) -> np.ndarray:
@@ -169,8 +174,8 @@ class Reference:
 
     def _plan(self, graph: Graph, fixed: set[Value], raw: set[Value], wide: Set[Equation]) -> None:
         """`raw` values are the arguments themselves, and `wide` equations are not narrowed."""
-        statistics, makers = set[Value](), dict[Value, Equation]()
-        scaled = _scaled_values(graph)
+        statistics, scaled = set[Value](), _scaled_values(graph)
+        self._shifts |= dict(reversed(list(_shifted_sums(graph))))
         for equation in graph.equations:
             inputs = [each for each in equation.inputs if each.constant is None and each not in fixed]
             is_total = (is_sum(equation) and equation.name not in PRODUCTS) or equation.name.startswith(
@@ -188,16 +193,6 @@ class Reference:
                 stays_wide = equation in wide or equation.outputs[0] in statistics or not inputs
                 exact_operands = set() if equation.outputs[0] in scaled else raw
                 self._moves[equation] = self._moves_of(equation, stays_wide, exact_operands, not inputs)
-            self._note_shift(equation, makers)
-
-    def _note_shift(self, equation: Equation, makers: dict[Value, Equation]) -> None:
-        maker = makers.get(equation.inputs[0]) if equation.inputs else None
-        if equation.name == "convert_element_type" and maker:
-            makers[equation.outputs[0]] = maker
-        elif equation.name == "sub" or (equation.name == "exp" and maker):
-            makers[equation.outputs[0]] = equation if equation.name == "sub" else maker or equation
-        elif equation.name == "reduce_sum" and maker and maker.outputs[0] is not equation.inputs[0]:
-            self._shifts.setdefault(maker, equation)
 
     def _moves_of(self, equation: Equation, stays_wide: bool, exact: Set[Value], is_fixed: bool) -> _Moves:
         oracle, own = oracle_of(equation), dtypes.eps(_first_float(equation).dtype)
@@ -301,6 +296,22 @@ def _scaled_values(graph: Graph) -> set[Value]:
     return {
         each.outputs[0] for each in _behind(graph.equations, ends, {"convert_element_type"}) if each.outputs
     }
+
+
+def _shifted_sums(graph: Graph) -> Iterator[tuple[Equation, Equation]]:
+    """Each subtraction whose `exp` is summed, as in a softmax, with that sum."""
+    before, after = dict[Value, Equation](), dict[Value, Equation]()
+    for equation in graph.equations:
+        if equation.name == "sub":
+            before[equation.outputs[0]] = equation
+        elif equation.name == "reduce_sum" and equation.inputs[0] in after:
+            yield after[equation.inputs[0]], equation
+        elif equation.name in ("exp", "exp2") and equation.inputs[0] in before:
+            after[equation.outputs[0]] = before[equation.inputs[0]]
+        elif equation.name in ("convert_element_type", "select_n", "mul"):
+            for known, operand in product((before, after), equation.inputs):
+                if operand in known:
+                    known[equation.outputs[0]] = known[operand]
 
 
 def _carrying(loop: Equation, body: Graph) -> set[Equation]:

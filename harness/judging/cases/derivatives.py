@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from jax_conformance.harness.device.survey import has_forward_mode
 from jax_conformance.harness.judging.cases.pointwise import differentiated_pointwise, varying
 from jax_conformance.harness.judging.cases.subject import Form, Member, NamedMeasures, Subject
 from jax_conformance.harness.judging.oracle import signature_faults
 from jax_conformance.harness.model import dtypes, formats, inputs
 from jax_conformance.harness.model.comparators import Residual
+from jax_conformance.harness.model.declarations import BUILT_IN_SUITES
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure, at_most
 from jax_conformance.harness.model.recordings import Arguments, Call
@@ -58,10 +61,16 @@ def differentiated(subject: Subject, inner: Form, sample: Arguments, batched: Ha
     def fn(*flat: Any) -> Any:
         args, tangents, cotangents = parts(flat)
         varied, chosen = varying(with_inexact_leaves, args, wrt), tuple(args[i] for i in wrt)
-        _, pushed, outputs = jax.jvp(varied, chosen, tangents, has_aux=True)
-        primal, pull_back, _ = jax.vjp(varied, *chosen, has_aux=True)
+        push_forward = partial(jax.jvp, varied, has_aux=True)
+        pushed = outputs = None
+        # A `custom_vjp` has no forward mode, and the adjoint identity needs none.
+        if subject.case.suite in BUILT_IN_SUITES or has_forward_mode(
+            jax.make_jaxpr(push_forward)(chosen, tangents)
+        ):
+            _, pushed, outputs = push_forward(chosen, tangents)
+        primal, pull_back, own = jax.vjp(varied, *chosen, has_aux=True)
         return (
-            outputs,
+            own if pushed is None else outputs,
             pushed,
             pull_back([c.astype(p.dtype) for c, p in zip(cotangents, primal, strict=True)]),
         )
@@ -136,15 +145,17 @@ def _judge_derivatives(
     directions: Sequence[dict[int, np.ndarray]],
     cotangents: Sequence[np.ndarray],
     outputs: Any,
-    pushed: Sequence[np.ndarray],
+    pushed: Sequence[np.ndarray] | None,
     pulled: Sequence[np.ndarray],
 ) -> Iterator[Measure]:
     types = [leaf.dtype for leaf in inexact_leaves(outputs)]
     inherited = FORMULA_GAIN * excess_of_program() / max(map(dtypes.eps, types), default=1.0)
     tolerance = harness.derivative.tolerance + inherited
-    specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)]
+    specs = [Spec(dtype.name, c.shape) for dtype, c in zip(types, cotangents, strict=False)] * (
+        pushed is not None
+    )
     specs += [Spec(t.dtype.name, t.shape) for t in directions[0].values()]
-    if mismatches := list(signature_faults([*pushed, *pulled], specs)):
+    if mismatches := list(signature_faults([*(pushed or ()), *pulled], specs)):
         yield from mismatches
         return
     for attempt, direction in enumerate(directions):
@@ -152,10 +163,10 @@ def _judge_derivatives(
         gap, spread = 0.0, []
         truths = _true_derivative(harness, args, direction)
         for got, cotangent, dtype, (slope, size, doubt) in zip(
-            pushed, cotangents, types, truths, strict=True
+            pushed or [None] * len(types), cotangents, types, truths, strict=True
         ):
             scale = size + doubt / (tolerance * dtypes.eps(dtype))
-            if attempt == 0:
+            if attempt == 0 and got is not None:
                 yield Residual(tolerance).measure("jvp", got, slope, dtype, scale=scale)
             gap += np.sum(dtypes.widen(cotangent) * slope).real
             length = float(np.linalg.norm(dtypes.widen(cotangent).ravel()))

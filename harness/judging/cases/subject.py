@@ -1,7 +1,7 @@
 """A case with its inputs, and the form that a variant gives its function."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 from jax_conformance.harness.judging import oracle
 from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.accuracy import Accuracy, current_widening
-from jax_conformance.harness.model.declarations import Case, stable_hash
+from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case, stable_hash
 from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.measures import Measure
 from jax_conformance.harness.model.recordings import Arguments, Call
 from jax_conformance.harness.model.records import REDRAWN, Harness
+from jax_conformance.harness.semantics.hosting import on_the_host
 
 _WIDE_DTYPES = frozenset(map(np.dtype, dtypes.NEEDS_X64))
 
@@ -48,9 +49,21 @@ class Subject:
     seed: int
     accuracy: Accuracy = field(default_factory=Accuracy, kw_only=True)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "harness", self._hosted(self.harness))
+
+    def _hosted(self, harness: Harness) -> Harness:
+        """No built-in reference uses JAX, and finding that out would cost each input a trace."""
+        if self.case.suite in BUILT_IN_SUITES or not harness.reference:
+            return harness
+        derivative = replace(
+            harness.derivative, jvp=harness.derivative.jvp and on_the_host(harness.derivative.jvp)
+        )
+        return replace(harness, reference=on_the_host(harness.reference), derivative=derivative)
+
     @cached_property
     def _widened(self) -> Harness:
-        return self.case.harness()
+        return self._hosted(self.case.harness())
 
     @property
     def judging(self) -> Harness:

@@ -36,7 +36,10 @@ class Comparison:
         """Those that are further off than usual."""
         for spread, *runs in zip(self.spreads, *self.runs.typical(), strict=True):
             spread.add_typical(runs)
-        return [each for each in self.spreads if each.is_suspect()]
+        return [each for each in self.spreads if self._is_suspect(each)]
+
+    def _is_suspect(self, spread: Spread) -> bool:
+        return spread.is_suspect()
 
     @cached_property
     def unexplained(self) -> Sequence[Spread]:

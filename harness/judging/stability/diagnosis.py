@@ -16,6 +16,7 @@ from jax_conformance.harness.judging.stability.births import Births, non_finite
 from jax_conformance.harness.judging.stability.digits import coarsest_eps, error_of, lost_outputs
 from jax_conformance.harness.judging.stability.symptoms import Examination, Symptom, out_of_range
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.semantics.equations import exact_step
 from jax_conformance.harness.semantics.graph import Equation, Line
 from jax_conformance.harness.semantics.interpreter import Step
 from jax_conformance.harness.semantics.rule import Arrays, Unjudged
@@ -33,6 +34,8 @@ MOST_EXTENDED = 65_536
 NUDGE, FEWEST_TRIPS, IN_HALF = 1e-12, 20, 10
 # After such a shove a chaotic state keeps its size within this factor, and an unstable recurrence does not.
 SHOVE, BOUNDED = 0.01, 8
+# For the verdict, the device's own factors stand where its pivots or its failures differ. They are no truth.
+_SOLVES = ("lu", "cholesky", "triangular_solve", "tridiagonal_solve")
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Diagnosis:
     def __post_init__(self) -> None:
         traced = self.rounding.device.traced
         self.graph, self.args, self.names = traced.graph, self.rounding.device.args, traced.output_names
-        self.true, self.true_step = self.rounding.truth, remembering(self.rounding.unrounded_step)
+        self.true, self.true_step = self.rounding.truth, remembering(self._unrounded_step)
         self.working_step = remembering(self.working_step)
 
     def findings(self) -> list[Unstable]:
@@ -53,6 +56,8 @@ class Diagnosis:
         is_spoilt = [non_finite(x) for x in self.got if x.size]
         if any(non_finite(x).any() or not x.any() for x in self.true if dtypes.is_inexact(x.dtype)):
             self.true_step = remembering(self._extended_step)
+            self.true = self._run(self.true_step)
+        elif any(each.name in _SOLVES for each in self.graph.walk()):
             self.true = self._run(self.true_step)
         births = Births(self._run, self.working_step, any(map(np.all, is_spoilt)))
         born = list(births.found()) if any(map(np.any, is_spoilt)) else []
@@ -89,10 +94,13 @@ class Diagnosis:
     def _run(self, step: Step) -> Arrays:
         return self.rounding.run(step, self.graph, self.args)
 
+    def _unrounded_step(self, equation: Equation, operands: Arrays) -> Arrays:
+        return (exact_step if equation.name in _SOLVES else self.rounding.unrounded_step)(equation, operands)
+
     def _extended_step(self, equation: Equation, operands: Arrays) -> Arrays:
         is_small = sum(x.size for x in operands) <= MOST_EXTENDED
         wide: Callable[[np.ndarray], np.ndarray] = dtypes.extend if is_small else double
-        return self.rounding.unrounded_step(
+        return self._unrounded_step(
             equation, [wide(x) if dtypes.is_inexact(x.dtype) else x for x in operands]
         )
 

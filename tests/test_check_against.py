@@ -1,0 +1,195 @@
+"""`check --against`: a kernel against its reference."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import failed_checks, observe
+from test_check_verdicts import spoiling
+
+from jax_conformance import Backend, Harness, Ulp, inputs
+from jax_conformance.harness.judging.against.arguments import HardArguments, is_varied
+from jax_conformance.harness.judging.against.judge import judge_against
+from jax_conformance.harness.judging.against.places import where_in
+from jax_conformance.harness.judging.programs.device import Device
+from jax_conformance.harness.model.errors import UsageError
+
+
+def normal(*shape, dtype="float32"):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def against(kernel, reference, *args, backend=Backend):
+    return judge_against(kernel, args, reference, partial(Device, backend()))
+
+
+def failure(findings):
+    assert findings.verdict == "wrong", findings
+    return f"{findings.headline}: {findings.culprits[0].message}"
+
+
+def tiled_product(a, b, accumulator):
+    total = jnp.zeros((len(a), b.shape[1]), accumulator)
+    for x, y in zip(jnp.split(a, 4, 1)[::-1], jnp.split(b, 4)[::-1], strict=True):
+        total = lax.optimization_barrier(
+            (total + jnp.dot(x, y, preferred_element_type="f4")).astype(accumulator)
+        )
+    return total.astype(a.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_another_order_of_summation_passes_and_a_narrow_accumulator_does_not(dtype):
+    args = normal(16, 1024, dtype=dtype), normal(1024, 16, dtype=dtype)
+    right = against(partial(tiled_product, accumulator="float32"), jnp.dot, *args)
+    assert right and len(right.inputs) > 25 and "reverse mode" in right.headline
+    assert "[as given]" in failure(against(partial(tiled_product, accumulator="bfloat16"), jnp.dot, *args))
+
+
+def attention(q, k, v, narrow=lambda p: p, masked=-jnp.inf):
+    logits = jnp.where(np.tri(len(q), dtype=bool), jnp.dot(q, k.T, preferred_element_type="f4") / 4, masked)
+    weights = jnp.exp(logits - jax.nn.logsumexp(logits, 1, keepdims=True))
+    return jnp.dot(narrow(weights), v, preferred_element_type="f4").astype(q.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_kernel_may_round_what_it_feeds_to_a_product_but_not_mask_with_a_small_number(dtype):
+    def reference(q, k, v):
+        q, k, v = (x.astype("float32") for x in (q, k, v))
+        return (jax.nn.softmax(q @ k.T / 4, where=np.tri(len(q), dtype=bool)) @ v).astype(dtype)
+
+    args = np.split(normal(96, 16, dtype=dtype), 3)
+    assert against(partial(attention, narrow=lambda p: p.astype(dtype)), reference, *args)
+    assert "[as given]" not in failure(against(partial(attention, masked=-1e3), reference, *args))
+
+
+def one_pass(x):
+    mean = x.mean(-1, keepdims=True)
+    return (x - mean) * lax.rsqrt(jnp.abs((x * x).mean(-1, keepdims=True) - mean**2) + 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "words"),
+    [
+        (lambda x: jnp.exp(x) / jnp.exp(x).sum(-1, keepdims=True), jax.nn.softmax, "[rising]"),
+        (one_pass, partial(jax.nn.standardize, algorithm="stable"), "output is wrong"),
+        (lambda x: x.at[:, -1].set(-9).max(-1), lambda x: x.max(-1), "output is wrong"),
+        (lambda x: jnp.tanh(x).at[-1].multiply(1.001), jnp.tanh, "axis 0 at 3 of 4, the end"),
+        (lambda x: 1.0002 * jnp.tanh(x), jnp.tanh, "most elements are 1.0002 times"),
+        (lambda x: x / jnp.abs(x), jnp.sign, "it is nan for 0"),
+        (lambda x: jnp.argmax(x[:, :-1], 1), lambda x: jnp.argmax(x, 1), "for 99"),
+        (lambda x: x[:, 1:], lambda x: x, "float32[4,99], and the reference's is float32[4,100]"),
+        (lambda x: x.astype("bfloat16"), lambda x: x, "bfloat16[4,100]"),
+    ],
+)
+def test_a_bug_is_found_on_the_input_that_shows_it(kernel, reference, words):
+    assert words in failure(against(kernel, reference, normal(4, 100)))
+
+
+@pytest.mark.parametrize("slope", [1, 1.001])
+def test_a_derivative_is_judged_in_the_modes_that_the_kernel_has(slope):
+    backward, forward = jax.custom_vjp(jnp.sin), jax.custom_jvp(jnp.sin)
+    backward.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (slope * g * jnp.cos(x),))
+    forward.defjvps(lambda t, _, x: slope * t * jnp.cos(x))
+    for kernel, modes, result in (
+        (backward, "its reverse", "gradient"),
+        (forward, "forward and reverse", "tangent"),
+    ):
+        findings = against(kernel, jnp.sin, normal(40))
+        assert (
+            findings and modes in findings.headline if slope == 1 else f"the {result} of" in failure(findings)
+        )
+
+
+def test_the_values_of_a_forward_pass_and_a_backward_pass_that_raises_are_seen():
+    kernel = jax.custom_vjp(jnp.sin)
+    kernel.defvjp(lambda x: (jnp.cos(x), x), lambda x, g: (g * jnp.cos(x),))
+    assert "output in reverse mode" in failure(against(kernel, jnp.sin, normal(40)))
+    kernel.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (g[1:],))
+    findings = against(kernel, jnp.sin, normal(40))
+    assert findings.verdict == "undecided" and "reverse mode" in findings.doubts[0]
+
+
+def test_any_slope_at_a_kink_passes():
+    assert against(lambda x: jnp.maximum(x, 0), jax.nn.relu, normal(4, 40))
+
+
+def test_the_reference_does_not_share_the_devices_fault():
+    assert against(jnp.tanh, jnp.tanh, normal(40))
+    assert failure(against(jnp.tanh, jnp.tanh, normal(40), backend=spoiling("tanh")))
+
+
+def test_what_the_reference_has_no_answer_for_is_not_held_against_the_kernel():
+    findings = against(lambda x: jnp.exp(jnp.minimum(x, 80)), jnp.exp, normal(40))
+    assert findings and "shifted by 128" in [
+        each.name for each in findings.inputs if each.status == "dropped"
+    ]
+    assert against(lambda x: 0 * x, lambda x: jnp.sqrt(-1 - x * x), normal(40)).verdict == "undecided"
+
+
+def test_a_reference_that_cannot_be_traced_is_named():
+    with pytest.raises(UsageError, match="in the reference"):
+        against(jnp.tanh, np.tanh, normal(40))
+
+
+def test_hard_arguments_keep_the_structure_of_the_given_ones():
+    x = normal(12, 12)
+    properties = {
+        "positive": (np.abs(x) + 1, lambda x: (x > 0).all()),
+        "sorted": (np.sort(x), lambda x: (np.diff(x) >= 0).all()),
+        "symmetric": (x + x.T, lambda x: (x == x.T).all()),
+        "definite": (
+            x @ x.T + np.eye(12, dtype="f4"),
+            lambda x: (np.linalg.eigvalsh(x.astype("f8")) > 0).all(),
+        ),
+        "triangular": (np.tril(x), lambda x: not np.triu(x, 1).any()),
+        "masked": (np.where(x > 1, -np.inf, x), lambda y: (np.isinf(y) == (x > 1)).all()),
+        "probabilities": (np.array(jax.nn.softmax(x)), lambda x: np.allclose(x.sum(1), 1)),
+    }
+    for name, (given, holds) in properties.items():
+        hard, rng = HardArguments([given], {0: "x"}), np.random.default_rng(0)
+        drawn = [hard.drawn(recipe, rng, keeps_fractions=False)[0] for _, recipe in hard.recipes()]
+        assert all(map(holds, drawn)) and len({each.tobytes() for each in drawn}) > 15, name
+    fixed = np.float32(x > 0), np.where(x > 0, 0, -1e9), np.arange(9), np.float32([0.5])
+    assert not any(map(is_varied, fixed)) and is_varied(np.ones(9, "f4"))
+
+
+def test_outliers_take_every_place_and_the_ends_first():
+    draws = [inputs.outliers(-1, draw)(np.random.default_rng(0), (4, 100), "float32") for draw in range(25)]
+    places = np.concatenate(draws).argmax(1)
+    assert list(places[:4]) == [0, 99, 63, 64] and len(set(places)) == 100
+
+
+def test_the_places_of_wrong_elements_are_summed_up():
+    is_wrong = np.zeros((6, 256), bool)
+    is_wrong[:, 31::32] = True
+    assert where_in(is_wrong) == "48 of 1,536 elements (axis 1 at 31 in each tile of 32)"
+
+
+def harness(fn, reference):
+    return Harness(fn, inputs.families((40,), "float32", [inputs.normal]), reference, Ulp(8))
+
+
+@pytest.mark.parametrize("reference", [jnp.exp, jax.jit(jnp.exp), lambda x: jnp.exp(np.copy(x).astype("f4"))])
+def test_a_suites_reference_in_jax_is_interpreted(reference):
+    assert failed_checks(observe(harness(jnp.exp, reference))) == set()
+
+
+def test_a_suites_reference_in_jax_does_not_judge_itself():
+    def cancelling(x):
+        return jnp.exp(x / 1024) - 1
+
+    assert failed_checks(observe(harness(cancelling, cancelling))) == {"values"}
+    assert failed_checks(observe(harness(jnp.argmax, jnp.argmax))) == set()
+    (mixed,) = observe(harness(jnp.exp, lambda x: np.asarray(jnp.exp(x)))).failures
+    assert "all in NumPy, or all in JAX" in mixed.message
+
+
+@pytest.mark.parametrize("variant", ["grad", "eager_grad", "vmap_grad", "grad_vmap"])
+@pytest.mark.parametrize(("slope", "failed"), [(1, set()), (1.001, {"vjp"})])
+def test_the_grad_variants_judge_a_custom_vjp_in_reverse_mode(variant, slope, failed):
+    fn = jax.custom_vjp(jnp.exp)
+    fn.defvjp(lambda x: (fn(x), x), lambda x, g: (slope * g * jnp.exp(x),))
+    assert failed_checks(observe(harness(fn, jnp.exp), variant=variant)) == failed
