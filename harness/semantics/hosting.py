@@ -30,7 +30,9 @@ def on_the_host(reference: Callable[..., Any]) -> Callable[..., Any]:
                 raise HarnessError(f"the reference uses JAX, and cannot be interpreted: {doubt}") from doubt
         leaves, tree = jax.tree.flatten(_traced(reference, jax.tree.map(np.copy, args))[0])
         # An index is as wide as the case's own setting makes it.
-        return tree.unflatten(_like(next(wide), x) if isinstance(x, jax.Array) else x for x in leaves)
+        return jax.tree.unflatten(
+            tree, [_like(next(wide), x) if isinstance(x, jax.Array) else x for x in leaves]
+        )
 
     return hosted
 

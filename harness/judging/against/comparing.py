@@ -41,7 +41,7 @@ class _KeenComparison(Comparison):
     """No equation is judged alone here, so a narrow accumulator must show in the results that are small."""
 
     def _is_suspect(self, spread: Spread) -> bool:
-        count = np.count_nonzero(spread.unexplained > ODD * spread.typical)
+        count = int(np.count_nonzero(spread.unexplained > ODD * spread.typical))
         return count > SOME * spread.exact.size or spread.is_suspect()
 
 

@@ -162,12 +162,12 @@ def _judge_derivatives(
         # Re Σ cotangent · (J tangent) = Re Σ gradient · tangent; JAX conjugates neither side.
         gap, spread = 0.0, []
         truths = _true_derivative(harness, args, direction)
-        for got, cotangent, dtype, (slope, size, doubt) in zip(
-            pushed or [None] * len(types), cotangents, types, truths, strict=True
+        for i, (cotangent, dtype, (slope, size, doubt)) in enumerate(
+            zip(cotangents, types, truths, strict=True)
         ):
             scale = size + doubt / (tolerance * dtypes.eps(dtype))
-            if attempt == 0 and got is not None:
-                yield Residual(tolerance).measure("jvp", got, slope, dtype, scale=scale)
+            if attempt == 0 and pushed:
+                yield Residual(tolerance).measure("jvp", pushed[i], slope, dtype, scale=scale)
             gap += np.sum(dtypes.widen(cotangent) * slope).real
             length = float(np.linalg.norm(dtypes.widen(cotangent).ravel()))
             spread.append(dtypes.eps(dtype) * scale * max(1.0, length))
