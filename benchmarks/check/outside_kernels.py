@@ -1,6 +1,10 @@
-"""Kernels that ship with JAX and Tokamax, each with a reference in plain JAX. Pallas is interpreted."""
+"""Kernels that ship with JAX and Tokamax, each with a reference in plain JAX. Pallas is interpreted.
+
+All of them run on JAX 0.11.2 with Tokamax 0.0.18. The interpreters cannot run `ragged_paged_attention`.
+"""
 
 from collections.abc import Callable
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,6 +18,7 @@ OPS = "jax.experimental.pallas.ops."
 SCALE, EPSILON = 0.125, 1e-5
 LENGTHS, PAGES = np.int32([100, 37]), np.int32([[5, 2, 7, 0], [3, 6, 1, 4]])
 GROUPS = np.int32([100, 0, 156])
+LABELS = np.random.default_rng(1).integers(256, size=64, dtype=np.int32)
 
 
 def normal(dtype, *shapes):
@@ -21,11 +26,10 @@ def normal(dtype, *shapes):
     return tuple(rng.standard_normal(shape).astype(dtype) for shape in shapes)
 
 
-def interpreted(fn, params=True):
+def interpreted(fn, mode=lambda: pltpu.force_tpu_interpret_mode(True)):
     """For a kernel with no `interpret` option. Its backward pass is traced later, and needs the mode too."""
-    forced = partial(pltpu.force_tpu_interpret_mode, params)
-    kernel = jax.custom_vjp(forced()(fn))
-    kernel.defvjp(forced()(partial(jax.vjp, fn)), forced()(lambda pull_back, g: pull_back(g)))
+    kernel = jax.custom_vjp(mode()(fn))
+    kernel.defvjp(mode()(partial(jax.vjp, fn)), mode()(lambda pull_back, g: pull_back(g)))
     return kernel
 
 
@@ -41,12 +45,12 @@ def softmax(x, xp=jnp):
     return terms / terms.sum(-1, keepdims=True)
 
 
-def causal(q, k, v, xp=jnp):
-    return attention(q, k, v, np.tri(q.shape[1], dtype=bool), xp=xp)
+def causal(q, k, v):
+    return attention(q, k, v, np.tri(q.shape[1], dtype=bool))
 
 
-def heads_first(q, k, v, xp=jnp):
-    return causal(*(x.swapaxes(1, 2) for x in (q, k, v)), xp).swapaxes(1, 2)
+def heads_first(q, k, v):
+    return causal(*(x.swapaxes(1, 2) for x in (q, k, v))).swapaxes(1, 2)
 
 
 def decoding(q, k, v, scale=SCALE, xp=jnp):
@@ -58,14 +62,20 @@ def paged(q, k, v, xp=jnp):
     return decoding(q, k, v, 1.0, xp)
 
 
-def norm(x, weight, bias, centred=True, xp=jnp):
+def norm(x, weight, bias, centred=True):
     x = x - x.mean(-1, keepdims=True) if centred else x
-    return x / xp.sqrt((x * x).mean(-1, keepdims=True) + EPSILON) * weight + bias
+    return x / jnp.sqrt((x * x).mean(-1, keepdims=True) + EPSILON) * weight + bias
 
 
 def grouped(x, weights):
     parts = jnp.split(x, np.cumsum(GROUPS)[:-1])
     return jnp.concatenate([part @ each for part, each in zip(parts, weights, strict=True)])
+
+
+def cross_entropy(x, weights, xp=jnp):
+    logits = x @ weights
+    logits = logits - logits.max(-1, keepdims=True)
+    return (xp.log(xp.exp(logits).sum(-1)) - logits[np.arange(len(x)), LABELS]).mean()
 
 
 def gpu_attention(dtype):
@@ -116,22 +126,6 @@ def tpu_paged_attention(dtype):
     return pltpu.force_tpu_interpret_mode()(kernel), normal(dtype, (2, 2, 128), *[(1, 8, 32, 128)] * 2), paged
 
 
-def tpu_ragged_paged_attention(dtype):
-    fn = import_module(OPS + "tpu.ragged_paged_attention").ragged_paged_attention
-    options = {"sm_scale": SCALE, "num_kv_pages_per_block": 2, "num_queries_per_block": 8}
-
-    @pltpu.force_tpu_interpret_mode()
-    def kernel(q, pages):
-        return fn(q, pages, LENGTHS, PAGES, np.int32([0, 4, 8]), np.int32([2]), **options)
-
-    def reference(q, pages, xp=jnp):
-        kv = pages[PAGES].reshape(2, 128, 2, 128)
-        visible = np.arange(128) <= LENGTHS[:, None, None, None] - 4 + np.arange(4)[:, None]
-        return attention(q.reshape(2, 4, 2, 128), kv[:, :, :1], kv[:, :, 1:], visible, xp=xp).reshape(q.shape)
-
-    return kernel, normal(dtype, (8, 2, 128), (8, 32, 2, 128)), reference
-
-
 def tpu_matmul(dtype):
     kernel = partial(import_module(OPS + "tpu.matmul").matmul, block_shape=(128, 128), block_k=128)
     return pltpu.force_tpu_interpret_mode(True)(kernel), normal(dtype, (128, 256), (256, 128)), jnp.matmul
@@ -143,8 +137,20 @@ def tpu_gmm(dtype):
     return kernel, normal(dtype, (256, 128), (3, 128, 128)), grouped
 
 
+@contextmanager
+def tokamax_on_a_tpu():
+    device = jax.sharding.AbstractDevice("TPU v6 lite", 1, "tpu")
+    with (
+        import_module("tokamax").config.cross_compile(True),
+        jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)),
+        pltpu.force_tpu_interpret_mode(True),
+    ):
+        yield
+
+
 def tokamax(name, implementation, **options):
-    return partial(getattr(import_module("tokamax"), name), implementation=implementation, **options)
+    fn = partial(getattr(import_module("tokamax"), name), implementation=implementation, **options)
+    return interpreted(fn, tokamax_on_a_tpu) if implementation == "mosaic" else fn
 
 
 def tokamax_attention(implementation, dtype):
@@ -167,17 +173,45 @@ def tokamax_gated_linear_unit(dtype):
 
 
 def tokamax_ragged_dot(dtype):
-    return tokamax("ragged_dot", "xla", group_sizes=GROUPS), normal(dtype, (256, 64), (3, 64, 32)), grouped
+    kernel = tokamax("ragged_dot", "xla", group_sizes=jnp.asarray(GROUPS))
+    return kernel, normal(dtype, (256, 128), (3, 128, 128)), grouped
 
 
 def tokamax_cross_entropy(implementation, dtype):
     fn = tokamax("linear_softmax_cross_entropy_loss", implementation, reduction="mean")
-    labels = np.random.default_rng(1).integers(256, size=64, dtype=np.int32)
+    return lambda x, w: fn(x, jnp.asarray(LABELS), w), normal(dtype, (64, 32), (32, 256)), cross_entropy
 
-    def reference(x, weights):
-        return -jax.nn.log_softmax(x @ weights)[np.arange(64), labels].mean()
 
-    return lambda x, w: fn(x, jnp.asarray(labels), w), normal(dtype, (64, 32), (32, 256)), reference
+def is_far_worse(kernel, reference, inputs, truth):
+    """Whether its error is over 3 times that of the reference in the same dtype."""
+    exact = [truth(*map(np.float64, args), xp=np) for args in inputs]
+    own, usual = (np.float64([jax.jit(fn)(*args) for args in inputs]) - exact for fn in (kernel, reference))
+    return bool(np.linalg.norm(own) > 3 * np.linalg.norm(usual))
+
+
+def narrows_its_pages():
+    """It rounds float32 keys and values to bfloat16."""
+    kernel, args, reference = tpu_paged_attention(np.float32)
+    return is_far_worse(kernel, reference, [args], paged)
+
+
+def subtracts_rounded_totals():
+    """It rounds the batch's totals of log-sum-exps and of target logits to bfloat16, and then subtracts."""
+    kernel, (x, weights), reference = tokamax_cross_entropy("chunked_xla", jnp.bfloat16)
+    inputs = [(x - shift, weights - shift) for shift in np.arange(8, 24).astype(x.dtype)]
+    return is_far_worse(kernel, reference, inputs, cross_entropy)
+
+
+def subtracts_a_rounded_log_sum():
+    """Its gradient takes exp(logit - log-sum-exp), so the rounding of a large log-sum-exp scales each row."""
+    built = [tokamax_cross_entropy(each, np.float32) for each in ("xla", "chunked_xla")]
+
+    def gradient(x, weights, xp):
+        return (softmax(x @ weights, xp) - np.eye(weights.shape[1])[LABELS]) @ weights.T / len(x)
+
+    # The logits are exact, so that only the softmax rounds.
+    inputs = [[np.round(x) + 16 for x in built[0][1]]]
+    return all(is_far_worse(jax.grad(fn), jax.grad(cross_entropy), inputs, gradient) for fn, _, _ in built)
 
 
 BUILDERS = {
@@ -189,17 +223,21 @@ BUILDERS = {
     "tpu_flash_attention": tpu_flash_attention,
     "tpu_splash_attention": tpu_splash_attention,
     "tpu_paged_attention": tpu_paged_attention,
-    "tpu_ragged_paged_attention": tpu_ragged_paged_attention,
     "tpu_matmul": tpu_matmul,
     "tpu_gmm": tpu_gmm,
-    **{f"tokamax_attention_{each}": partial(tokamax_attention, each) for each in ("xla", "xla_chunked")},
+    **{f"tokamax_attention_{x}": partial(tokamax_attention, x) for x in ("xla", "xla_chunked", "mosaic")},
     "tokamax_layer_norm": partial(tokamax_norm, True),
     "tokamax_rms_norm": partial(tokamax_norm, False),
     "tokamax_gated_linear_unit": tokamax_gated_linear_unit,
-    "tokamax_ragged_dot": tokamax_ragged_dot,
+    "tokamax_ragged_dot_xla": tokamax_ragged_dot,
     **{f"tokamax_cross_entropy_{x}": partial(tokamax_cross_entropy, x) for x in ("xla", "chunked_xla")},
 }
-CONFIRMED = {}
+CONFIRMED = {
+    "tpu_paged_attention_float32": narrows_its_pages,
+    "tokamax_cross_entropy_chunked_xla_bfloat16": subtracts_rounded_totals,
+    "tokamax_cross_entropy_xla_float32": subtracts_a_rounded_log_sum,
+    "tokamax_cross_entropy_chunked_xla_float32": subtracts_a_rounded_log_sum,
+}
 KERNELS: dict[str, tuple[Callable[[], tuple], Callable[[], bool] | None]] = {
     f"{name}_{dtype}": (partial(build, jnp.dtype(dtype)), CONFIRMED.get(f"{name}_{dtype}"))
     for name, build in BUILDERS.items()
