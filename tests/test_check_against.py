@@ -75,7 +75,7 @@ def one_pass(x):
     [
         (lambda x: jnp.exp(x) / jnp.exp(x).sum(-1, keepdims=True), jax.nn.softmax, "[rising]"),
         (one_pass, partial(jax.nn.standardize, algorithm="stable"), "output is wrong"),
-        (lambda x: x.at[:, -1].set(-9).max(-1), lambda x: x.max(-1), "output is wrong"),
+        (lambda x: x.at[:, -1].set(-9).max(-1), lambda x: x.max(-1), "is wrong"),
         (lambda x: jnp.tanh(x).at[-1].multiply(1.001), jnp.tanh, "axis 0 at 3 of 4, the end"),
         (lambda x: 1.0002 * jnp.tanh(x), jnp.tanh, "most elements are 1.0002 times"),
         (lambda x: x / jnp.abs(x), jnp.sign, "it is nan for 0"),
@@ -112,8 +112,62 @@ def test_the_values_of_a_forward_pass_and_a_backward_pass_that_raises_are_seen()
     assert findings.verdict == "undecided" and "reverse mode" in findings.doubts[0]
 
 
+def with_backward(fn, backward):
+    kernel = jax.custom_vjp(fn)
+    kernel.defvjp(lambda *args: (fn(*args), args), backward)
+    return kernel
+
+
+def test_a_scalar_is_varied_and_differentiated():
+    x, scale = normal(40), np.float32(1)
+    assert "[args[1] changed]" in failure(against(lambda x, _: x > 1, jnp.greater, x, scale))
+    kernel = with_backward(jnp.multiply, lambda args, g: (g * args[1], None))
+    assert "gradient of args[1]" in failure(against(kernel, jnp.multiply, x, scale))
+
+
+@pytest.mark.parametrize("spoil", [lambda g: jnp.clip(g, -9, 9), lambda g: jnp.where(abs(g) < 1e-6, 0, g)])
+def test_cotangents_of_other_sizes_are_tried(spoil):
+    assert "directions" in failure(
+        against(with_backward(jnp.negative, lambda _, g: (-spoil(g),)), jnp.negative, normal(40))
+    )
+
+
+def test_a_tie_of_the_arguments_themselves_is_not_rounding():
+    assert failure(
+        against(lambda x: 39 - jnp.argmax(x[:, ::-1], 1), lambda x: jnp.argmax(x, 1), normal(4, 40))
+    )
+    assert failure(against(lambda x: (x > 1).sum(), lambda x: (x >= 1).sum(), normal(40)))
+
+
+def test_a_gradient_counts_only_where_its_argument_may_change():
+    a, b, linalg = normal(8, 8), normal(8), jax.scipy.linalg
+    definite, lower = a @ a.T + 8 * np.eye(8, dtype="f4"), np.tril(a) + 8 * np.eye(8, dtype="f4")
+    assert against(lambda a, b: linalg.cho_solve(linalg.cho_factor(a), b), jnp.linalg.solve, definite, b)
+    assert against(partial(linalg.solve_triangular, lower=True), jnp.linalg.solve, lower, b)
+
+
+def test_the_spelling_of_a_reference_does_not_fail_a_right_kernel():
+    def plain(q, k):
+        e = jnp.exp(q @ k.T - (q @ k.T).max(1, keepdims=True))
+        return e / e.sum(1, keepdims=True) @ k
+
+    assert against(lambda q, k: jax.nn.softmax(q @ k.T) @ k, plain, *np.split(normal(64, 16), 2))
+    assert against(lambda x: (1 + jnp.tanh(x / 2)) / 2, jax.nn.sigmoid, normal(400))
+
+
+def test_a_key_stays_as_it_is():
+    def dropout(key, x):
+        return x * jax.random.bernoulli(key, 0.5, x.shape)
+
+    assert against(dropout, dropout, jax.random.key(0), normal(40))
+
+
 def test_any_slope_at_a_kink_passes():
     assert against(lambda x: jnp.maximum(x, 0), jax.nn.relu, normal(4, 40))
+    peak = partial(jnp.max, axis=1, keepdims=True)
+    assert against(lambda x: jnp.take_along_axis(x, x.argmax(1, keepdims=True), 1), peak, normal(4, 200))
+    to_each_tie = with_backward(peak, lambda args, g: (g * (args[0] == peak(args[0])),))
+    assert "[with_ties]" in failure(against(to_each_tie, peak, normal(4, 200)))
 
 
 def test_the_reference_does_not_share_the_devices_fault():
@@ -152,7 +206,7 @@ def test_hard_arguments_keep_the_structure_of_the_given_ones():
         hard, rng = HardArguments([given], {0: "x"}), np.random.default_rng(0)
         drawn = [hard.drawn(recipe, rng, keeps_fractions=False)[0] for _, recipe in hard.recipes()]
         assert all(map(holds, drawn)) and len({each.tobytes() for each in drawn}) > 15, name
-    fixed = np.float32(x > 0), np.where(x > 0, 0, -1e9), np.arange(9), np.float32([0.5])
+    fixed = np.float32(x > 0), np.where(x > 0, 0, -1e9), np.arange(9)
     assert not any(map(is_varied, fixed)) and is_varied(np.ones(9, "f4"))
 
 

@@ -83,6 +83,19 @@ def out_of_support(x):
     return jax.scipy.stats.expon.logpdf(x).sum()  # here
 
 
+def intervals(times):
+    seconds = times.astype("float32")
+    return seconds[1:] - seconds[:-1]  # here
+
+
+def series(x):
+    def step(n, state):
+        total, term = state
+        return total + term, term * x / n  # here
+
+    return lax.fori_loop(1, 80, step, (0 * x, 1 + 0 * x))[0]
+
+
 HILBERT = single(1 / (np.add.outer(np.arange(8), np.arange(8)) + 1))
 
 
@@ -97,6 +110,8 @@ HILBERT = single(1 / (np.add.outer(np.arange(8), np.arange(8)) + 1))
         (likelihood, [np.full(2000, 0.3, single)], "underflow", True),
         (solution, [HILBERT, NORMAL[0, :8]], "ill-conditioned", True),
         (recurrence, [single(np.log(1.2))], "cancellation", True),
+        (intervals, [1_700_000_000 + 7 * np.arange(40, dtype="int32")], "cancellation", True),
+        (series, [single(-15)], "cancellation", True),
         (masked_row, [NORMAL, np.arange(4)[:, None] > 0], "nan", False),
         (beside_a_discarded_nan, [NORMAL], "nan", False),
         (out_of_support, [NORMAL], "infinity", False),
@@ -181,6 +196,7 @@ def test_only_chaos_is_called_chaotic():
         (lambda x: jax.nn.log_softmax(jnp.where(x > -1, x, -jnp.inf)), NORMAL),
         (lambda x: jnp.tanh(x @ x.T / 8), NORMAL.astype(jnp.bfloat16)),
         (lambda x: (x - x.mean()).sum(), NORMAL),
+        (lambda x: jnp.abs(jnp.fft.rfft(x)), single(np.hanning(256) * np.sin(np.arange(256)))),
         (lambda x: 2 * x, single([1, np.nan, np.inf])),
     ],
 )

@@ -202,18 +202,6 @@ def subtracts_rounded_totals():
     return is_far_worse(kernel, reference, inputs, cross_entropy)
 
 
-def subtracts_a_rounded_log_sum():
-    """Its gradient takes exp(logit - log-sum-exp), so the rounding of a large log-sum-exp scales each row."""
-    built = [tokamax_cross_entropy(each, np.float32) for each in ("xla", "chunked_xla")]
-
-    def gradient(x, weights, xp):
-        return (softmax(x @ weights, xp) - np.eye(weights.shape[1])[LABELS]) @ weights.T / len(x)
-
-    # The logits are exact, so that only the softmax rounds.
-    inputs = [[np.round(x) + 16 for x in built[0][1]]]
-    return all(is_far_worse(jax.grad(fn), jax.grad(cross_entropy), inputs, gradient) for fn, _, _ in built)
-
-
 BUILDERS = {
     "gpu_attention": gpu_attention,
     "gpu_decode_attention": gpu_decode_attention,
@@ -235,8 +223,6 @@ BUILDERS = {
 CONFIRMED = {
     "tpu_paged_attention_float32": narrows_its_pages,
     "tokamax_cross_entropy_chunked_xla_bfloat16": subtracts_rounded_totals,
-    "tokamax_cross_entropy_xla_float32": subtracts_a_rounded_log_sum,
-    "tokamax_cross_entropy_chunked_xla_float32": subtracts_a_rounded_log_sum,
 }
 KERNELS: dict[str, tuple[Callable[[], tuple], Callable[[], bool] | None]] = {
     f"{name}_{dtype}": (partial(build, jnp.dtype(dtype)), CONFIRMED.get(f"{name}_{dtype}"))

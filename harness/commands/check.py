@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from jax_conformance.harness.commands.arguments import Parser, add_program_options, device_settings
@@ -41,7 +41,11 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     settings, deadline = device_settings(parser, parsed), time.monotonic() + 60 * parsed.minutes
     for name in (parsed.program, parsed.against):
         if name is not None and not all(name.rpartition(":")):
-            parser.error(f"name the function too, as in {name.rstrip(':') or 'FILE.py'}:NAME")
+            parser.error(
+                f"name the function too, as in {name.rstrip(':')}:NAME"
+                if "." in name
+                else f"name the file too, as in FILE.py:{name.strip(':') or 'NAME'}"
+            )
     # A bad table is refused before the device is opened.
     load_tables(None, settings.limitations)
     start_server()
@@ -63,20 +67,18 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
                 )
         except Interrupted as interruption:
             findings = interruption.findings
-        # The verdict is kept first, in case the wait for the scripts is cut short.
-        save_findings(findings, parsed.program, parsed.out, {})
+        parts = findings.parts
+        files = {n: kernel_files(x, parsed.program, settings) for n, x in parts.items() if parsed.against}
+        # The verdict is kept first, in case the wait for shrinking is cut short.
+        names = save_findings(findings, parsed.program, parsed.out, files)
         print(printable(str(findings)), flush=True)
-        if findings.parts:
-            parts = list(findings.parts.values())
-            files: Sequence[Mapping[str, str | bytes]]
-            if parsed.against:
-                files = [kernel_files(each, parsed.program, settings) for each in parts]
-            else:
-                print("writing short scripts", file=sys.stderr, flush=True)
-                files = list(short_scripts(settings, parts, deadline))
-            for name in save_findings(
-                findings, parsed.program, parsed.out, dict(zip(findings.parts, files, strict=False))
-            ):
-                print(printable(f"repro: {parsed.out / name}"))
+        if parts and not files:
+            print("writing short scripts", file=sys.stderr, flush=True)
+            scripts = dict(
+                zip(parts, [*short_scripts(settings, list(parts.values()), deadline)], strict=False)
+            )
+            names = save_findings(findings, parsed.program, parsed.out, scripts)
+        for name in names:
+            print(printable(f"repro: {parsed.out / name}"))
     print(printable(f"report: {parsed.out / PAGE}"))
     return EXIT_CODES[findings.verdict]

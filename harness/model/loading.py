@@ -55,5 +55,7 @@ def load_name(reference: str, group: str) -> Any:
         return None
     module = load_module(source)
     if not hasattr(module, name):
-        raise UsageError(f"{source} has no {name!r}{suggestion(name, vars(module))}")
+        raise UsageError(
+            f"{source} has no {name!r}{suggestion(name, [x for x in vars(module) if not x.startswith('_')])}"
+        )
     return getattr(module, name)

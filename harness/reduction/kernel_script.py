@@ -1,7 +1,6 @@
-"""The script that shows a kernel's wrong element, and the file of its arguments."""
+"""The script that shows a kernel's wrong elements, and the file of its arguments."""
 
 import io
-import math
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ from jax_conformance.harness.model.files import checksum_of
 from jax_conformance.harness.model.loading import is_file_name, registered
 from jax_conformance.harness.model.ownership import KERNEL_DOCSTRING, sealed
 from jax_conformance.harness.model.settings import Settings
-from jax_conformance.harness.reduction.literals import param_source
 from jax_conformance.harness.reduction.script import comment, opening
 
 _DERIVATIVES = {
@@ -27,17 +25,11 @@ def kernel_files(found: Counterexample, program: str, settings: Settings) -> dic
     """By suffix. Keys stay as the user's function builds them."""
     arrays = [x for x in found.input.flat([found.mode]) if not x.dtype.names]
     # NumPy cannot store bfloat16 and the other narrow types.
-    np.savez_compressed(data := io.BytesIO(), *(x.astype("f4") if x.dtype.kind == "V" else x for x in arrays))
+    plain = (x.astype("f4") if x.dtype.kind == "V" else x for x in arrays)
+    np.savez_compressed(data := io.BytesIO(), *plain, right=found.right, allowed=found.allowed)
     is_platform, types = found.calling.is_platform, [x.dtype.name for x in arrays]
-    imports = [
-        "import pkgutil",
-        "import runpy",
-        "import sys",
-        "from pathlib import Path",
-        "",
-        "import jax",
-        "import numpy as np",
-    ]
+    imports = [*(f"import {name}" for name in ("pkgutil", "runpy", "sys")), "from pathlib import Path", ""]
+    imports += ["import jax", "import numpy as np"]
     run = "jax.jit(f)(*args)" if is_platform else "backend.run(backend.compile(f, args), args)"
     parts = [
         [KERNEL_DOCSTRING, comment(f"On {settings.device}: {found.words}")],
@@ -47,11 +39,18 @@ def kernel_files(found: Counterexample, program: str, settings: Settings) -> dic
             *_loading(program),
             "leaves, tree = jax.tree.flatten(given)",
             f'stored = np.load(Path(__file__).with_suffix(".npz"))  # sha256 {checksum_of(data.getvalue())}',
-            f"args = [x.astype(dtype) for x, dtype in zip(stored.values(), {types})]",
+            f'args = [stored[f"arr_{{i}}"].astype(dtype) for i, dtype in enumerate({types})]',
             *([] if is_platform else ["args = [backend.put(x, backend.devices[0]) for x in args]"]),
         ],
         [_functions(found)],
-        [f"got = np.asarray({run}[{found.result}])[{found.index}].item()", _assertion(found)],
+        [
+            'right, allowed = stored["right"], stored["allowed"]',
+            f"got = np.asarray({run}[{found.result}]).astype(right.dtype)",
+            *(["got = (got + got.conj().mT) / 2"] if found.is_symmetric else []),
+            "is_open = np.isinf(allowed) | np.isnan(right)",
+            "is_right = is_open | (got == right) | (abs(got * 1.0 - right) <= allowed)",
+            'assert is_right.all(), f"{got[~is_right]} for {right[~is_right]}"',
+        ],
     ]
     script = "\n\n".join("\n".join(lines) for lines in parts)
     return {".py": sealed(script, "# {}"), ".npz": data.getvalue()}
@@ -92,12 +91,3 @@ def f(*args):
 
 {_DERIVATIVES[found.mode]}
 """
-
-
-def _assertion(found: Counterexample) -> str:
-    """Half of the error is still far more than rounding."""
-    right = param_source(found.right.item())
-    if not found.error or not np.isfinite(found.right):
-        return f"assert got == {right}, got"
-    limit = found.error / 2 if found.error < math.inf else abs(found.right) / 2 + 1
-    return f"assert abs(got - {right}) < {limit:.2g}, got"

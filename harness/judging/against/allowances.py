@@ -64,15 +64,20 @@ class Allowances(dict[Equation, Allowance]):
             if is_total or wide.issuperset(inputs):
                 wide.update(equation.outputs)
             for body in equation.bodies:
-                self._add(body, set(), set(), set(), _carrying(equation, body))
+                self._add(body, set(), set(), _passed(equation, body, raw - fixed), _carrying(equation, body))
             if _rounds(equation):
                 is_wide = equation in kept or equation.outputs[0] in wide
                 exact = set() if equation.outputs[0] in scaled else raw
-                self[equation] = Allowance(*self._sizes(equation, is_wide, exact), is_fixed=not inputs)
+                self[equation] = Allowance(
+                    *self._sizes(equation, is_wide, exact, raw - fixed), is_fixed=not inputs
+                )
             elif not equation.bodies and raw.issuperset(inputs):
                 raw.update(equation.outputs)
 
-    def _sizes(self, equation: Equation, is_wide: bool, exact: Set[Value]) -> tuple[Sequence[float], float]:
+    def _sizes(
+        self, equation: Equation, is_wide: bool, exact: Set[Value], raw: Set[Value]
+    ) -> tuple[Sequence[float], float]:
+        """An argument moves only where it meets rounding, so that its own ties stay exact."""
         tolerance, count = oracle_of(equation).tolerance, len(equation.inputs)
         own = next(dtypes.eps(each.dtype) for each in equation.outputs if dtypes.is_inexact(each.dtype))
         is_narrow, half = own > self.single, max(own, 0 if is_wide else self.eps) / 2
@@ -80,10 +85,11 @@ class Allowances(dict[Equation, Allowance]):
             return [max(self.single, own)] * count, max(self.single, half)
         if not is_sum(equation):
             ulps = tolerance.ulps if isinstance(tolerance, Ulp) and not is_narrow else 1
-            return (), max(self.single * ulps**0.5, half)
+            operands = [self.single * (each in raw) for each in equation.inputs]
+            return operands * any(operands), max(self.single * ulps**0.5, half)
         # As in the rule of a sum, the error grows as a quarter of the root of the number of terms.
         growth = max(_terms(equation) ** 0.5 / 4, 1)
-        size = growth * self.single / SINGLE
+        size = max(growth * self.single / SINGLE, self.single)
         if equation.name not in PRODUCTS:
             size = max(size, is_narrow * own * min(growth, NARROW_SUM))
             return [size] * count, max(size, half)
@@ -153,6 +159,17 @@ def _shifted_sums(graph: Graph) -> Iterator[tuple[Equation, Equation]]:
             for known, operand in product((before, after), equation.inputs):
                 if operand in known:
                     known[equation.outputs[0]] = known[operand]
+
+
+def _passed(equation: Equation, body: Graph, values: Set[Value]) -> set[Value]:
+    """The inputs of a body that are, or are slices of, these values."""
+    carry = range(0)
+    if equation.name == "scan":
+        fixed, carried = scan_counts(equation)
+        carry = range(fixed, fixed + carried)
+    pairs = enumerate(zip(body.inputs, equation.inputs[-len(body.inputs) :], strict=False))
+    is_plain = equation.name in ("scan", "cond", "shard_map")
+    return {inner for i, (inner, outer) in pairs if is_plain and outer in values and i not in carry}
 
 
 def _carrying(loop: Equation, body: Graph) -> set[Equation]:

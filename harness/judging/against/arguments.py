@@ -1,8 +1,9 @@
 """Arguments of the given shapes that break kernels, with the structure of the given ones."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -35,25 +36,36 @@ _FOR_ALL = (
     *(inputs.uneven_rows, inputs.rising, inputs.falling, inputs.large_mean, inputs.scaled(2**-9)),
     *(inputs.shifted(-16), inputs.shifted(128), inputs.shifted(-128), inputs.scaled(2**8), inputs.small),
 )
-# The first argument goes up and the others down, so that their products are far below zero.
-_APART = (1.5, 6, 128)
+# For the first argument and the others: products far below zero, and then equal weights on terms of one
+# sign, on which a narrow accumulator stalls.
+_UNLIKE = (
+    *((inputs.shifted(by), inputs.shifted(-by)) for by in (1.5, 6, 128)),
+    (inputs.scaled(2**-9), inputs.shifted(3)),
+)
 _ALONE = (inputs.shifted(-(2**15)), inputs.scaled(2**17), inputs.scaled(2**-17))
 
 # For the places of some arguments, the family that each is drawn from.
 Recipe = Mapping[int, Family]
 
 
+def _changed(scalar: np.ndarray) -> Family:
+    """It may be a rate or a probability, so it stays near."""
+    return Family(
+        "changed", "fc", lambda rng, shape, dtype: 0.75 * dtypes.widen(scalar) + 0.25 * (scalar == 0)
+    )
+
+
 def is_varied(x: np.ndarray) -> bool:
-    """A scalar is a setting, and an array of two values a mask."""
-    if not dtypes.is_inexact(x.dtype) or x.size < 2:
+    """An array of two values is a mask."""
+    if not dtypes.is_inexact(x.dtype) or not x.size or not np.isfinite(x).any():
         return False
     wide = dtypes.widen(x).ravel()
     others = wide[wide != wide[0]]
     return not (x.size > 2 and others.size and (others == others[0]).all())
 
 
-@dataclass(frozen=True)
-class _Structure:
+@dataclass(frozen=True, eq=False)
+class Structure:
     given: np.ndarray
 
     @cached_property
@@ -106,8 +118,16 @@ class _Structure:
         is_plain = self.is_symmetric and np.isfinite(self.wide).all()
         return bool(is_plain and (np.linalg.eigvalsh(self.wide) > 0).all())
 
+    def projected(self, x: np.ndarray, fill: float) -> np.ndarray:
+        """A direction in which the argument may change."""
+        if self.is_symmetric:
+            x = (dtypes.widen(x) + dtypes.widen(x).conj().mT) / 2
+        return np.where(self.is_kept, fill, dtypes.widen(x)) if self.is_kept.any() else x
+
     def imposed(self, x: np.ndarray, *, keeps_fractions: bool) -> np.ndarray:
         x = dtypes.widen(x)
+        if x.size == 1:
+            return formats.held(dtypes.cast(x, self.given.dtype))
         if self.sign:
             x = np.where(x == 0, self.wide, self.sign * np.abs(x))
         if self.is_fraction and keeps_fractions:
@@ -129,47 +149,42 @@ class HardArguments:
     def __init__(self, given: Arrays, names: Mapping[int, str]) -> None:
         """`names` has those that are varied, by their places."""
         self.given, self.names = given, names
-        self._structures = {place: _Structure(given[place]) for place in names}
-        self.has_fractions = any(each.is_fraction for each in self._structures.values())
+        self.structures = {place: Structure(given[place]) for place in names}
+        self.has_fractions = any(each.is_fraction for each in self.structures.values())
+
+    @property
+    def ordinary(self) -> Recipe:
+        return {place: inputs.normal for place in self.names if self.given[place].size > 1}
 
     def recipes(self) -> Iterator[tuple[str, Recipe]]:
         """Each with its name. The plainer ones come first, since the first that fails is reported."""
-        if not (places := sorted(self.names, key=lambda place: -self.given[place].size)):
-            return
+        scalars = [place for place in self.names if self.given[place].size == 1]
+        for place in scalars[:MOST_ALONE]:
+            yield f"{self.names[place]} changed", {place: _changed(self.given[place])}
+        places = sorted(self.names.keys() - scalars, key=lambda place: (-self.given[place].size, place))
+        yield from self._of_arrays(places) if places else ()
+
+    def _of_arrays(self, places: Sequence[int]) -> Iterator[tuple[str, Recipe]]:
+        """The largest comes first."""
         for family in _FOR_ALL:
             yield family.name, dict.fromkeys(places, family)
-        largest = self.given[places[0]]
+        largest, first = self.given[places[0]], min(places)
         for axis in range(-largest.ndim, -1):
             if largest.shape[axis] > TELLING:
                 yield f"outliers along axis {axis}", dict.fromkeys(places, inputs.outliers(axis, 0))
         needed = -(-(largest.shape[-1] ** 2) // largest.size)
         for draw in range(min(needed, MOST_OUTLIER_DRAWS, 2 + ELEMENTS_FOR_OUTLIERS // largest.size)):
             yield f"outliers#{draw + 1}", {places[0]: inputs.outliers(-1, draw)}
-        first = min(places)
-        for by in _APART if len(places) > 1 else ():
-            up, down = inputs.shifted(by), inputs.shifted(-by)
-            yield (
-                f"{self.names[first]} {up.name}, the others {down.name}",
-                {
-                    **dict.fromkeys(places, down),
-                    first: up,
-                },
-            )
-        if len(places) > 1:
-            # Equal weights on terms of one sign, on which a narrow accumulator stalls.
-            tiny, up = inputs.scaled(2**-9), inputs.shifted(3)
-            yield (
-                f"{self.names[first]} {tiny.name}, the others {up.name}",
-                {**dict.fromkeys(places, up), first: tiny},
-            )
-        for place in sorted(places[:MOST_ALONE]):
-            for family in _ALONE:
-                yield f"{self.names[place]} {family.name}", {place: family}
+        for own, others in _UNLIKE if len(places) > 1 else ():
+            name = f"{self.names[first]} {own.name}, the others {others.name}"
+            yield name, dict.fromkeys(places, others) | {first: own}
+        for place, family in product(sorted(places[:MOST_ALONE]), _ALONE):
+            yield f"{self.names[place]} {family.name}", {place: family}
 
     def drawn(self, recipe: Recipe, rng: np.random.Generator, *, keeps_fractions: bool) -> Arrays:
         """Values from 0 to 1 may be any positive ones, or else gates that the reference needs below 1."""
         args = list(self.given)
         for place, family in recipe.items():
             values = family.draw(rng, args[place].shape, args[place].dtype.name)
-            args[place] = self._structures[place].imposed(values, keeps_fractions=keeps_fractions)
+            args[place] = self.structures[place].imposed(values, keeps_fractions=keeps_fractions)
         return args

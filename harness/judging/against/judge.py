@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_conformance.harness.judging.against.arguments import GIVEN, HardArguments, Recipe
+from jax_conformance.harness.judging.against.arguments import GIVEN, HardArguments, Recipe, Structure
 from jax_conformance.harness.judging.against.comparing import Answer, Result
 from jax_conformance.harness.judging.against.kernel import Kernel
 from jax_conformance.harness.judging.against.modes import (
@@ -39,6 +39,8 @@ from jax_conformance.harness.tables.schema import Limitation
 
 # NumPy lets them run the reference on the next inputs, while the kernel is judged on this one.
 THREADS = 2
+# As under a scaled loss, and deep in a network.
+DIRECTION_SCALES = (2.0**10, 2.0**-24)
 # Their vectors have signs that the reference and the kernel may choose differently.
 _FREE_SIGNS = {"eigh", "eig", "svd", "qr", "geqrf", "geqp3", "schur"}
 _OPEN_SIGNS = "the signs of its outputs, which a factorisation in the reference leaves open"
@@ -120,7 +122,9 @@ class _Judgement:
         graph = self._traced(self.modes, given).graph if self.modes else plain.graph
         directions = graph.inputs[len(plain.args) :]
         self.reference = Reference(graph, {*(graph.inputs[i] for i in signature.varied), *directions}, eps)
-        self.results, self.given = list(self._results()), self._answer(given, is_given=True)
+        args = given.flat(self.modes)
+        exact = self.reference.learn(args, self._input(self.hard.ordinary, 1).flat(self.modes))
+        self.results, self.given = list(self._results()), self._answer(given, exact)
         return ""
 
     def _traced(self, modes: Sequence[str], given: Input) -> Traced:
@@ -131,33 +135,42 @@ class _Judgement:
 
     def _results(self) -> Iterator[Result]:
         kernel, count = self.kernel, len(self.kernel.names)
-        names = {
-            FORWARD: [f"the tangent of {kernel.names[place]}" for place in kernel.floats],
-            REVERSE: [f"the gradient of {name}" for name in kernel.signature.varied.values()],
+        slopes: dict[str, list[tuple[str, Structure | None]]] = {
+            VALUES: [],
+            FORWARD: [(f"the tangent of {kernel.names[place]}", None) for place in kernel.floats],
+            REVERSE: [(f"the gradient of {self.hard.names[i]}", x) for i, x in self.hard.structures.items()],
         }
         start = count
         for mode in (VALUES, *self.modes):
             values, within = kernel.devices[mode].traced.graph.outputs, f" in {mode} mode" * (mode != VALUES)
             yield from (Result(name + within, mode, i, i, values[i]) for i, name in enumerate(kernel.names))
-            for i, name in enumerate(names.get(mode, ())):
-                yield Result(name, mode, count + i, start + i, values[count + i])
-            start += len(names.get(mode, ()))
+            for i, (name, structure) in enumerate(slopes[mode]):
+                yield Result(name, mode, count + i, start + i, values[count + i], True, structure)
+            start += len(slopes[mode])
 
-    def _input(self, recipe: Recipe, turn: int, *, keeps_fractions: bool = False) -> Input:
+    def _input(self, recipe: Recipe, turn: int, scale: float = 1, *, keeps_fractions: bool = False) -> Input:
         """Every other cotangent has a mean, since a sum of terms of one sign shows other faults."""
         kernel, rng = self.kernel, np.random.default_rng(turn)
         arrays = self.hard.drawn(recipe, rng, keeps_fractions=keeps_fractions)
         outputs = [kernel.outputs[place] for place in kernel.floats]
-        return Input.directed(arrays, kernel.signature.varied, outputs, rng, mean=turn % 2)
+        return Input.directed(arrays, self.hard.structures, outputs, rng, turn % 2, scale)
+
+    def _recipes(self) -> Iterator[tuple[str, Recipe, float]]:
+        """Each with the size of its directions."""
+        yield from ((name, recipe, 1.0) for name, recipe in self.hard.recipes())
+        for scale in DIRECTION_SCALES if self.modes else ():
+            yield f"{GIVEN}, with directions scaled by {scale:.4g}", {}, scale
 
     def _answers(self) -> Generator[tuple[str, Answer | None], None, None]:
         yield GIVEN, self.given
-        pool, recipes = ThreadPoolExecutor(THREADS), enumerate(self.hard.recipes(), 1)
+        pool, recipes = ThreadPoolExecutor(THREADS), enumerate(self._recipes(), 1)
         pending = deque[tuple[str, Future[Answer | None]]]()
         try:
             while True:
-                for turn, (name, recipe) in islice(recipes, THREADS + 1 - len(pending)):
-                    pending.append((name, pool.submit(copy_context().run, self._hard_answer, recipe, turn)))
+                for turn, (name, recipe, scale) in islice(recipes, THREADS + 1 - len(pending)):
+                    pending.append(
+                        (name, pool.submit(copy_context().run, self._hard_answer, recipe, turn, scale))
+                    )
                 if not pending:
                     return
                 name, future = pending.popleft()
@@ -165,20 +178,19 @@ class _Judgement:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _hard_answer(self, recipe: Recipe, turn: int) -> Answer | None:
+    def _hard_answer(self, recipe: Recipe, turn: int, scale: float) -> Answer | None:
         for keeps_fractions in (False, True)[: 1 + self.hard.has_fractions]:
             # A loop may never end on other values.
             with suppress(OutOfRange, Unjudged):
-                answer = self._answer(self._input(recipe, turn, keeps_fractions=keeps_fractions))
+                given = self._input(recipe, turn, scale, keeps_fractions=keeps_fractions)
+                answer = self._answer(given, self.reference.exact(given.flat(self.modes)))
                 if answer and answer.first_runs:
                     return answer
         return None
 
-    def _answer(self, given: Input, *, is_given: bool = False) -> Answer | None:
-        args = given.flat(self.modes)
-        exact = self.reference.exact(args, is_given=is_given)
+    def _answer(self, given: Input, exact: Arrays) -> Answer | None:
         has_values = any(np.isfinite(x).any() for x in exact[: len(self.kernel.names)])
-        return Answer(self.reference, given, args, exact) if has_values else None
+        return Answer(self.reference, given, given.flat(self.modes), exact) if has_values else None
 
     def _fault(self, answer: Answer, observed: Mapping[str, Arrays]) -> Counterexample | None:
         for result, spread, is_unexplained in answer.spreads(self.results, observed) if observed else ():
@@ -191,16 +203,13 @@ class _Judgement:
     def _may_differ_in_signs(self, result: Result, spread: Spread) -> bool:
         if _FREE_SIGNS.isdisjoint(each.name for each in self.reference.graph.walk()):
             return False
-        is_derivative = result.own >= len(self.kernel.names)
         if rms(np.abs(spread.observed) - np.abs(spread.exact)) < 0.01 * spread.size < rms(spread.unexplained):
             self.doubts.append(_OPEN_SIGNS)
             return True
-        return is_derivative and _OPEN_SIGNS in self.doubts
+        return result.is_slope and _OPEN_SIGNS in self.doubts
 
     def _unseen(self) -> Iterator[str]:
-        for result in (
-            each for each in self.results if each.mode == VALUES or each.own >= len(self.kernel.names)
-        ):
+        for result in (each for each in self.results if each.mode == VALUES or each.is_slope):
             if not (output := self.outputs.get(result.name)) or output.noticed is None:
                 yield f"{result.name}, since the reference has no answer for it on any input"
             elif not _is_sharp(output) and not output.is_zero:
@@ -222,7 +231,11 @@ class _Judgement:
         )
 
     def _wrong(self, failure: Failure, name: str = "", found: Counterexample | None = None) -> Findings:
-        how = "differs from its reference" if failure.kind == "wrong" else f"is at fault ({failure.kind})"
+        how = (
+            "differs from its reference"
+            if failure.kind == "wrong"
+            else f"fails on this device ({failure.kind})"
+        )
         return replace(
             self._so_far(),
             verdict="wrong",

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -40,10 +40,9 @@ class Kernel:
 
     def culprit(self, failure: Failure) -> Culprit:
         """The whole kernel, under the name of the primitive that is most likely its hand-written part."""
-        fn, inputs = (
-            inspect.unwrap(self.fn.func if isinstance(self.fn, partial) else self.fn),
-            self.traced.graph.inputs,
-        )
+        fn, inputs = inspect.unwrap(self.fn), self.traced.graph.inputs
+        while isinstance(fn, partial) or hasattr(fn, "fun"):
+            fn = inspect.unwrap(fn.func if isinstance(fn, partial) else fn.fun)
         primitive = next((each for each in _HAND_WRITTEN if each in self.primitives), "jit")
         code = getattr(fn, "__code__", None)
         return Culprit(
@@ -92,7 +91,14 @@ class Kernel:
             self.devices[mode] = device
 
     def called(self, modes: Sequence[str], given: Input) -> dict[str, Arrays]:
-        return {mode: self.devices[mode].whole_on(mode, given.flat([mode])) for mode in (VALUES, *modes)}
+        outputs = {}
+        for mode in (VALUES, *modes):
+            try:
+                outputs[mode] = self.devices[mode].whole_on(mode, given.flat([mode]))
+            except DeviceFailure as error:
+                message = f"in {mode} mode: " * (mode != VALUES) + error.failure.message
+                raise DeviceFailure(replace(error.failure, message=message)) from error
+        return outputs
 
     def repeated(self, modes: Sequence[str]) -> dict[str, Arrays]:
         """Of each program's first call, the outputs that now have other bits."""

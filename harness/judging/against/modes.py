@@ -1,6 +1,6 @@
 """A kernel or its reference as functions of plain arrays: its values, and its derivatives in each mode."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,13 +10,13 @@ import numpy as np
 from jax.tree_util import keystr
 
 from jax_conformance.harness.device.survey import has_forward_mode
-from jax_conformance.harness.judging.against.arguments import is_varied
+from jax_conformance.harness.judging.against.arguments import Structure, is_varied
 from jax_conformance.harness.judging.cases.pointwise import varying
 from jax_conformance.harness.judging.programs.spread import rms
 from jax_conformance.harness.judging.programs.tracing import Traced, trace
 from jax_conformance.harness.model import dtypes, formats, inputs
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.semantics.graph import Value, on_host
+from jax_conformance.harness.semantics.graph import Value
 from jax_conformance.harness.semantics.leaves import is_array
 from jax_conformance.harness.semantics.rule import Arrays
 
@@ -34,23 +34,29 @@ class Input:
     def directed(
         cls,
         arrays: Arrays,
-        varied: Iterable[int],
+        structures: Mapping[int, Structure],
         outputs: Sequence[Value],
         rng: np.random.Generator,
         mean: float,
+        scale: float,
     ) -> "Input":
         """Each tangent is as large as its argument's spread, so that none drowns the others."""
 
         def direction(like: Any, size: float, mean: float) -> np.ndarray:
             values = mean + inputs.normal.draw(rng, like.shape, like.dtype.name)
-            return formats.held(dtypes.cast(size * values, like.dtype))
+            return dtypes.widen(size * scale * values)
 
         def spread(x: np.ndarray) -> float:
             wide = dtypes.widen(x.flat[:4096])
             return rms(wide - wide[np.isfinite(wide)].mean()) or 1.0
 
-        tangents = [direction(arrays[place], spread(arrays[place]), 0) for place in varied]
-        return cls(arrays, tangents, [direction(value, 1, mean) for value in outputs])
+        tangents = [
+            each.projected(direction(arrays[i], spread(arrays[i]), 0), 0) for i, each in structures.items()
+        ]
+        cotangents = [direction(value, 1, mean) for value in outputs]
+        types = [arrays[i].dtype for i in structures] + [value.dtype for value in outputs]
+        typed = [formats.held(dtypes.cast(*pair)) for pair in zip(tangents + cotangents, types, strict=True)]
+        return cls(arrays, typed[: len(tangents)], typed[len(tangents) :])
 
     def flat(self, modes: Sequence[str]) -> Arrays:
         return [
@@ -73,14 +79,15 @@ class Calling(NamedTuple):
 
 @dataclass(frozen=True)
 class Counterexample:
-    """One element of one of a mode's results, and how far off it was."""
+    """One of a mode's results on one input, with the error that each element may have."""
 
     input: Input
     mode: str
     result: int
-    index: tuple[int, ...]
-    right: Any
-    error: float
+    right: np.ndarray
+    allowed: np.ndarray
+    # Whether only the result's symmetric part counts.
+    is_symmetric: bool
     words: str
     calling: Calling = field(default_factory=Calling)
 
@@ -107,7 +114,7 @@ class Signature:
         return {
             i: f"args{keystr(paths[place])}"
             for i, (place, array) in enumerate(zip(self.places, self.arrays, strict=True))
-            if is_varied(on_host(array))
+            if jax.dtypes.issubdtype(array.dtype, np.inexact) and is_varied(np.asarray(array))
         }
 
     def outputs(self, fn: Callable[..., Any], *arrays: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Runs a reference on the host: exactly, as written, and with the rounding that a right kernel may have."""
 
 import math
-from collections.abc import Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
 from random import Random
@@ -9,18 +9,19 @@ from random import Random
 import numpy as np
 
 from jax_conformance.harness.judging.against.allowances import Allowances
-from jax_conformance.harness.judging.programs.rounding import GAIN
 from jax_conformance.harness.judging.programs.spread import rms
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.equations import precise_step
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
-from jax_conformance.harness.semantics.interpreter import Interpreter, Step
+from jax_conformance.harness.semantics.interpreter import Interpreter
 from jax_conformance.harness.semantics.rule import Arrays
 
 # The power of its dtype's limits within which a result must lie to count.
 HEADROOM = 0.8
 # How much larger than the arguments the terms of a zero may be.
-RESIDUE = 64
+RESIDUE = 32
+# In double precision, a sum that is at most this share of its terms is zero.
+CANCELS = 1e-11
 # Drawing noise would cost more than the arithmetic, so each array takes a random stretch of one table.
 _STRETCH, _OFFSETS = 2**16, 2**18
 
@@ -56,7 +57,14 @@ class Reference:
     # The inputs that are varied, and the eps of the kernel's dtype.
     varied: Set[Value]
     eps: float
+    # What the given arguments show: the equations that are meant to be huge, as a mask is, and the usual
+    # sizes of the arguments and the outputs.
     _huge: set[Equation] = field(default_factory=set)
+    _usual_args: Sequence[float] = ()
+    _usual_outputs: Sequence[float] = ()
+    # Sums that are mathematically zero, as is the gradient through a softmax's maximum. The reference may
+    # take its own rounding back through one, and a kernel need not.
+    _residues: set[Equation] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.allowances = Allowances(self.graph, self.varied, self.eps)
@@ -64,16 +72,38 @@ class Reference:
         # Ordinary values are subnormal in float16, and rounded by up to this much.
         self.grain = dtypes.tiny("float16") * self.eps / 2 * (self.eps == dtypes.eps("float16"))
 
-    def exact(self, args: Arrays, *, is_given: bool = False) -> Arrays:
-        """The given arguments come first. What is huge on those, such as a mask, is meant to be."""
+    def learn(self, given: Arrays, other: Arrays) -> Arrays:
+        """Comes first, and returns the exact outputs for `given`. `other` tells a zero from an accident."""
+        sums = dict[Equation, bool]()
 
+        def watch(equation: Equation, operands: Arrays, results: Arrays) -> None:
+            if any(map(_nears_overflow, results, equation.outputs)):
+                self._huge.add(equation)
+            note_zero(equation, operands, results)
+
+        def note_zero(equation: Equation, operands: Arrays, results: Arrays) -> None:
+            if equation.name == "reduce_sum" and (size := rms(dtypes.widen(operands[0]))):
+                sums[equation] = sums.get(equation, True) and rms(results[0]) < CANCELS * size
+
+        exact = self._watched(watch, given)
+        if any(sums.values()):
+            self._watched(note_zero, other)
+        self._residues = {equation for equation, is_zero in sums.items() if is_zero}
+        self._usual_args, self._usual_outputs = _sizes(given), _sizes(exact)
+        return exact
+
+    def exact(self, args: Arrays) -> Arrays:
+        def watch(equation: Equation, operands: Arrays, results: Arrays) -> None:
+            if equation not in self._huge and any(map(_nears_overflow, results, equation.outputs)):
+                raise OutOfRange
+
+        return self._watched(watch, args)
+
+    def _watched(self, watch: Callable[[Equation, Arrays, Arrays], None], args: Arrays) -> Arrays:
         def step(equation: Equation, operands: Arrays) -> Arrays:
             results = precise_step(equation, operands)
-            is_watched = equation in self.allowances and equation not in self._huge
-            if is_watched and any(map(_nears_overflow, results, equation.outputs)):
-                if not is_given:
-                    raise OutOfRange
-                self._huge.add(equation)
+            if equation in self.allowances:
+                watch(equation, operands, results)
             return results
 
         return Interpreter(step).run(self.graph, args)
@@ -87,31 +117,37 @@ class Reference:
 
         return Interpreter(step).run(self.graph, args)
 
-    def noisy(self, args: Arrays, seed: int, *, is_strong: bool = False) -> Arrays:
-        rng, gain = Random(seed), GAIN if is_strong else 1
-        step: Step = partial(self._noisy_step, rng, gain, {})
-        moved = [
-            self._nudged(x, gain, rng) if value in self.varied else x
-            for x, value in zip(args, self.graph.inputs, strict=True)
-        ]
-        return [self._floored(x, args, gain, rng) for x in Interpreter(step).run(self.graph, moved)]
+    def floors(self, args: Arrays, exact: Arrays) -> Sequence[float]:
+        """For each output, an error that any element may have, as in the far tail of an activation."""
+        sizes, least = _sizes(args), max(self.grain, dtypes.tiny("float32") ** HEADROOM)
+        shrunk = math.prod(
+            min(x / usual, 1) for x, usual in zip(sizes, self._usual_args, strict=True) if x and usual
+        )
+        # What is exactly zero in one formula is a residue in another.
+        usual = (each * shrunk or RESIDUE * max(sizes) for each in self._usual_outputs)
+        return [2 * self.single * max(x, y) + least for x, y in zip(_sizes(exact), usual, strict=True)]
 
-    def _nudged(self, x: np.ndarray, gain: float, rng: Random) -> np.ndarray:
-        """A strong run takes a zero to either side too, since a kink may have any slope between the two."""
-        moved = _moved(x, gain * self.single, rng)
-        if gain > 1 and (is_zero := moved == 0).any():
+    def noisy(
+        self, args: Arrays, floors: Sequence[float], seed: int, *, gain: float = 1, nudges: bool = False
+    ) -> Arrays:
+        """`nudges` move ties and zeros to either side, since a kink may have any slope in between."""
+        rng = Random(seed)
+        if nudges:
+            args = [
+                self._nudged(x, rng) if value in self.varied else x
+                for x, value in zip(args, self.graph.inputs, strict=True)
+            ]
+        outputs = Interpreter(partial(self._noisy_step, rng, gain, {})).run(self.graph, args)
+        return [
+            x + gain * floor * _uniform(x.shape, rng) if dtypes.is_inexact(x.dtype) else x
+            for x, floor in zip(outputs, floors, strict=True)
+        ]
+
+    def _nudged(self, x: np.ndarray, rng: Random) -> np.ndarray:
+        moved = _moved(x, self.single, rng)
+        if (is_zero := moved == 0).any():
             return np.where(is_zero, _uniform(x.shape, rng) * dtypes.tiny("float32"), moved)
         return moved
-
-    def _floored(self, x: np.ndarray, args: Arrays, gain: float, rng: Random) -> np.ndarray:
-        """One far smaller than the others, as in an activation's tail, need not have its own digits."""
-        if not dtypes.is_inexact(x.dtype):
-            return x
-        # What is exactly zero in one formula is a residue in another.
-        sizes = (rms(dtypes.widen(each)) for each in args if dtypes.is_inexact(each.dtype))
-        size = rms(x) / 4 or RESIDUE * max(sizes, default=0)
-        floor = self.single * size + max(self.grain, dtypes.tiny("float32") ** HEADROOM)
-        return np.asarray(x + gain * floor * _uniform(x.shape, rng))
 
     def _rounded(self, x: np.ndarray, size: float, gain: float, rng: Random) -> np.ndarray:
         moved = _moved(x, gain * size, rng)
@@ -129,6 +165,8 @@ class Reference:
     ) -> Arrays:
         if (allowed := self.allowances.get(equation)) is None:
             return precise_step(equation, operands)
+        if equation in self._residues:
+            return [np.zeros(equation.outputs[0].shape)]
         if allowed.operands:
             operands = [
                 self._rounded(x, size, gain, rng) for x, size in zip(operands, allowed.operands, strict=True)
@@ -138,14 +176,17 @@ class Reference:
         if total := self.allowances.shifted_sums.get(equation):
             shifts[total] = operands[1]
         elif (shift := shifts.get(equation)) is not None and shift.size == moved[0].size:
-            # A kernel may keep the sum as shift + log(sum), which is rounded at the size of the shift.
-            size = (
-                gain * self.single * np.abs(np.nan_to_num(shift, posinf=0, neginf=0)).reshape(moved[0].shape)
-            )
-            moved = [moved[0] * np.exp(np.minimum(size, 1) * _uniform(size.shape, rng))]
+            # A kernel may keep the sum as shift + log(sum), which is rounded at the size of those.
+            size = np.abs(shift).reshape(moved[0].shape) + np.abs(np.log(np.abs(moved[0])))
+            size = np.minimum(gain * self.single * np.nan_to_num(size, posinf=0), 1)
+            moved = [moved[0] * np.exp(size * _uniform(size.shape, rng))]
         if allowed.is_fixed:
             return [np.where(x == np.rint(x), x, y) for x, y in zip(results, moved, strict=True)]
         return list(map(_flushed, moved, equation.outputs)) if gain > 1 else moved
+
+
+def _sizes(arrays: Arrays) -> list[float]:
+    return [rms(dtypes.widen(x)) if dtypes.is_inexact(x.dtype) else 0.0 for x in arrays]
 
 
 def _nears_overflow(x: np.ndarray, value: Value) -> bool:

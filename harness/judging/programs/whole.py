@@ -25,7 +25,7 @@ MOSTLY_UNNOTICED, EVER_UNNOTICED = 0.05, 0.25
 # Rounding of this size may hide a fault of a percent.
 BLURRED = 0.001
 # An output cancels if it is this many times smaller than what rounding makes of it.
-CANCELLED = 100
+CANCELLED, UTTERLY_CANCELLED = 100, 1e7
 # A second search costs all the strong runs at each step, which for a long program takes too long.
 MOST_STEPS_CUT_AGAIN = 300
 
@@ -112,9 +112,12 @@ class Whole:
     def _cancelling(self, spreads: Sequence[Spread]) -> Iterator[bool]:
         """For each output, whether it is mathematically zero, like the gradient of a key's bias."""
         for position, spread in enumerate(spreads):
-            yield spread.is_mostly_rounding() and (
-                CANCELLED * rms(dtypes.widen(self.cutter.rounding.truth[position])) < rms(spread.typical)
-            )
+            if not spread.is_mostly_rounding():
+                yield False
+                continue
+            # A large error beside a value that is merely small is a lost answer, and no zero.
+            ratio = CANCELLED if rms(spread.typical) < self._small(spreads) else UTTERLY_CANCELLED
+            yield ratio * rms(dtypes.widen(self.cutter.rounding.truth[position])) < rms(spread.typical)
 
     def _resting_on(self, sources: set[Equation]) -> set[Value]:
         resting = set[Value]()

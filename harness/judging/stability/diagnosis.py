@@ -11,6 +11,7 @@ import numpy as np
 from jax_conformance.harness.judging.programs.findings import Unstable
 from jax_conformance.harness.judging.programs.remembering import may_round, remembering
 from jax_conformance.harness.judging.programs.rounding import Rounding
+from jax_conformance.harness.judging.programs.sharpening import is_sum
 from jax_conformance.harness.judging.programs.spread import rms
 from jax_conformance.harness.judging.stability.births import Births, non_finite
 from jax_conformance.harness.judging.stability.digits import coarsest_eps, error_of, lost_outputs
@@ -57,7 +58,7 @@ class Diagnosis:
         if any(non_finite(x).any() or not x.any() for x in self.true if dtypes.is_inexact(x.dtype)):
             self.true_step = remembering(self._extended_step)
             self.true = self._run(self.true_step)
-        elif any(each.name in _SOLVES for each in self.graph.walk()):
+        elif any(each.name in _SOLVES or self._rounds_integers(each) for each in self.graph.walk()):
             self.true = self._run(self.true_step)
         births = Births(self._run, self.working_step, any(map(np.all, is_spoilt)))
         born = list(births.found()) if any(map(np.any, is_spoilt)) else []
@@ -68,6 +69,11 @@ class Diagnosis:
         examination = Examination(self.true_step, self.working_step, self.rounding.samples.executions)
         self._run(examination.step)
         symptoms = sorted(examination.worst.values(), key=lambda each: -each.bits)
+        if not lost_outputs(self.graph, self.args, self.names, self.got, self.true, only_overall=True):
+            # The small elements of a product or a spectrum never have their own digits.
+            symptoms = [
+                each for each in symptoms if not is_sum(each.equation) and each.equation.name != "fft"
+            ]
         suspects = {each.equation.line: each for each in symptoms[::-1]}
         lines = list(dict.fromkeys(each.equation.line for each in symptoms))[:MOST_MEASURED]
         cures = self._cures({*lines, *(each.equation.line for each in born)})
@@ -94,7 +100,19 @@ class Diagnosis:
     def _run(self, step: Step) -> Arrays:
         return self.rounding.run(step, self.graph, self.args)
 
+    def _rounds_integers(self, equation: Equation) -> bool:
+        """As a position in bfloat16 is, or a timestamp in float32."""
+        if equation.name != "convert_element_type" or (sample := self.rounding.samples.get(equation)) is None:
+            return False
+        old, new = equation.inputs[0].dtype, equation.outputs[0].dtype
+        is_to_float = (dtypes.kind(old), dtypes.kind(new)) in (("i", "f"), ("u", "f"))
+        return is_to_float and bool(np.abs(dtypes.widen(sample)).max(initial=0) >= 2 / dtypes.eps(new))
+
     def _unrounded_step(self, equation: Equation, operands: Arrays) -> Arrays:
+        if self._rounds_integers(equation):
+            return [
+                operands[0].astype(np.longdouble if equation.outputs[0].dtype.itemsize > 4 else np.float64)
+            ]
         return (exact_step if equation.name in _SOLVES else self.rounding.unrounded_step)(equation, operands)
 
     def _extended_step(self, equation: Equation, operands: Arrays) -> Arrays:

@@ -70,7 +70,9 @@ def _eps_in(equation: Equation) -> Iterator[float]:
     yield operand_eps(equation)
 
 
-def lost_outputs(graph: Graph, args: Arrays, names: Sequence[str], got: Arrays, true: Arrays) -> list[int]:
+def lost_outputs(
+    graph: Graph, args: Arrays, names: Sequence[str], got: Arrays, true: Arrays, *, only_overall: bool = False
+) -> list[int]:
     """The places of those with far fewer right digits than their dtypes and the program's length explain."""
     growth = FAR * steps_of(graph) ** 0.25
     largest = max((rms(dtypes.widen(x)) for x in args if dtypes.is_inexact(x.dtype)), default=1.0)
@@ -82,7 +84,8 @@ def lost_outputs(graph: Graph, args: Arrays, names: Sequence[str], got: Arrays, 
         wide, right = dtypes.widen(got[place]), dtypes.widen(true[place])
         # Such as a residual, which is all rounding and no worse for it.
         is_zero = np.isfinite(wide).all() and NEGLIGIBLE * rms(right) < rms(wide) < eps**0.5 * largest
-        if not is_zero and error_of(wide, right, dtypes.tiny(value.dtype)) > min(growth * eps, eps**0.5):
+        floor = math.inf if only_overall else dtypes.tiny(value.dtype)
+        if not is_zero and error_of(wide, right, floor) > min(growth * eps, eps**0.5):
             lost.append(place)
 
     def matters(place: int) -> bool:

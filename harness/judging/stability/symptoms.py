@@ -8,6 +8,7 @@ import numpy as np
 
 from jax_conformance.harness.judging.programs.remembering import may_round
 from jax_conformance.harness.judging.programs.sharpening import is_sum
+from jax_conformance.harness.judging.programs.spread import rms
 from jax_conformance.harness.judging.stability.digits import error_of, relative_errors
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.equations import oracle_of
@@ -20,6 +21,8 @@ _ADDITIONS = ("add", "add_any", "sub")
 SINGLE = 1 / 4
 # An addition absorbs a term if the other is this many times as large, and it runs this often.
 DWARFS, OFTEN = 8, 8
+# A running sum cancels if it has been this many times as large.
+SHRINKS = 100
 # The bits that a factorisation or a solve is suspected of, since its loss may show only in the next one.
 OF_A_SOLVE = 8
 
@@ -73,6 +76,12 @@ def number(x: np.generic, digits: int = 7) -> str:
     return f"{complex(x) if np.iscomplexobj(x) else float(x):.{digits}g}"
 
 
+def for_right(got: np.generic, right: np.generic) -> str:
+    """With enough digits to show two in which they differ."""
+    digits = next((n + 1 for n in range(3, 17) if number(got, n) != number(right, n)), 17)
+    return f"{number(got, digits)} for {number(right, digits)}"
+
+
 @dataclass
 class Examination:
     """Its `step` is the true run's. It keeps the worst symptom of each equation."""
@@ -81,6 +90,7 @@ class Examination:
     working_step: Step
     executions: Mapping[tuple[Line, str], int]
     worst: dict[Equation, Symptom] = field(default_factory=dict)
+    _peaks: dict[Equation, float] = field(default_factory=dict)
     _absorbing: dict[Value, Symptom] = field(default_factory=dict)
 
     def step(self, equation: Equation, operands: Arrays) -> Arrays:
@@ -102,7 +112,14 @@ class Examination:
             for got, true, value in pairs
             if dtypes.is_inexact(value.dtype) and got.size
         ]
-        if equation.name in _ADDITIONS and (absorption := _absorption(equation, held, results[0])):
+        if equation.name not in _ADDITIONS:
+            return found
+        size = rms(dtypes.widen(results[0]))
+        peak = self._peaks[equation] = max(size, self._peaks.get(equation, 0))
+        if absorption := _absorption(equation, held, results[0]):
+            if peak > SHRINKS * size:
+                detail = f"its sum passes through {peak:.2g} on the way to {size:.2g}"
+                absorption = Symptom(equation, "cancellation", absorption.bits + 1, detail)
             self._absorbing[equation.outputs[0]] = absorption
             found += [absorption] * (self.executions[equation.line, equation.name] >= OFTEN)
         return found
@@ -133,7 +150,7 @@ def _local_loss(
     places = np.flatnonzero(errors >= errors.max() / 2)
     place = int(places[np.argsort(np.abs(true).flat[places])[len(places) // 2]])
     right, call = true.flat[place], call_at(equation, operands, true, place)
-    detail = f"{call} gives {number(dtypes.widen(got).flat[place], 4)} for {number(right, 4)}"
+    detail = f"{call} gives {for_right(dtypes.widen(got).flat[place], right)}"
     if out_of_range(right, value):
         return Symptom(equation, "overflow" if abs(right) > 1 else "underflow", bits, detail)
     if is_solve:
