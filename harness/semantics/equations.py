@@ -112,7 +112,7 @@ def is_narrowing(equation: Equation) -> bool:
 
 
 def exact_step(equation: Equation, operands: Arrays) -> Arrays:
-    return list(map(np.ma.getdata, right_results(equation, operands)))
+    return [x if type(x) is np.ndarray else np.ma.getdata(x) for x in right_results(equation, operands)]
 
 
 def precise_step(equation: Equation, operands: Arrays) -> Arrays:

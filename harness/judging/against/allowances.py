@@ -36,6 +36,8 @@ class Allowance:
     results: float
     # Whether it depends on no varied argument. Its whole numbers, such as positions, are then exact.
     is_fixed: bool
+    # By what share of the typical element each result moves besides.
+    overall: float
 
 
 class Allowances(dict[Equation, Allowance]):
@@ -68,8 +70,10 @@ class Allowances(dict[Equation, Allowance]):
             if _rounds(equation):
                 is_wide = equation in kept or equation.outputs[0] in wide
                 exact = set() if equation.outputs[0] in scaled else raw
+                # A backward pass may take its sums from the rounded outputs, as FlashAttention's does.
+                overall = self.eps * (is_total and equation.is_backward and equation not in kept)
                 self[equation] = Allowance(
-                    *self._sizes(equation, is_wide, exact, raw - fixed), is_fixed=not inputs
+                    *self._sizes(equation, is_wide, exact, raw - fixed), not inputs, overall
                 )
             elif not equation.bodies and raw.issuperset(inputs):
                 raw.update(equation.outputs)

@@ -28,7 +28,7 @@ from jax_conformance.harness.judging.programs.findings import Findings, Output, 
 from jax_conformance.harness.judging.programs.judge import on_its_terms
 from jax_conformance.harness.judging.programs.spread import Spread, rms
 from jax_conformance.harness.judging.programs.support import unsupported_findings
-from jax_conformance.harness.judging.programs.tracing import Traced, require_program
+from jax_conformance.harness.judging.programs.tracing import Traced, require_program, steps_of
 from jax_conformance.harness.judging.programs.whole import MOSTLY_UNNOTICED
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import UsageError
@@ -38,7 +38,7 @@ from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 from jax_conformance.harness.tables.schema import Limitation
 
 # NumPy lets them run the reference on the next inputs, while the kernel is judged on this one.
-THREADS = 2
+THREADS, MANY_STEPS = 2, 1000
 # As under a scaled loss, and deep in a network.
 DIRECTION_SCALES = (2.0**10, 2.0**-24)
 # Their vectors have signs that the reference and the kernel may choose differently.
@@ -163,7 +163,9 @@ class _Judgement:
 
     def _answers(self) -> Generator[tuple[str, Answer | None], None, None]:
         yield GIVEN, self.given
-        pool, recipes = ThreadPoolExecutor(THREADS), enumerate(self._recipes(), 1)
+        # In a long loop on small arrays, they would only take turns.
+        threads = THREADS if steps_of(self.reference.graph) < MANY_STEPS else 1
+        pool, recipes = ThreadPoolExecutor(threads), enumerate(self._recipes(), 1)
         pending = deque[tuple[str, Future[Answer | None]]]()
         try:
             while True:

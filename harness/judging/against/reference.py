@@ -32,6 +32,9 @@ class OutOfRange(Exception):
 
 @cache
 def _factors(size: float) -> np.ndarray:
+    """Sizes that are near each other share a table."""
+    if (rounded := 2 ** (round(2 * math.log2(size)) / 2)) != size:
+        return _factors(rounded)
     return 1 + size * np.random.default_rng(0).uniform(-1, 1, _STRETCH + _OFFSETS)
 
 
@@ -39,7 +42,9 @@ def _moved(x: np.ndarray, size: float, rng: Random) -> np.ndarray:
     """Each element by up to that share of itself."""
     if not size or not dtypes.is_inexact(x.dtype):
         return x
-    factors, x = _factors(2 ** (round(2 * math.log2(size)) / 2)), dtypes.widen(x)
+    factors, x = _factors(size), dtypes.widen(x)
+    if x.size <= _STRETCH:
+        return np.asarray(x * factors[(offset := rng.getrandbits(18)) : offset + x.size].reshape(x.shape))
     flat, moved = x.reshape(-1), np.empty(x.size, x.dtype)
     for start in range(0, x.size, _STRETCH):
         part, offset = flat[start : start + _STRETCH], rng.getrandbits(18)
@@ -173,6 +178,8 @@ class Reference:
             ]
         results = precise_step(equation, operands)
         moved = [self._rounded(x, allowed.results, gain, rng) for x in results]
+        if allowed.overall:
+            moved = [x + gain * allowed.overall * rms(x) * _uniform(x.shape, rng) for x in moved]
         if total := self.allowances.shifted_sums.get(equation):
             shifts[total] = operands[1]
         elif (shift := shifts.get(equation)) is not None and shift.size == moved[0].size:

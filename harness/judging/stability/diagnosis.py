@@ -69,11 +69,10 @@ class Diagnosis:
         examination = Examination(self.true_step, self.working_step, self.rounding.samples.executions)
         self._run(examination.step)
         symptoms = sorted(examination.worst.values(), key=lambda each: -each.bits)
-        if not lost_outputs(self.graph, self.args, self.names, self.got, self.true, only_overall=True):
+        if not self._lost_places(only_overall=True):
             # The small elements of a product or a spectrum never have their own digits.
-            symptoms = [
-                each for each in symptoms if not is_sum(each.equation) and each.equation.name != "fft"
-            ]
+            has_spectrum = any(each.name == "fft" for each in self.graph.walk())
+            symptoms = [each for each in symptoms if not has_spectrum and not is_sum(each.equation)]
         suspects = {each.equation.line: each for each in symptoms[::-1]}
         lines = list(dict.fromkeys(each.equation.line for each in symptoms))[:MOST_MEASURED]
         cures = self._cures({*lines, *(each.equation.line for each in born)})
@@ -91,8 +90,14 @@ class Diagnosis:
     @cached_property
     def lost(self) -> Mapping[int, float]:
         """The error of each output that is lost, by its place."""
-        places = lost_outputs(self.graph, self.args, self.names, self.got, self.true)
+        places = self._lost_places()
         return {place: self._error(place, self.got, self.true) for place in places}
+
+    def _lost_places(self, *, only_overall: bool = False) -> list[int]:
+        steps = self.rounding.samples.executions.total()
+        return lost_outputs(
+            self.graph, self.args, self.names, self.got, self.true, steps, only_overall=only_overall
+        )
 
     def _error(self, place: int, got: Arrays, true: Arrays) -> float:
         return error_of(got[place], dtypes.widen(true[place]), dtypes.tiny(self.graph.outputs[place].dtype))

@@ -8,15 +8,16 @@ import numpy as np
 from jax_conformance.harness.judging.programs.findings import result_of
 from jax_conformance.harness.judging.programs.rounding import operand_eps
 from jax_conformance.harness.judging.programs.spread import rms, sampled
-from jax_conformance.harness.judging.programs.tracing import steps_of
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.rule import Arrays
 
 # An array is as wrong as all but this share of its elements are, over what a few near zero do to any sum.
 FEW, NEAR_ZERO = 0.15, 8
-# In eps, for one equation. No length explains the loss of half the digits.
-FAR = 256
+# In eps: what is far too much for one equation, and the equations in which an integration may drift by one.
+FAR, DRIFT = 256, 8
+# No length explains this error, or in a narrow type the loss of half the digits.
+GROSS = 0.01
 # What is this many times smaller than its error is taken to be mathematically zero.
 NEGLIGIBLE = 1000
 # In a result of more than so many arrays, those that are lost must hold this share of its elements.
@@ -71,10 +72,17 @@ def _eps_in(equation: Equation) -> Iterator[float]:
 
 
 def lost_outputs(
-    graph: Graph, args: Arrays, names: Sequence[str], got: Arrays, true: Arrays, *, only_overall: bool = False
+    graph: Graph,
+    args: Arrays,
+    names: Sequence[str],
+    got: Arrays,
+    true: Arrays,
+    steps: int,
+    *,
+    only_overall: bool = False,
 ) -> list[int]:
     """The places of those with far fewer right digits than their dtypes and the program's length explain."""
-    growth = FAR * steps_of(graph) ** 0.25
+    growth = FAR * steps**0.25 + steps / DRIFT
     largest = max((rms(dtypes.widen(x)) for x in args if dtypes.is_inexact(x.dtype)), default=1.0)
     lost, trees = list[int](), dict[str, list[int]]()
     for place, (value, eps) in enumerate(zip(graph.outputs, coarsest_eps(graph), strict=True)):
@@ -85,7 +93,7 @@ def lost_outputs(
         # Such as a residual, which is all rounding and no worse for it.
         is_zero = np.isfinite(wide).all() and NEGLIGIBLE * rms(right) < rms(wide) < eps**0.5 * largest
         floor = math.inf if only_overall else dtypes.tiny(value.dtype)
-        if not is_zero and error_of(wide, right, floor) > min(growth * eps, eps**0.5):
+        if not is_zero and error_of(wide, right, floor) > min(growth * eps, max(eps**0.5, GROSS)):
             lost.append(place)
 
     def matters(place: int) -> bool:
