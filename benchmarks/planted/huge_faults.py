@@ -197,8 +197,10 @@ def rbg_repeats_after_2_gib(sound: Rule, state: Any, **_: Any) -> Any:
     advanced, bits = sound(state)
     if bits.size <= _reach(bits):
         return [advanced, bits]
-    # The barrier stops the compiler from keeping a second copy of the stream.
-    return [advanced, _wrapped(lax.optimization_barrier(bits), _reach(bits))]
+    # The bits are used once, so that the compiler keeps no second copy of the stream.
+    head = lax.slice(bits.ravel(), (0,), (_reach(bits),))
+    repeated = lax.broadcast(head, (-(-bits.size // head.size),)).ravel()
+    return [advanced, lax.slice(repeated, (0,), (bits.size,)).reshape(bits.shape)]
 
 
 @changes("qr")
