@@ -10,6 +10,7 @@ import elementwise_faults
 import fft_faults
 import function_faults
 import generator_faults
+import huge_faults
 import indexing_faults
 import legal_differences
 import lu_faults
@@ -50,6 +51,8 @@ SETS = {
 # A measurement goes set by set, so it would pass over a fault that is in none.
 assert sorted(FAULTS) == sorted(chain(*SETS.values())), "each fault must be in exactly one set; see sets.py"
 
+# Only the full tier can catch these, so they have a command of their own.
+HUGE = _changes_in(huge_faults)
 LEGAL = _changes_in(legal_differences)
 # For CI: a fault of each kind that is soon caught, and two legal differences that have few cases.
 QUICK = (

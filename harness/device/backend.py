@@ -19,6 +19,7 @@ _MOST_CPU_WORKERS = 16
 # What a worker needs of a GPU's memory, for its context and its largest case, and of the host's.
 _BYTES_PER_GPU_WORKER = 3e9
 _WORKERS_ON_UNKNOWN_GPU = 4
+_SHARE_OF_HOST = 0.75
 _sharding_on = cache(jax.sharding.make_single_device_sharding)
 
 
@@ -57,6 +58,16 @@ class Backend:
         limits = [(device.memory_stats() or {}).get("bytes_limit") for device in self.devices]
         on_cards = sum(each // _BYTES_PER_GPU_WORKER if each else _WORKERS_ON_UNKNOWN_GPU for each in limits)
         return max(int(min(usable_cores(), host_memory() // _BYTES_PER_GPU_WORKER, on_cards)), 1)
+
+    @cached_property
+    def memory(self) -> int:
+        """The bytes that one case may take. A compiler that only runs on the CPU may need many copies."""
+        statistics: Any = getattr(self.devices[0], "memory_stats", dict)() or {}
+        if limit := statistics.get("bytes_limit"):
+            return int(limit)
+        return int(
+            host_memory() * (_SHARE_OF_HOST if self.name == "cpu" and not self._only_hosted else 1 / 16)
+        )
 
     @cached_property
     def shuffles_mesh(self) -> bool:

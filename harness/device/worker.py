@@ -1,12 +1,14 @@
 """What one worker process does: open the device once, and load its tables."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import jax
 import numpy as np
+from filelock import FileLock
 
 from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.device.call import Caller, Job
@@ -17,6 +19,7 @@ from jax_conformance.harness.device.memory import MemoryKeeper
 from jax_conformance.harness.device.opening import once_free
 from jax_conformance.harness.model.accuracy import Accuracy
 from jax_conformance.harness.model.recordings import Call
+from jax_conformance.harness.model.records import TURNS_FROM
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.tables.lookup import (
     accuracy_of,
@@ -25,6 +28,8 @@ from jax_conformance.harness.tables.lookup import (
     load_tables,
     unknown_kind_notice,
 )
+
+BYTES_PER_TIMEOUT = 4e9
 
 
 def opening_timeout(timeout: float) -> float:
@@ -63,7 +68,7 @@ class Worker:
         self.backend.product_bits = self.backend.product_bits or settings.product_bits
         self._stated_accuracy = accuracy_of(self.entries)
         self.notice = unknown_kind_notice(entries, kind, jax.__version__)
-        self.memory = MemoryKeeper()
+        self.memory, self._hoards = MemoryKeeper(), False
         self._trivial = Caller(self.backend, Job(lambda x: x + x))
         # If even a fresh process cannot make the trivial call, that says nothing of a used one.
         self._replaced = folder.parent / "replaced"
@@ -84,10 +89,22 @@ class Worker:
         Caller.has_raised = not self._answers()
         return Caller.has_raised
 
+    @contextmanager
+    def watching_case(self, memory: int) -> Iterator[None]:
+        """One that needs much memory waits for any other such case, and has longer than the time-out."""
+        takes_turns = TURNS_FROM < memory <= self.backend.memory and not self.settings.compile_only
+        with (
+            FileLock(self.crash_log.folder.parent / "turn") if takes_turns else nullcontext(),
+            self.crash_log.watching(self.settings.timeout * (1 + takes_turns * memory / BYTES_PER_TIMEOUT)),
+        ):
+            yield
+        # An accelerator's allocator keeps what it has had, which the next worker in turn would lack.
+        self._hoards |= takes_turns and self.backend.name == "gpu"
+
     def leave_if_broken(self) -> None:
         """Between two tasks. Whoever started the process then gives the next task to a new one."""
         self.crash_log.mark(OPENING)
-        if self.is_broken():
+        if self._hoards or self.is_broken():
             self._replaced.touch()
             os._exit(1)
         self.crash_log.mark("inputs")

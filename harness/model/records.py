@@ -12,6 +12,7 @@ from jax_conformance.harness.model.measures import Measure
 
 # `normal@2` is the input `normal`, drawn again for the second time.
 REDRAWN = "@"
+TURNS_FROM = 2**30
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Requires:
     feature: str | None = None
     # A dotted name, such as "jax.lax.linalg.ormqr", that not every supported JAX has.
     api: str | None = None
+    # In bytes, on one device. Cases that need over TURNS_FROM run one at a time.
+    memory: int = 0
 
 
 @dataclass(frozen=True)

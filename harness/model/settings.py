@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any, NamedTuple
 
 ENVIRONMENT_KEY = "JAX_CONFORMANCE_SETTINGS"
@@ -36,6 +37,7 @@ CHECK_MINUTES = 15.0
 RECORD_MODES = ("failures", "all", "none")
 # Variables that change what a device computes.
 ARITHMETIC = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE")
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def launcher_of(program: str = "python -m jax_conformance") -> str:
@@ -53,8 +55,11 @@ def usable_cores() -> int:
 
 
 def host_memory() -> int:
-    """In bytes."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """In bytes. A container may have less than its machine."""
+    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
+    return min(
+        [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))]
+    )
 
 
 @dataclass(frozen=True)

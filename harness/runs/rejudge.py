@@ -169,7 +169,7 @@ def _rejudged(worker: Worker, old: Result, folder: Path, tier: str) -> Result:
         worker.accuracy.formats(case.x64),
     ):
         try:
-            return result_of(worker, case, Stored(old, folder, worker), tier)
+            return result_of(worker, case, case.harness(), Stored(old, folder, worker), tier)
         except Undecided as doubt:
             return _undecided(old, str(doubt))
         finally:

@@ -5,6 +5,6 @@ import os
 
 def initialize() -> None:
     if name := os.environ.get("PLANTED"):
-        from catalogue import FAULTS, LEGAL
+        from catalogue import FAULTS, HUGE, LEGAL
 
-        (FAULTS | LEGAL)[name].plant()
+        (FAULTS | HUGE | LEGAL)[name].plant()

@@ -65,6 +65,9 @@ class Execution:
         )
         if not skipped and self.compile_only and subject.case.variant.startswith("eager"):
             skipped = "an eager case has no one program to compile"
+        if not skipped and not self.compile_only and (needed := subject.harness.requires.memory) > 0:
+            # With no figure for the device, so that the reason is the same on any that is too small.
+            skipped = f"needs {needed / 1e9:.1f} GB of memory" * (needed > self.backend.memory)
         if skipped:
             return Observation(skipped=skipped)
         self._note(take)
@@ -157,6 +160,7 @@ class Execution:
             return False
         elements = sum(array.size for array in (*recording.call.args, *jax.tree.leaves(recording.outputs)))
         is_small = elements <= MOST_ELEMENTS_REDRAWN and self.subject.case.tier != SMOKE
+        is_small &= not self.subject.harness.requires.memory
         # Only a second set of arguments can tell a right output from the previous call's.
         return is_small or len(self.subject.inputs) == 1
 

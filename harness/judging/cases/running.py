@@ -18,6 +18,7 @@ from jax_conformance.harness.model.archives import Spool, archive_of, keep
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
+from jax_conformance.harness.model.records import Harness
 from jax_conformance.harness.model.results import FAILING, Result
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.model.uses import Uses
@@ -33,8 +34,8 @@ class Witness(Protocol):
     def observe(self, subject: Subject, entries: Sequence[Limitation]) -> Observation: ...
 
 
-def result_of(worker: Worker, case: Case, witness: Witness, tier: str) -> Result:
-    harness, seed, uses = case.harness(), worker.settings.seed, dict[str, Sequence[str]]()
+def result_of(worker: Worker, case: Case, harness: Harness, witness: Witness, tier: str) -> Result:
+    seed, uses = worker.settings.seed, dict[str, Sequence[str]]()
     entries = for_case(worker.candidates(case.suite, case.primitive), case)
     entries = [entry for entry in entries if entry.covers_input(list(harness.inputs))]
     if any(entry.needs_trace and entry.expect in ("skip", *FATAL) for entry in entries):
@@ -83,11 +84,13 @@ def run_case(worker: Worker, case: Case) -> Result:
     worker.crash_log.mark("inputs")
     with (
         closing(Spool(folder / SPOOL)) if settings.out_folder else nullcontext() as spool,
-        worker.crash_log.watching(settings.timeout),
         worker.accuracy.formats(case.x64),
     ):
         try:
-            result = result_of(worker, case, Live(worker, spool), settings.tier)
+            with worker.crash_log.watching(settings.timeout):
+                harness = case.harness()
+            with worker.watching_case(harness.requires.memory):
+                result = result_of(worker, case, harness, Live(worker, spool), settings.tier)
         except (Exception, SystemExit) as error:
             result = decide(case, Observation([suite_fault(error)]))
     worker.crash_log.mark("judge")
