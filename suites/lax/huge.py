@@ -65,11 +65,11 @@ REAL = [name for name in BY_ROWS if name != "fft"]
     grid(primitive=["fft"], dtype=["complex64"], past=[BYTES_31], tier="full"),
     aspect="huge-batch",
 )
-def huge_batch(primitive: str, dtype: str, past: str) -> Harness:
+def huge_batch(primitive: str, dtype: str, past: str, lengths: int = ROW) -> Harness:
     fn, reference, copies = BY_ROWS[primitive]
     tolerance = Residual(FFT_EPS) if primitive == "fft" else Exact(signed_zero=False)
     return memberwise(
-        fn, reference, lambda rng: (inputs.with_ties(rng, (PERIOD, ROW), dtype),), past, copies, tolerance
+        fn, reference, lambda rng: (inputs.with_ties(rng, (PERIOD, lengths), dtype),), past, copies, tolerance
     )
 
 
