@@ -155,6 +155,14 @@ def test_the_spelling_of_a_reference_does_not_fail_a_right_kernel():
     assert against(lambda x: (1 + jnp.tanh(x / 2)) / 2, jax.nn.sigmoid, normal(400))
 
 
+def test_a_kernel_with_no_derivative_is_judged_by_its_values():
+    def kernel(x):
+        return jax.nn.relu(jax.pure_callback(np.sin, x, x))
+
+    findings = against(kernel, lambda x: jax.nn.relu(jnp.sin(x)), normal(40))
+    assert findings and "no derivative was judged" in findings.headline
+
+
 def test_a_key_stays_as_it_is():
     def dropout(key, x):
         return x * jax.random.bernoulli(key, 0.5, x.shape)

@@ -74,6 +74,11 @@ def test_a_kernels_script_fails_until_it_is_fixed_and_an_edited_input_is_kept(ru
     assert not list(tmp_path.glob("culprit*"))
 
 
+def test_the_verdict_outlives_a_death_in_the_search_for_unstable_lines(run):
+    done, data = run("dies_after_its_verdict")
+    assert done.returncode == 0 and "whether the program is stable" in data["doubts"][0]
+
+
 def test_the_function_takes_a_reference():
     findings = check(lambda x: x * 1.001, (jnp.arange(9.0),), against=lambda x: x)
     assert findings.verdict == "wrong" and findings.culprits[0].source.startswith(__file__)

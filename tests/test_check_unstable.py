@@ -179,6 +179,13 @@ def test_a_loss_inside_a_library_names_the_users_line_and_the_librarys():
     assert (first.source, first.kind) == (line_of(normalised), "underflow") and "in equinox/" in first.message
 
 
+def test_a_harmless_solve_is_not_blamed_for_its_line():
+    def ratio(a, x):
+        return jnp.linalg.solve(a, jnp.exp(x) - 1)
+
+    assert diagnosed(ratio, np.eye(2, dtype=single), single([1e-5, 2e-5])).unstable[0].kind == "cancellation"
+
+
 def test_only_chaos_is_called_chaotic():
     def logistic(x):
         return lax.fori_loop(0, 100, lambda _, x: 3.9 * x * (1 - x), x)  # here

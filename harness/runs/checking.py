@@ -99,6 +99,11 @@ def check_isolated(
             return replace(findings, measured=supervisor.settings.measured)
         except InterruptedError:
             return _so_far(supervisor, deaths, "its minutes ran out")
+        except UsageError as error:
+            # The search for unstable lines needs more memory than the verdict, which must outlive it.
+            if not (supervisor.folder / _VERDICT).exists():
+                raise
+            return _so_far(supervisor, deaths, str(error))
         except KeyboardInterrupt:
             raise Interrupted(_so_far(supervisor, deaths, "it was interrupted")) from None
 

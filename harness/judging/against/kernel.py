@@ -20,7 +20,8 @@ from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.semantics.rule import Arrays
 
 _RULE_FOR = {REVERSE: "custom_vjp_call", FORWARD: "custom_jvp_call"}
-_HAND_WRITTEN = ("pallas_call", "ffi_call", *_RULE_FOR.values())
+_OPAQUE = ("pallas_call", "ffi_call", "pure_callback")
+_HAND_WRITTEN = (*_OPAQUE, *_RULE_FOR.values())
 
 
 @dataclass
@@ -66,14 +67,19 @@ class Kernel:
 
     @property
     def has_own_derivative(self) -> bool:
-        return any(rule in self.primitives for rule in _RULE_FOR.values())
+        return any(map(self._declares, _RULE_FOR))
+
+    def _declares(self, mode: str) -> bool:
+        """The rule of a `relu` beside a kernel that has none promises nothing."""
+        without = {*_OPAQUE, _RULE_FOR[REVERSE]} if mode == FORWARD else set(_OPAQUE)
+        return _RULE_FOR[mode] in self.primitives and without.isdisjoint(self.primitives)
 
     def add_modes(self, given: Input) -> None:
         """With no rule of its own, both modes are JAX's derivative of the same code, and one will do."""
         for mode in (REVERSE, FORWARD) if self.floats and self.signature.varied else ():
-            is_declared = _RULE_FOR[mode] in self.primitives
-            if REVERSE in self.devices and not is_declared:
+            if REVERSE in self.devices and _RULE_FOR[mode] not in self.primitives:
                 continue
+            is_declared = self._declares(mode)
             try:
                 traced = self.signature.traced(self.fn, [mode], given, is_opaque=True)
             except UsageError as error:

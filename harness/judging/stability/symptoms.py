@@ -23,7 +23,7 @@ SINGLE = 1 / 4
 DWARFS, OFTEN = 8, 8
 # A running sum cancels if it has been this many times as large.
 SHRINKS = 100
-# The bits that a factorisation or a solve is suspected of, since its loss may show only in the next one.
+# The most bits that a factorisation or a solve is suspected of. Its loss may show only in the next one.
 OF_A_SOLVE = 8
 
 
@@ -153,8 +153,11 @@ def _local_loss(
     detail = f"{call} gives {for_right(dtypes.widen(got).flat[place], right)}"
     if out_of_range(right, value):
         return Symptom(equation, "overflow" if abs(right) > 1 else "underflow", bits, detail)
-    if is_solve:
-        return Symptom(equation, "ill-conditioned", max(bits, OF_A_SOLVE), _conditioning(equation, operands))
+    if is_solve and (condition := _condition_number(equation, operands)):
+        bits = max(bits, min(math.log2(condition), OF_A_SOLVE))
+        detail = f"{equation.name} of a matrix with a condition number of {condition:.2g}"
+    elif is_solve:
+        bits, detail = max(bits, OF_A_SOLVE), str(equation)
     if equation.name in _ADDITIONS:
         return Symptom(equation, "cancellation", bits, detail)
     if is_sum(equation) and (reference := oracle_of(equation).reference):
@@ -164,14 +167,14 @@ def _local_loss(
     return Symptom(equation, "ill-conditioned", bits, detail)
 
 
-def _conditioning(equation: Equation, operands: Arrays) -> str:
+def _condition_number(equation: Equation, operands: Arrays) -> float | None:
     matrix = operands[0].astype(np.complex128 if dtypes.kind(operands[0].dtype) == "c" else np.float64)
     if equation.name == "triangular_solve":
         matrix = (np.tril if equation.params["lower"] else np.triu)(matrix)
         matrix = np.where(np.eye(matrix.shape[-1]) * equation.params["unit_diagonal"], 1, matrix)
     if matrix.ndim < 2 or not matrix.size or not np.isfinite(matrix).all() or "tridiag" in equation.name:
-        return str(equation)
-    return f"{equation.name} of a matrix with a condition number of {np.max(np.linalg.cond(matrix)):.2g}"
+        return None
+    return float(np.max(np.linalg.cond(matrix)))
 
 
 def _absorption(equation: Equation, operands: Arrays, result: np.ndarray) -> Symptom | None:
