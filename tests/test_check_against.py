@@ -73,7 +73,7 @@ def one_pass(x):
 @pytest.mark.parametrize(
     ("kernel", "reference", "words"),
     [
-        (lambda x: jnp.exp(x) / jnp.exp(x).sum(-1, keepdims=True), jax.nn.softmax, "[rising]"),
+        (lambda x: jnp.exp(x) / jnp.exp(x).sum(-1, keepdims=True), jax.nn.softmax, "is wrong"),
         (one_pass, partial(jax.nn.standardize, algorithm="stable"), "output is wrong"),
         (lambda x: x.at[:, -1].set(-9).max(-1), lambda x: x.max(-1), "is wrong"),
         (lambda x: jnp.tanh(x).at[-1].multiply(1.001), jnp.tanh, "axis 0 at 3 of 4, the end"),
@@ -151,7 +151,9 @@ def test_the_spelling_of_a_reference_does_not_fail_a_right_kernel():
         e = jnp.exp(q @ k.T - (q @ k.T).max(1, keepdims=True))
         return e / e.sum(1, keepdims=True) @ k
 
-    assert against(lambda q, k: jax.nn.softmax(q @ k.T) @ k, plain, *np.split(normal(64, 16), 2))
+    softmax = jax.custom_jvp(lambda x: jax.nn.softmax(x))
+    softmax.defjvps(lambda t, p, _: p * (t - (p * t).sum(1, keepdims=True)))
+    assert against(lambda q, k: softmax(q @ k.T) @ k, plain, *np.split(normal(64, 16), 2))
     assert against(lambda x: (1 + jnp.tanh(x / 2)) / 2, jax.nn.sigmoid, normal(400))
 
 

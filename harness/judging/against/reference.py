@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from random import Random
@@ -14,7 +15,7 @@ from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.equations import precise_step
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.semantics.interpreter import Interpreter
-from jax_conformance.harness.semantics.rule import Arrays
+from jax_conformance.harness.semantics.rule import Arrays, Unjudged
 
 # The power of its dtype's limits within which a result must lie to count.
 HEADROOM = 0.8
@@ -67,7 +68,7 @@ class Reference:
     _huge: set[Equation] = field(default_factory=set)
     _usual_args: Sequence[float] = ()
     _usual_outputs: Sequence[float] = ()
-    # Sums that are mathematically zero, as is the gradient through a softmax's maximum. The reference may
+    # Sums that change nothing mathematically, as a derivative through a softmax's maximum. The reference may
     # take its own rounding back through one, and a kernel need not.
     _residues: set[Equation] = field(default_factory=set)
 
@@ -91,11 +92,40 @@ class Reference:
                 sums[equation] = sums.get(equation, True) and rms(results[0]) < CANCELS * size
 
         exact = self._watched(watch, given)
-        if any(sums.values()):
-            self._watched(note_zero, other)
-        self._residues = {equation for equation, is_zero in sums.items() if is_zero}
+        # A loop may never end on other values.
+        with suppress(Unjudged):
+            if any(sums.values()):
+                self._watched(note_zero, other)
+            self._residues = {equation for equation, is_zero in sums.items() if is_zero}
+            self._residues |= self._idle_selections(other)
         self._usual_args, self._usual_outputs = _sizes(given), _sizes(exact)
         return exact
+
+    def _idle_selections(self, args: Arrays) -> set[Equation]:
+        """The tangent of a maximum is a sum over where it lies. That of a softmax's changes no output."""
+        selected, sums = set[Value](), set[Equation]()
+        for equation in self.graph.walk():
+            is_fed = not selected.isdisjoint(equation.inputs)
+            if equation.name == "eq" or (
+                is_fed and equation.name in ("convert_element_type", "mul", "select_n")
+            ):
+                selected.update(equation.outputs)
+            elif is_fed and equation.name == "reduce_sum" and equation in self.allowances:
+                sums.add(equation)
+
+        def without(idle: Equation | None) -> list[np.ndarray]:
+            def step(equation: Equation, operands: Arrays) -> Arrays:
+                results = precise_step(equation, operands)
+                return [np.zeros_like(results[0])] if equation is idle else results
+
+            return [np.nan_to_num(dtypes.widen(x) * 1.0) for x in Interpreter(step).run(self.graph, args)]
+
+        usual = without(None) if sums else []
+        return {
+            each
+            for each in sums - self._residues
+            if all(rms(x - y) <= CANCELS * rms(y) for x, y in zip(without(each), usual, strict=True))
+        }
 
     def exact(self, args: Arrays) -> Arrays:
         def watch(equation: Equation, operands: Arrays, results: Arrays) -> None:
@@ -171,7 +201,7 @@ class Reference:
         if (allowed := self.allowances.get(equation)) is None:
             return precise_step(equation, operands)
         if equation in self._residues:
-            return [np.zeros(equation.outputs[0].shape)]
+            return [dtypes.widen(np.zeros(equation.outputs[0].shape, equation.outputs[0].dtype))]
         if allowed.operands:
             operands = [
                 self._rounded(x, size, gain, rng) for x, size in zip(operands, allowed.operands, strict=True)
