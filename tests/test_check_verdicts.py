@@ -49,8 +49,8 @@ def spoiling(*trigger, spoil=Triggered.spoil):
 def test_what_a_backend_declares_missing_is_undecided_and_not_run(tmp_path, program, missing):
     backend = Declared()
     backend.compile = lambda fn, args: pytest.fail("it was compiled")
-    worker = SimpleNamespace(backend=backend, crash_log=CrashLog(tmp_path))
-    findings = check_here(worker, program, {}, True)
+    worker = SimpleNamespace(backend=backend, crash_log=CrashLog(tmp_path), is_broken=bool)
+    findings = check_here(worker, lambda: (program(), None), {}, True)
     assert findings.verdict == "undecided" and f"declares no support for {missing}" in str(findings)
 
 
