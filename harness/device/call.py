@@ -203,6 +203,17 @@ class Caller:
         return {}
 
 
+class TrivialCaller(Caller):
+    """Its call is one that any working device answers."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend, Job(lambda x: x + x))
+
+    def failure(self, *, only_compile: bool = False) -> Failure | None:
+        with self.scope(x64=False):
+            return self.call(Call((np.ones(2, np.float32),)), only_compile=only_compile).error
+
+
 def _still_holds(arrays: Any, bits: bytes) -> bool:
     """A buffer that the backend has freed, as if it were donated, holds nothing."""
     is_freed = any(isinstance(each, jax.Array) and each.is_deleted() for each in jax.tree.leaves(arrays))

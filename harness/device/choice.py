@@ -4,17 +4,14 @@ import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.device.backends.offline import CudaCompiler, TpuCompiler
 from jax_conformance.harness.device.backends.tpu_lowering import TpuLowering
-from jax_conformance.harness.device.call import Caller, Job
+from jax_conformance.harness.device.call import TrivialCaller
 from jax_conformance.harness.model.compiler_options import options_in
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.loading import load_name
 from jax_conformance.harness.model.observations import Failure
-from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, TPU_MODEL, TPUS, Target
 
 
@@ -36,9 +33,7 @@ def open_backend(target: Target) -> Backend:
 def _refusal(backend: Backend, options: Mapping[str, Any]) -> Failure | None:
     """The backend keeps the options."""
     backend.compiler_options = options
-    caller = Caller(backend, Job(lambda x: x + x))
-    with caller.scope(x64=False):
-        return caller.call(Call((np.ones(2, np.float32),)), only_compile=True).error
+    return TrivialCaller(backend).failure(only_compile=True)
 
 
 def _named(target: Target) -> Backend:

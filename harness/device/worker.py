@@ -7,11 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import jax
-import numpy as np
 from filelock import FileLock
 
 from jax_conformance.harness.device.backend import Backend
-from jax_conformance.harness.device.call import Caller, Job
+from jax_conformance.harness.device.call import Caller, TrivialCaller
 from jax_conformance.harness.device.chips import claim_chip
 from jax_conformance.harness.device.choice import open_backend
 from jax_conformance.harness.device.crash_log import OPENING, CrashLog
@@ -19,7 +18,6 @@ from jax_conformance.harness.device.memory import MemoryKeeper
 from jax_conformance.harness.device.opening import once_free
 from jax_conformance.harness.model.accuracy import Accuracy
 from jax_conformance.harness.model.compiler_options import options_in
-from jax_conformance.harness.model.recordings import Call
 from jax_conformance.harness.model.records import TURNS_FROM
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
 from jax_conformance.harness.tables.lookup import (
@@ -60,7 +58,8 @@ class Worker:
                 return opener() if opener else open_backend(settings.target)
 
         self.backend = once_free(attempt, self.crash_log.all_stderr)
-        self.backend.compiler_options = options_in(settings.compiler_option)
+        if opener:
+            self.backend.compiler_options = options_in(settings.compiler_option)
         entries, kind = (
             load_tables(self.backend.name, settings.limitations, settings.drafts),
             self.backend.kind,
@@ -71,7 +70,7 @@ class Worker:
         self._stated_accuracy = accuracy_of(self.entries)
         self.notice = unknown_kind_notice(entries, kind, jax.__version__)
         self.memory, self._hoards = MemoryKeeper(), False
-        self._trivial = Caller(self.backend, Job(lambda x: x + x))
+        self._trivial = TrivialCaller(self.backend)
         # If even a fresh process cannot make the trivial call, that says nothing of a used one.
         self._replaced = folder.parent / "replaced"
         self._can_tell = not settings.compile_only and (not self._replaced.exists() or self._answers())
@@ -81,8 +80,8 @@ class Worker:
         return replace(self._stated_accuracy, product_bits=self.backend.product_bits or Accuracy.product_bits)
 
     def _answers(self) -> bool:
-        with self.crash_log.watching(opening_timeout(self.settings.timeout)), self._trivial.scope(x64=False):
-            return not self._trivial.call(Call((np.ones(2, np.float32),))).error
+        with self.crash_log.watching(opening_timeout(self.settings.timeout)):
+            return not self._trivial.failure()
 
     def is_broken(self) -> bool:
         """Whether an error has spoilt the process, as a GPU's illegal address does."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from jax_conformance.harness.judging.sources.program import Program, Spec, dividing
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.reduction.literals import is_short, period_of
+from jax_conformance.harness.reduction.literals import is_short, pattern_of
 from jax_conformance.harness.reduction.noise import Noise, spreads_of
 from jax_conformance.harness.reduction.printing import source_of
 from jax_conformance.harness.reduction.traits import has_index_out_of_range
@@ -25,10 +25,8 @@ def constant(array: np.ndarray) -> Value:
 
 def _by_a_rule(array: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Other values of its type, which a script can have. They are those of `like`, if that has a rule."""
-    if noise := Noise.of(like):
-        return noise.array(array.shape, array.dtype.name)
-    if period := period_of(like):
-        return np.resize(dtypes.cast(like.flat[:period], array.dtype), array.shape)
+    if pattern := pattern_of(like):
+        return pattern.array(array.shape, array.dtype.name)
     is_square = array.ndim > 1 and array.shape[-1] == array.shape[-2]
     diagonal = (
         int(np.nan_to_num(abs(array.flat[0]), posinf=0)) if is_square and array.dtype.kind in "fc" else 0

@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from jax import lax
 from jax.extend import core
 
 from jax_conformance.harness.model import dtypes
+from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.reduction.noise import Noise
 
 # A larger array that repeats itself is written as one period, and one that is noise as its rule.
@@ -32,12 +34,26 @@ def _nested(array: np.ndarray) -> str:
     return f"[{', '.join(map(_nested, array))}]" if array.ndim else _number(array[()])
 
 
-def period_of(array: np.ndarray) -> int:
-    """0 unless it repeats itself."""
-    words = array.flatten().view(np.uint8).reshape(array.size, -1)
-    start = words[: 4 * MOST_LISTED]
-    periods = (n for n in range(1, MOST_LISTED) if np.array_equal(start[n:], start[:-n]))
-    return next((n for n in periods if np.array_equal(words[n:], words[:-n])), 0)
+@dataclass(frozen=True)
+class Repetition:
+    period: np.ndarray
+
+    def array(self, shape: Shape, dtype: str) -> np.ndarray:
+        return np.resize(dtypes.cast(self.period, dtype), shape)
+
+    def source(self, shape: Shape, dtype: str) -> str:
+        return f"np.resize({array_source(dtypes.cast(self.period, dtype))}, {shape})"
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Repetition | None":
+        words = array.flatten().view(np.uint8).reshape(array.size, -1)
+        start = words[: 4 * MOST_LISTED]
+        periods = (n for n in range(1, MOST_LISTED) if np.array_equal(start[n:], start[:-n]))
+        return next((cls(array.flat[:n]) for n in periods if np.array_equal(words[n:], words[:-n])), None)
+
+
+def pattern_of(array: np.ndarray) -> Repetition | Noise | None:
+    return (Noise.of(array) or Repetition.of(array)) if array.size else None
 
 
 def array_source(array: np.ndarray) -> str:
@@ -48,16 +64,14 @@ def array_source(array: np.ndarray) -> str:
         return f"np.{name}({_nested(array)})"
     if not array.size:
         return f'np.zeros({array.shape}, "{name}")'
-    if array.size > MOST_LISTED and (period := period_of(array)):
-        return f"np.resize({array_source(array.flat[:period])}, {array.shape})"
-    if array.size > MOST_LISTED and (noise := Noise.of(array)):
-        return noise.source(array.shape, name)
+    if array.size > MOST_LISTED and (pattern := pattern_of(array)):
+        return pattern.source(array.shape, name)
     return f'np.array({_nested(array)}, "{name}")'
 
 
 def is_short(array: np.ndarray) -> bool:
     """Whether a script can have it."""
-    return array.size <= MOST_SPELT_OUT or bool(period_of(array) or Noise.of(array))
+    return array.size <= MOST_SPELT_OUT or bool(pattern_of(array))
 
 
 def param_source(value: Any) -> str:

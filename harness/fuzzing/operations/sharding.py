@@ -1,11 +1,9 @@
 """Random ways to split an array over the mesh, and collectives among its shards."""
 
-import math
-
 from jax_conformance.harness.fuzzing import draws
 from jax_conformance.harness.fuzzing.builder import Builder, Operation, Var, require
 from jax_conformance.harness.fuzzing.operations.layout import with_size
-from jax_conformance.harness.judging.sources.program import Spec
+from jax_conformance.harness.judging.sources.program import Spec, shard_count
 from jax_conformance.harness.model.inputs import Shape
 from jax_conformance.harness.reduction.literals import param_source
 from jax_conformance.harness.reduction.spelling import spec_source
@@ -15,7 +13,7 @@ def random_spec(b: Builder, shape: Shape, *, must_divide: bool) -> Spec:
     """A mesh axis that is left over replicates."""
     parts: list[tuple[str, ...]] = [() for _ in shape]
     for name in draws.shuffled(b.rng, list(b.mesh)):
-        ways = [b.mesh[name] * math.prod(b.mesh[each] for each in part) for part in parts]
+        ways = [shard_count((*part, name), b.mesh) for part in parts]
         places = [i for i, size in enumerate(shape) if size and not (must_divide and size % ways[i])]
         if places and b.chance(0.8):
             parts[b.rng.choice(places)] += (name,)
@@ -30,7 +28,7 @@ def constrained(b: Builder, x: Var) -> Var:
 def _collective(b: Builder, block: str, shape: Shape, kind: str) -> tuple[str, Shape]:
     """Its expression, and the shape that it leaves on each shard."""
     names = draws.shuffled(b.rng, list(b.mesh))[: b.rng.randint(1, len(b.mesh))]
-    ways, axis = math.prod(b.mesh[name] for name in names), b.rng.randrange(len(shape))
+    ways, axis = shard_count(names, b.mesh), b.rng.randrange(len(shape))
     over, divisible = param_source(names), [i for i, size in enumerate(shape) if size % ways == 0]
     forms = ["ppermute", "ppermute", "all_gather", "all_gather", *["all_to_all"] * 2 * bool(divisible)]
     forms += ["psum", "psum", "axis_index", *["psum_scatter"] * 2 * bool(divisible)] if kind != "b" else []
@@ -65,10 +63,7 @@ def exchanged(b: Builder, x: Var) -> Var:
     """Every shard's result is returned, so nothing rests on a claim that they are equal."""
     require(b.mesh and 0 not in x.shape and not b.depth)
     spec = random_spec(b, x.shape, must_divide=True)
-    parts = (part if isinstance(part, tuple) else [part] * bool(part) for part in spec)
-    shape = tuple(
-        size // math.prod(map(b.mesh.__getitem__, part)) for size, part in zip(x.shape, parts, strict=True)
-    )
+    shape = tuple(size // shard_count(part, b.mesh) for size, part in zip(x.shape, spec, strict=True))
     body = "block"
     for _ in range(b.rng.choice([1, 1, 2, 2, 3])):
         body, shape = _collective(b, body, shape, x.kind)

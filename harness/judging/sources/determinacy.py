@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jax_conformance.harness.judging.sources.freedom import NUDGES, SOLVERS, is_close, other_results
+from jax_conformance.harness.judging.sources.freedom import (
+    NUDGES,
+    SOLVERS,
+    is_close,
+    open_choice,
+    other_results,
+)
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.comparators import Comparator, Exact
 from jax_conformance.harness.semantics.equations import oracle_of, right_results
@@ -115,7 +121,8 @@ class Evaluation:
         plain = [np.asarray(np.ma.getdata(result)) for result in results]
         try:
             _check_operands(equation, operands)
-            _require(not is_solver or all(np.isfinite(x).all() for x in plain), "how a failure looks")
+            choice = open_choice(equation, operands, plain)
+            _require(not choice, choice)
             is_exact = not is_solver and not any(map(is_rounded, operands)) and _is_exact(equation, operands)
             _require(is_exact or _stays_in_range(equation, operands), "whether a partial result overflows")
             _require(is_exact or equation.name != "rem", "which way a quotient rounds")
@@ -148,13 +155,6 @@ def _check_operands(equation: Equation, operands: Arrays) -> None:
         _require(
             has_floats and name not in _DISCONTINUOUS and not is_ordered, "a choice that rounding decides"
         )
-    if name in (*SOLVERS, "fft"):
-        _require(all(np.isfinite(x).all() for x in _floats(operands)), "where a NaN spreads")
-    if name == "triangular_solve":
-        # JAX finds this out only when it lowers.
-        _require(operands[0].shape[:-2] == operands[1].shape[:-2], "what batches of two sizes mean")
-    if name == "fft" and equation.params["fft_type"].name == "IRFFT":
-        _require(_is_of_a_real_signal(equation, dtypes.widen(operands[0])), "which half of a spectrum counts")
     for x in _floats([operands[position] for position in _SIGN_READERS.get(name, ())]):
         _require((np.abs(x) > 0).all(), "the sign of a zero or a NaN")
     if name == "integer_pow" and equation.params["y"] < 0:
@@ -167,12 +167,6 @@ def _check_operands(equation: Equation, operands: Arrays) -> None:
         _require(_starts_from_identity(equation, operands), "how often the initial value is applied")
     if getattr(tolerance, "topic", "") == WIDE_SHIFT:
         _require(not np.any(tolerance.is_open(*operands)), WIDE_SHIFT)  # type: ignore[union-attr]
-
-
-def _is_of_a_real_signal(equation: Equation, spectrum: np.ndarray) -> bool:
-    axes = range(-len(equation.params["fft_lengths"]), 0)
-    again = np.fft.rfftn(right_results(equation, [spectrum])[0], axes=axes)
-    return np.allclose(again, spectrum, rtol=0, atol=1e-9 * float(np.abs(spectrum).max(initial=0)))
 
 
 def _rounds_nothing(equation: Equation) -> bool:

@@ -1,9 +1,10 @@
-"""Another right result of a factorisation or a solver. What a program returns must not depend on which."""
+"""Other right results of a factorisation or a solver. What a program returns must not depend on which."""
 
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.semantics.equations import right_results
 from jax_conformance.harness.semantics.graph import Equation
 from jax_conformance.harness.semantics.rule import Arrays
@@ -43,6 +44,22 @@ def other_results(equation: Equation, operands: Arrays, nudge: float) -> Arrays:
     rng = np.random.default_rng(0)
     nudged = [x + nudge * np.abs(x).max(initial=0) * rng.uniform(-1, 1, x.shape) for x in operands]
     return SOLVERS[equation.name](*right_results(equation, nudged))
+
+
+def open_choice(equation: Equation, operands: Arrays, results: Arrays) -> str:
+    """What a solver or a transform of these operands is free to choose, beyond signs and rounding."""
+    if equation.name not in (*SOLVERS, "fft"):
+        return ""
+    if not all(np.isfinite(x).all() for x in operands):
+        return "where a NaN spreads"
+    if equation.name in SOLVERS:
+        return "" if all(np.isfinite(x).all() for x in results) else "how a failure looks"
+    if equation.params["fft_type"].name != "IRFFT":
+        return ""
+    spectrum = dtypes.widen(operands[0])
+    again = np.fft.rfftn(results[0], axes=range(-len(equation.params["fft_lengths"]), 0))
+    is_real = np.allclose(again, spectrum, rtol=0, atol=1e-9 * float(np.abs(spectrum).max(initial=0)))
+    return "" if is_real else "which half of a spectrum counts"
 
 
 def is_close(first: np.ndarray, second: np.ndarray) -> bool:

@@ -1,7 +1,7 @@
 """A program is its source, in plain `jax.lax`. So what is run, stored and handed over is one text."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -51,15 +51,18 @@ def has_idle_loop(source: str, graph: Graph) -> bool:
     return source.count("lax.scan(") + source.count("lax.while_loop(") > loops
 
 
+def shard_count(part: Any, ways: Mapping[str, int]) -> int:
+    """Into how many one part of a spec splits its axis. 0 if the mesh lacks an axis that it names."""
+    return math.prod(ways.get(name, 0) for name in (part if isinstance(part, tuple) else [part] * bool(part)))
+
+
 def dividing(spec: Spec, shape: Sequence[int], mesh: Sequence[int]) -> Spec:
     """An argument can be split only evenly."""
     ways = dict(zip(MESH_AXES, mesh, strict=False))
-
-    def divides(part: Any, size: int) -> bool:
-        names = part if isinstance(part, tuple) else [part]
-        return all(name in ways for name in names) and size % math.prod(ways[name] for name in names) == 0
-
-    parts = tuple(part if divides(part, size) else None for part, size in zip(spec, shape, strict=False))
+    parts = tuple(
+        part if (count := shard_count(part, ways)) and size % count == 0 else None
+        for part, size in zip(spec, shape, strict=False)
+    )
     return parts if any(parts) else ()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from jax_conformance.harness.model import dtypes
-from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, listed
+from jax_conformance.harness.semantics.rule import Arrays, Rule, Rules, Unjudged, listed
 from jax_conformance.harness.semantics.rules.elements import double
 from jax_conformance.harness.semantics.rules.linalg.arrays import (
     diagonal_of,
@@ -104,6 +104,9 @@ def _triangular_solve(
     conjugate_a: bool,
     unit_diagonal: bool,
 ) -> np.ndarray:
+    if a.shape[:-2] != b.shape[:-2]:
+        # JAX finds this out only when it lowers.
+        raise Unjudged("a triangular solve whose operands have different batches")
     a, lower = _as_left_system(a, left_side, lower, transpose_a, conjugate_a, unit_diagonal)
     return _substituted(a, b, lower) if left_side else _substituted(a, b.mT, lower).mT
 
