@@ -19,13 +19,16 @@ SPREADS: tuple[Spread, ...] = (
     *((6, -100, 100), (6, 0, 100), (40, -127, 127), (60, 0, 255)),
 )
 _COMPARED_FIRST = 64
+# Streams are kept in few lengths. Past this one, the memory that rounding up wastes matters more.
+_LONG_STREAM = 2**18
 
 
 @lru_cache(maxsize=64)
 def _stream(seed: int, spread: Spread, count: int) -> np.ndarray:
     """NumPy promises never to change `RandomState`. A shorter stream is the start of a longer one."""
     scale, low, high = spread
-    return np.random.RandomState(seed).laplace(0, scale, count).astype(int).clip(low, high).astype(np.int16)
+    values = np.random.RandomState(seed).laplace(0, scale, count)
+    return values.clip(low, high, out=values).astype(np.int16)
 
 
 @cache
@@ -47,7 +50,8 @@ class Noise:
     diagonal: int = 0
 
     def _whole(self, count: int) -> np.ndarray:
-        return _stream(self.seed, self.spread, 4 ** math.ceil(math.log(max(count, 256), 4)))[:count]
+        base = 4 if count < _LONG_STREAM else 2
+        return _stream(self.seed, self.spread, base ** math.ceil(math.log(max(count, 256), base)))[:count]
 
     def array(self, shape: Shape, dtype: str) -> np.ndarray:
         whole = self._whole(math.prod(shape)).reshape(shape)

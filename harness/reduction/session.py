@@ -4,8 +4,6 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import jax
-
 from jax_conformance.harness.judging.programs.known import fitting, is_refused
 from jax_conformance.harness.judging.sources.attempts import Executor, Fault, Solved, entries_in
 from jax_conformance.harness.judging.sources.program import Program, has_idle_loop, tracing
@@ -70,7 +68,6 @@ class Session:
         self.compiled += 1
         if self.compiled % PROGRAMS_BETWEEN_CLEARS == 0:
             self.executor.callers.clear()
-            jax.clear_caches()
         return self.executor.attempt(self._solved(program))
 
     def smaller(self, program: Program, number: int, start: int) -> tuple[int, Program] | None:

@@ -59,6 +59,8 @@ def _session(worker: Worker) -> Session:
 
 def _step(worker: Worker, method: Callable[..., Any], *args: Any) -> Any:
     session = _session(worker)
+    if method is Session.attempt:
+        worker.memory.after_case()
     # Programs are judged in the arithmetic that the device's table states. An exact product is so anywhere.
     accuracy = replace(worker.accuracy, product_bits=Accuracy.product_bits)
     with accuracy.formats(x64=True), Widening(accuracy).in_force(), quietly():
