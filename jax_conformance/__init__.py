@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jax_conformance import _links  # noqa: F401
 from jax_conformance.harness.model import dtypes, inputs
 from jax_conformance.harness.model.comparators import Accumulated, Close, Comparator, Exact, Residual, Ulp
+from jax_conformance.harness.model.crossing import Crossing
 from jax_conformance.harness.model.declarations import grid, harnesses
 from jax_conformance.harness.model.inputs import families
 from jax_conformance.harness.model.measures import Measure, at_most, holds
@@ -25,6 +26,7 @@ __all__ = [
     "Budget",
     "Close",
     "Comparator",
+    "Crossing",
     "Derivative",
     "Exact",
     "Harness",

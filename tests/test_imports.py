@@ -90,6 +90,7 @@ def test_a_clone_without_symlinks_says_so_and_builds_no_wheel(tmp_path):
                 # The `programs` suite keeps what `fuzz` generates.
                 "harness.judging.sources.",
                 "harness.model.declarations.Grid",
+                "harness.model.declarations.Declaration",
                 "harness.model.records.Placement",
             ),
         ),

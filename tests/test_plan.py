@@ -109,6 +109,7 @@ def test_list_opens_no_device(cli):
         "lax",
         "linalg",
         "nn",
+        "numpy",
         "programs",
         "random",
         "scipy",
@@ -122,10 +123,10 @@ def test_help_does_not_import_jax():
 
 
 def test_the_smoke_tier_touches_every_primitive():
-    """`scipy`, `nn` and these modules hold functions that are built on the primitives."""
+    """`scipy`, `nn`, `numpy` and these modules hold functions that are built on the primitives."""
     modules = ("wrappers", "products", "special_matrices", "matrix_functions", "iterative")
     built_on = [case for name in modules for case in suite_cases(f"jax_conformance.suites.linalg.{name}")]
-    cases = [case for case in every_case() if case.suite not in ("scipy", "nn")]
+    cases = [case for case in every_case() if case.suite not in ("scipy", "nn", "numpy")]
     in_smoke = {(case.suite, case.primitive) for case in cases if case.tier == "smoke"}
     assert {(case.suite, case.primitive) for case in cases} - in_smoke <= {
         ("linalg", case.primitive) for case in built_on

@@ -1,5 +1,6 @@
 """Judges the outputs of one call on the host: shapes, dtypes, the reference, the property."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,8 @@ def _measures(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs:
     if mismatches := list(signature_faults(observed, specs)):
         yield from mismatches
         if any(mismatch.check == "shape" for mismatch in mismatches):
+            if harness.reference and len(observed) == len(specs):
+                yield from _of_the_right_shape(harness, args, observed, expected, specs)
             return
         # A table may know of the dtype, and the values must still be right.
         observed = [dtypes.cast(got, spec.dtype) for got, spec in zip(observed, specs, strict=True)]
@@ -45,6 +48,21 @@ def _measures(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs:
         if not measures and not harness.reference:
             raise HarnessError("`check` yielded no measure, so this input could not have failed")
         yield from measures
+
+
+def _of_the_right_shape(
+    harness: Harness, args: Sequence[np.ndarray], observed: Any, expected: Any, specs: Sequence[Spec]
+) -> Iterator[Measure]:
+    """A table may know of one output's shape, and the others must still be right."""
+    assert harness.reference
+    fits = [got.shape == spec.shape for got, spec in zip(observed, specs, strict=True)]
+    filled = [
+        dtypes.cast(got if fit else np.zeros(spec.shape or ()), spec.dtype)
+        for got, spec, fit in zip(observed, specs, fits, strict=True)
+    ]
+    wide_args = tuple(map(dtypes.widen, args))
+    measures = against_reference(harness.reference, harness.tolerance, args, wide_args, filled, expected)
+    return itertools.compress(measures, fits)
 
 
 def signature_faults(observed: Sequence[np.ndarray], specs: Sequence[Spec]) -> Iterator[Measure]:

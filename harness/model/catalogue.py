@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from jax_conformance.harness.model.crossing import Crossing, crossed
 from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, TIER_ORDER, Case, Declaration
 from jax_conformance.harness.model.errors import HarnessError, UsageError
 from jax_conformance.harness.model.loading import is_file_name, load_module, registered
@@ -26,8 +27,17 @@ def _modules(source: str) -> Iterator[ModuleType]:
             yield load_module(".".join([source, *path.relative_to(folder).with_suffix("").parts]))
 
 
+def _top_level(modules: Iterable[ModuleType]) -> list[object]:
+    named = (value for module in modules for value in vars(module).values())
+    return [item for value in named for item in (value if isinstance(value, list) else [value])]
+
+
+def declared_in(source: str) -> list[object]:
+    return _top_level(_modules(source))
+
+
 def cases_in(modules: Iterable[ModuleType], suite: str) -> list[Case]:
-    values = (value for module in modules for value in vars(module).values())
+    values = _top_level(modules)
     declarations = dict.fromkeys(value for value in values if isinstance(value, Declaration))
     cases = [case for declaration in declarations for case in declaration.cases(suite)]
     by_id: dict[str, Case] = {}
@@ -36,7 +46,8 @@ def cases_in(modules: Iterable[ModuleType], suite: str) -> list[Case]:
         first = by_id.setdefault(case.id, case)
         if first.declaration is not case.declaration or first.params != case.params:
             raise HarnessError(f"two cases have the id {case.id}; give one of them an `aspect`")
-    return list(by_id.values())
+    declared = list(by_id.values())
+    return [*declared, *crossed(declared, [value for value in values if isinstance(value, Crossing)])]
 
 
 @cache

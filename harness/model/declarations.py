@@ -6,21 +6,22 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.errors import HarnessError, suggestion
+from jax_conformance.harness.model.quiet import quietly
 from jax_conformance.harness.model.records import Harness
 
-BUILT_IN_SUITES = ("lax", "linalg", "nn", "programs", "random", "scipy")
+BUILT_IN_SUITES = ("lax", "linalg", "nn", "numpy", "programs", "random", "scipy")
 SMOKE = "smoke"
 TIERS = (SMOKE, "standard", "full")
 # Cases that only `--exhaustive` selects; they belong to no tier.
 EXHAUSTIVE = "exhaustive"
 TIER_ORDER = (*TIERS, EXHAUSTIVE)
 VARIANTS = (
-    *("jit", "eager", "vmap", "sharded", "export"),
+    *("jit", "eager", "vmap", "vmap_each", "sharded", "export"),
     *("grad", "eager_grad", "vmap_grad", "grad_vmap", "sharded_grad", "own_grad"),
 )
 # These axes are fields of a `Case`. Any other is one of its `params`.
@@ -42,12 +43,30 @@ class Case:
     params: Mapping[str, Any]
     tier: str
     declaration: "Declaration"
+    # The case that a `Crossing` made it of. Only the first input is then sure to suit its variant.
+    origin: "Case | None" = None
+
+    def under(self, variant: str) -> "Case":
+        case_id = self.id.removesuffix(self.variant) + variant
+        return replace(self, id=case_id, variant=variant, tier="full", origin=self)
 
     def harness(self) -> Harness:
         fields = {name: getattr(self, name) for name in _FIELD_AXES}
         values = {**fields, **self.params}
-        build = self.declaration.build
-        return build(**{name: values[name] for name in inspect.signature(build).parameters})
+        named, takes_any = _parameters(self.declaration.build)
+        chosen = [name for name in values if name in named or (takes_any and name not in ENGINE_AXES)]
+        with quietly():
+            harness = self.declaration.build(**{name: values[name] for name in chosen})
+        if not self.origin:
+            return harness
+        return replace(harness, inputs=dict([next(iter(harness.inputs.items()))]))
+
+
+def _parameters(build: Callable[..., Harness]) -> tuple[dict[str, inspect.Parameter], bool]:
+    """Those that it names, and whether it takes any other."""
+    every = inspect.signature(build).parameters
+    named = {name: each for name, each in every.items() if each.kind != each.VAR_KEYWORD}
+    return named, len(named) < len(every)
 
 
 @dataclass(frozen=True)
@@ -102,13 +121,15 @@ class Declaration:
     aspect: str
     grids: Sequence[Grid]
     build: Callable[..., Harness]
+    # The one that has it at its top level.
+    module: str
 
     def cases(self, suite: str) -> Iterator[Case]:
-        parameters = inspect.signature(self.build).parameters
+        parameters, takes_any = _parameters(self.build)
         defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
         for each in self.grids:
             axes = {"primitive": self.primitives, **each.axes}
-            unread = set(axes) - set(parameters) - set(ENGINE_AXES)
+            unread = set() if takes_any else set(axes) - set(parameters) - set(ENGINE_AXES)
             unset = set(parameters) - set(axes) - set(defaults) - {"x64"}
             if unread or unset:
                 raise HarnessError(f"{self.build.__name__} and its grid disagree on {sorted(unread | unset)}")
@@ -143,7 +164,7 @@ def harnesses(
     if not grids:
         raise HarnessError(f"harnesses({primitive!r}) needs at least one grid")
     primitives = [primitive] if isinstance(primitive, str) else primitive
-    return lambda build: Declaration(primitives, aspect, grids, build)
+    return lambda build: Declaration(primitives, aspect, grids, build, build.__module__)
 
 
 def stable_hash(*words: object) -> int:

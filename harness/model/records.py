@@ -61,6 +61,8 @@ class Derivative:
     jvp: Callable[[Sequence[Any], Sequence[Any]], Any] | None = None
     # Positions of the arguments to vary; by default every inexact one.
     wrt: tuple[int, ...] | None = None
+    # As a `custom_vjp` is. Outside the built-in suites that is found out by tracing.
+    is_reverse_only: bool = False
 
 
 # The positions of the arguments that it differentiates by, in rising order. () is the value itself.

@@ -62,7 +62,7 @@ def write_script(exhibit: Exhibit, source: Source, out: Path) -> None:
         "repro.py.j2",
         **_values(exhibit, settings),
         compiler=_compiler_options(settings, out),
-        module=exhibit.case.declaration.build.__module__.removeprefix(USER_MODULE_PREFIX),
+        module=exhibit.case.declaration.module.removeprefix(USER_MODULE_PREFIX),
         calls={label: call.inputs for label, call in exhibit.calls.items()},
         accuracy=accuracy_of(source.checked.entries, source.checked.device.product_bits),
     )
@@ -71,6 +71,7 @@ def write_script(exhibit: Exhibit, source: Source, out: Path) -> None:
 
 def write_notes(exhibit: Exhibit, source: Source, out: Path, *, cpu_fails: bool) -> None:
     files = [name for name in DATA_FILES if (out / name).exists()]
+    build = exhibit.case.declaration.build
     notes = render_template(
         "repro.md.j2",
         **_values(exhibit, source.settings),
@@ -78,7 +79,7 @@ def write_notes(exhibit: Exhibit, source: Source, out: Path, *, cpu_fails: bool)
         cpu_fails=cpu_fails,
         is_recorded=bool(source.run),
         described=source.checked.device,
-        source=inspect.getsource(exhibit.case.declaration.build),
+        source=inspect.getsource(getattr(build, "func", build)),
         files=files,
     )
     checksums = "".join(f"{_checksum_line(out / name)}\n" for name in files)

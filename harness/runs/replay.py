@@ -1,5 +1,6 @@
 """Runs one case again on stored inputs. A repro folder carries this module, and all that it imports."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -28,9 +29,9 @@ def replay(
 
     The others only fill the rest of a batch.
     """
-    case = next(
-        case for case in cases_in([load_module(module)], case_id.partition(".")[0]) if case.id == case_id
-    )
+    declared = cases_in([load_module(module)], case_id.partition(".")[0])
+    crossed = (case.under(case_id.rpartition(".")[2]) for case in declared)
+    case = next(case for case in itertools.chain(declared, crossed) if case.id == case_id)
     backend, arrays = open_backend(target), load_arrays(stored)
     given = [Call(arrays.get(label, ()), inputs) for label, inputs in calls.items()]
     with accuracy.formats(case.x64):

@@ -134,7 +134,7 @@ def _write_data(
 
 def _bundle(out: Path, settings: Settings, case: Case) -> None:
     """Zips the engine, the suite and the backend. mpmath goes along if an oracle uses it."""
-    packages = {"jax_conformance", "mpmath", case.declaration.build.__module__.partition(".")[0]}
+    packages = {"jax_conformance", "mpmath", case.declaration.module.partition(".")[0]}
     packages.add(settings.device.rpartition(":")[0].partition(".")[0])
     modules = dict(sys.modules)
     user_folders = {

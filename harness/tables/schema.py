@@ -78,13 +78,16 @@ class Match:
     message: str = ""
 
     def covers_case(self, case: Case) -> bool:
-        """As far as can be said before the case is traced."""
+        """As far as can be said before the case is traced. A crossed case has the faults of its origin."""
+        return self._names(case) or bool(case.origin and self._names(case.origin))
+
+    def _names(self, case: Case) -> bool:
         return (
             not self.program
             and all(any_glob(globs, getattr(case, key)) for key, globs in self.fields.items())
             and all(name in case.params and admits(p, case.params[name]) for name, p in self.params.items())
             and self.x64 in (None, case.x64)
-            and not any(exception.covers_case(case) for exception in self.unless)
+            and not any(exception._names(case) for exception in self.unless)
         )
 
     @property

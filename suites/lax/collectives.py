@@ -12,10 +12,10 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jax_conformance import Harness, Requires, dtypes, families, harnesses, oracle_for
+from jax_conformance import Exact, Harness, Requires, dtypes, families, harnesses, inputs, oracle_for
 from jax_conformance.suites.lax._families import moved
 from jax_conformance.suites.lax._folds import fold_families
-from jax_conformance.suites.lax._grids import smoke, standard
+from jax_conformance.suites.lax._grids import full, smoke, standard
 
 # Every block has at least as many rows as there are devices, and its width divides among them too.
 ROWS, MOST_DEVICES = 64, 8
@@ -73,6 +73,7 @@ def _requirements(over: str) -> Requires:
     on_mesh(over=["x", "xy", "yx"]),
     on_mesh(grouped=[True]),
     on_mesh(width=[1032]),
+    full(primitive=["psum", "psum_scatter"], over=["y", "yx"], variant=["sharded_grad"]),
 )
 def reduction(
     primitive: str, dtype: str, variant: str, over: str = "y", grouped: bool = False, width: int = 8
@@ -139,8 +140,10 @@ MOVES: dict[str, tuple[Callable[..., Any], Callable[[Callable[..., Any], np.ndar
     on_mesh_smoke(),
     on_mesh(primitive=SEND_DATA, dtype=[*dtypes.BOOL, "int8", "bfloat16", "int64", "complex64"]),
     on_mesh(primitive=[*SEND_DATA, "axis_index"], over=["x", "xy"]),
-    # `ppermute` wants its axes in the mesh's order.
     on_mesh(primitive=["all_gather", "all_to_all", "axis_index"], over=["yx"]),
+    on_mesh(primitive=["ppermute"], over=["yx"], tier="full"),
+    full(primitive=SEND_DATA, over=["y", "xy"], variant=["sharded_grad"]),
+    full(primitive=TAKE_GROUPS, over=["yx"], variant=["sharded_grad"]),
     on_mesh(primitive=TAKE_GROUPS, grouped=[True]),
     on_mesh(primitive=SEND_DATA, width=[1032]),
 )
@@ -155,3 +158,61 @@ def exchange(
         reference=partial(_on_host, partial(result, rule), over),
         requires=_requirements(over),
     )
+
+
+# Over named axes of `vmap`: on the device, and on the blocks of all members in the order of the names.
+BATCHED: dict[str, tuple[Callable[..., Any], Callable[[np.ndarray], Any]]] = {
+    **{
+        name: (getattr(lax, name), lambda blocks, op=op: getattr(np, op)(blocks, 0) + 0 * blocks)  # type: ignore[misc]
+        for name, op in REDUCTIONS.items()
+    },
+    "pmean": (
+        lambda x, names: lax.pmean(x, names) * lax.axis_size(names),
+        lambda blocks: blocks.sum(0) + 0 * blocks,
+    ),
+    "psum_scatter": (
+        partial(lax.psum_scatter, scatter_dimension=1, tiled=True),
+        lambda blocks: np.stack(np.split(blocks.sum(0), len(blocks), 1)),
+    ),
+    "all_gather": (
+        partial(lax.all_gather, axis=1),
+        lambda blocks: np.stack([blocks.swapaxes(0, 1)] * len(blocks)),
+    ),
+    "all_to_all": (
+        partial(lax.all_to_all, split_axis=1, concat_axis=0, tiled=True),
+        lambda blocks: np.stack(np.split(np.concatenate(blocks), len(blocks), 1)),
+    ),
+    "axis_index": (
+        lambda block, names: block * lax.axis_index(names),
+        lambda blocks: blocks * np.arange(len(blocks))[:, None, None],
+    ),
+    "ppermute": (
+        lambda block, names: lax.ppermute(
+            block, names, [(i, (i + 1) % lax.axis_size(names)) for i in range(lax.axis_size(names))]
+        ),
+        lambda blocks: np.roll(blocks, 1, 0),
+    ),
+}
+
+
+@harnesses(
+    list(BATCHED),
+    smoke(primitive=["pmean"], over=["y"]),
+    full(over=["x", "y", "xy", "yx"]),
+    full(primitive=["psum", "pmean", "psum_scatter", *SEND_DATA], over=["y", "yx"], variant=["grad"]),
+    aspect="named_axes",
+)
+def over_named_axes(primitive: str, dtype: str, over: str) -> Harness:
+    on_device, on_blocks = BATCHED[primitive]
+    inner = jax.vmap(lambda block: on_device(block, tuple(over) if len(over) > 1 else over), 1, axis_name="y")
+
+    def reference(x: np.ndarray) -> np.ndarray:
+        # The members that work together come second.
+        order = (1, 0) if over in ("x", "yx") else (0, 1)
+        members = np.moveaxis(x, 2, 1).transpose(*order, 2, 3)
+        groups = members.reshape(1, -1, *members.shape[2:]) if len(over) > 1 else members
+        results = np.stack(list(map(on_blocks, groups)))
+        return results.reshape(*members.shape[:2], *results.shape[2:]).swapaxes(0, order[0])
+
+    whole_numbers = {"whole_numbers": lambda rng: (inputs.normal(rng, (2, 3, 4, 8), "int8").astype(dtype),)}
+    return Harness(jax.vmap(inner, axis_name="x"), whole_numbers, reference, Exact(signed_zero=False))

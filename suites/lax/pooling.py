@@ -152,9 +152,10 @@ def reduce_window(
     "reduce_window",
     standard(dtype=["float32", "int32"], shape=[(9, 10), (67, 131)]),
     *every_variant(["xy"], shape=[MATRIX], grad=False),
+    full(shape=[(3, 5)], variant=["vmap_each", "grad", "grad_vmap"]),
     aspect="variadic",
 )
-def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
+def variadic_reduce_window(dtype: str, variant: str, shape: Shape) -> Harness:
     geometry = Window.of(window_dimensions=(3, 2), window_strides=(2, 1), padding=UNEVEN)
     starts = identity("sum", dtype), identity("min", dtype)
 
@@ -171,7 +172,12 @@ def variadic_reduce_window(dtype: str, shape: Shape) -> Harness:
     return judged_by(
         from_identities("reduce_window", ["sum", "min"], dtype, **window_params(geometry)),
         fn,
-        families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
+        families(
+            shape,
+            dtype,
+            [distinct] if variant in GRADS else [inputs.with_ties, inputs.boolean],
+            others=[shape],
+        ),
     )
 
 

@@ -9,10 +9,11 @@ from jax import lax
 
 from jax_conformance import Harness, dtypes, families, harnesses, inputs, oracle_for
 from jax_conformance.harness.semantics.rules.folds import identity
-from jax_conformance.suites.lax._families import compared, signed_zeros, special
+from jax_conformance.suites.lax._families import compared, distinct, signed_zeros, special
 from jax_conformance.suites.lax._folds import OPERATORS, fold_harness, from_identities
 from jax_conformance.suites.lax._grids import (
     FINE_LADDER,
+    GRADS,
     HIGH_RANK,
     KERNEL_DTYPES,
     LADDER,
@@ -95,15 +96,21 @@ def reduce(op: str, dtype: str, shape: Shape, variant: str, axes: Shape = (1,)) 
     smoke(shape=[(3, 129)]),
     standard(dtype=["float32", "int8"], shape=[(9, 13), (3, 5003), (5003, 3)]),
     *every_variant(["y"], shape=[MATRIX], grad=False),
+    full(shape=[(3, 5)], variant=["vmap_each", "grad", "grad_vmap"]),
     aspect="variadic",
 )
-def variadic_reduce(dtype: str, shape: Shape) -> Harness:
+def variadic_reduce(dtype: str, variant: str, shape: Shape) -> Harness:
     """Two operands at once, each with an operator of its own."""
     starts = identity("sum", dtype), identity("min", dtype)
     return judged_by(
         from_identities("reduce", ["sum", "min"], dtype, dimensions=(1,)),
         fn=lambda *args: lax.reduce(args, starts, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (1,)),
-        inputs=families(shape, dtype, [inputs.with_ties, inputs.boolean], others=[shape]),
+        inputs=families(
+            shape,
+            dtype,
+            [distinct] if variant in GRADS else [inputs.with_ties, inputs.boolean],
+            others=[shape],
+        ),
     )
 
 

@@ -1,24 +1,40 @@
-"""The Krylov solvers of `jax.scipy.sparse.linalg`, on easy systems of every size of number."""
+"""The Krylov solvers of `jax.scipy.sparse.linalg`: solutions, derivatives, and what they report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import jax.scipy.sparse.linalg
 import numpy as np
+import scipy.sparse.linalg
 from jax import Array
 from numpy.random import Generator
 
-from jax_conformance import Harness, Measure, Spec, at_most, dtypes, grid, harnesses, holds
+from jax_conformance import (
+    Derivative,
+    Harness,
+    Measure,
+    Residual,
+    Spec,
+    at_most,
+    dtypes,
+    grid,
+    harnesses,
+    holds,
+)
 from jax_conformance.harness.semantics.rules.linalg.arrays import frobenius, magnitude, relative
 from jax_conformance.suites.linalg import _matrices as matrices
 from jax_conformance.suites.linalg._contracts.common import rounded
-from jax_conformance.suites.linalg._grids import BOTH, FLOAT32, at_full_precision
+from jax_conformance.suites.linalg._grids import BOTH, FLOAT32, SINGLE, at_full_precision
 
 # More than the 20 vectors that `gmres` keeps, so that no solver ends for want of directions.
 ORDER = 37
 # A solver stops by a residual of its own, which is updated rather than computed, or is preconditioned.
 SLACK = 4
+# In eps: a residual of 64, times the slack and the condition number.
+SOLVED = 1024
+SOLVERS = ["cg", "bicgstab", "gmres"]
 
 
 def _sizes(dtype: str) -> dict[str, tuple[float, float]]:
@@ -36,7 +52,7 @@ def _sizes(dtype: str) -> dict[str, tuple[float, float]]:
 
 
 @harnesses(
-    ["cg", "bicgstab", "gmres"],
+    SOLVERS,
     grid(dtype=FLOAT32, preconditioned=[True]),
     grid(dtype=["float32", "complex128"], preconditioned=BOTH, tier="full"),
 )
@@ -50,10 +66,8 @@ def krylov(primitive: str, dtype: str, preconditioned: bool) -> Harness:
         return x
 
     def draw(a_size: float, b_size: float, rng: Generator) -> list[np.ndarray]:
-        a = matrices.well_conditioned_definite(rng, (ORDER, ORDER), dtype)
-        if primitive != "cg":
-            a = a + matrices.normal(rng, a.shape, dtype) / (2 * ORDER)
-        return [a * a_size, matrices.normal(rng, (ORDER,), dtype) * b_size]
+        a, b = _system(primitive, dtype, rng, is_hard=False)
+        return [a * a_size, b * b_size]
 
     def check(args: Sequence[np.ndarray], x: np.ndarray) -> Iterator[Measure]:
         yield holds("finite", np.isfinite(x), "the solution is NaN or infinite")
@@ -65,3 +79,103 @@ def krylov(primitive: str, dtype: str, preconditioned: bool) -> Harness:
 
     inputs = rounded({name: partial(draw, *sizes) for name, sizes in _sizes(dtype).items()}, dtype)
     return at_full_precision(Harness(fn=fn, inputs=inputs, check=check, returns=Spec(dtype, (ORDER,))))
+
+
+def _solver(primitive: str, package: Any = jax.scipy, **options: Any) -> Callable[..., Any]:
+    return partial(getattr(package.sparse.linalg, primitive), **options)
+
+
+def _hermitian_for(primitive: str, a: Any) -> Any:
+    return (a + a.conj().T) / 2 if primitive == "cg" else a
+
+
+def _system(primitive: str, dtype: str, rng: Generator, *, is_hard: bool) -> list[np.ndarray]:
+    """Well conditioned. The eigenvalues of a hard one surround 0, so only its inverse preconditions it."""
+    a = matrices.well_conditioned_definite(rng, (ORDER, ORDER), dtype)
+    if primitive != "cg":
+        noise = matrices.normal(rng, a.shape, dtype)
+        a = np.linalg.qr(noise)[0] @ a if is_hard else a + noise / (2 * ORDER)
+    return [a, matrices.normal(rng, (ORDER,), dtype)]
+
+
+@harnesses(
+    SOLVERS,
+    grid(dtype=FLOAT32, preconditioner=["none", "rough", "inverse"], variant=["jit", "grad"], tier="full"),
+    grid(dtype=["complex64"], preconditioner=["none"], variant=["grad"], tier="full"),
+    grid(
+        primitive=["gmres"],
+        dtype=SINGLE,
+        preconditioner=["rough"],
+        method=["incremental"],
+        variant=["jit", "grad"],
+        tier="full",
+    ),
+    aspect="solution",
+)
+def solution(primitive: str, dtype: str, preconditioner: str, method: str | None = None) -> Harness:
+    """Reverse mode solves with the transpose, which needs the transpose of the preconditioner too."""
+    is_hard, tol = preconditioner == "inverse", 64 * dtypes.eps(dtype)
+    limits = {"maxiter": 4, **({"restart": 5} if primitive == "gmres" else {})} if is_hard else {}
+    solve = _solver(primitive, tol=tol, **limits, **({"solve_method": method} if method else {}))
+
+    def draw(rng: Generator) -> list[np.ndarray]:
+        a, b = _system(primitive, dtype, rng, is_hard=is_hard)
+        rough = np.diag(np.diag(a)) if primitive == "cg" else np.tril(a)
+        return [a, b, np.linalg.inv(a if is_hard else rough)]
+
+    harness = Harness(
+        fn=lambda a, b, m: solve(_hermitian_for(primitive, a), b, M=None if preconditioner == "none" else m)[
+            0
+        ],
+        inputs=rounded({"ordinary": draw, "ordinary#2": draw}, dtype),
+        reference=lambda a, b, m: np.linalg.solve(_hermitian_for(primitive, a), b),
+        tolerance=Residual(SOLVED),
+        derivative=Derivative(tolerance=SOLVED, wrt=(0, 1)),
+    )
+    return at_full_precision(harness)
+
+
+@harnesses(SOLVERS, grid(dtype=SINGLE, maxiter=[0, 2], tier="full"), aspect="stopped")
+def stopped_early(primitive: str, dtype: str, maxiter: int) -> Harness:
+    """Each method defines its iterates, so SciPy's are the same."""
+    options = {"maxiter": maxiter, **({"restart": 2} if primitive == "gmres" else {})}
+
+    def draw(rng: Generator) -> list[np.ndarray]:
+        return [*_system(primitive, dtype, rng, is_hard=False), matrices.normal(rng, (ORDER,), dtype)]
+
+    harness = Harness(
+        fn=lambda a, b, start: _solver(primitive, tol=0.0, **options)(a, b, start)[0],
+        inputs=rounded({"ordinary": draw}, dtype),
+        reference=lambda a, b, x: _solver(primitive, scipy, rtol=0, **options)(a, b, x)[0] if maxiter else x,
+        tolerance=Residual(SOLVED),
+    )
+    return at_full_precision(harness)
+
+
+@harnesses(SOLVERS, grid(dtype=FLOAT32, tier="full"), aspect="info")
+def own_report(primitive: str, dtype: str) -> Harness:
+    """JAX documents that `info` is None. If it is a number after all, 0 says that the system is solved."""
+    order, tol = 6, 1e-3
+    solve = _solver(primitive, tol=tol, maxiter=12, **({"restart": 3} if primitive == "gmres" else {}))
+    systems = {
+        "solvable": np.diag(np.resize([1, 2], order)),
+        "stagnating": np.roll(np.eye(order), 1, 0),
+        "inconsistent": np.diag(np.arange(order)),
+    }
+
+    def fn(a: Array, b: Array) -> Any:
+        x, info = solve(a, b)
+        return x, jnp.asarray(info is not None and info == 0)
+
+    def check(args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
+        (a, b), (x, claims_success) = args, outputs
+        is_solved = (residual := np.linalg.norm(b - a @ x)) <= SLACK * tol
+        if primitive == "gmres" and claims_success:
+            yield at_most("residual", residual, 1 + tol, lambda _: "it is further off than at its start")
+        if np.array_equal(a, systems["solvable"]):
+            yield holds("solved", is_solved, "a diagonal system is not solved")
+        yield holds("info", is_solved | ~claims_success, "info is 0, and the system is not solved")
+
+    inputs = {name: lambda rng, a=a: [a, np.eye(order)[0]] for name, a in systems.items()}
+    returns = Spec(dtype, (order,)), Spec("bool", ())
+    return at_full_precision(Harness(fn=fn, inputs=rounded(inputs, dtype), check=check, returns=returns))

@@ -24,8 +24,8 @@ from jax_conformance.harness.semantics.registry import excess_of_program
 
 # One inner product can miss a wrong element by chance; the same gradient is held to several.
 ADJOINT_DIRECTIONS = 3
-# Of the differences, relative to each argument's largest element.
-STEP = 2.0**-13
+# Of the differences, relative to each argument's largest element. The second is for an input near a kink.
+STEPS = (2.0**-13, 2.0**-23)
 # Differences that are less certain than this, relative to the derivative, are no oracle.
 WORST_UNCERTAINTY = 1e-4
 
@@ -46,7 +46,7 @@ def differentiated(subject: Subject, inner: Form, sample: Arguments, batched: Ha
     """Takes the arguments, their tangents and the outputs' cotangents. `batched` judges `inner`, if given."""
     harness = batched or subject.harness
     if harness.pointwise:
-        return differentiated_pointwise(subject, harness.pointwise, sample)
+        return differentiated_pointwise(subject, harness.fn, harness.pointwise, sample)
     if not harness.reference:
         raise HarnessError("`grad` needs a reference; declare a quantity that is unique, with its reference")
     count, wrt = len(sample), varied_positions(harness, sample)
@@ -64,8 +64,9 @@ def differentiated(subject: Subject, inner: Form, sample: Arguments, batched: Ha
         push_forward = partial(jax.jvp, varied, has_aux=True)
         pushed = outputs = None
         # A `custom_vjp` has no forward mode, and the adjoint identity needs none.
-        if subject.case.suite in BUILT_IN_SUITES or has_forward_mode(
-            jax.make_jaxpr(push_forward)(chosen, tangents)
+        if not harness.derivative.is_reverse_only and (
+            subject.case.suite in BUILT_IN_SUITES
+            or has_forward_mode(jax.make_jaxpr(push_forward)(chosen, tangents))
         ):
             _, pushed, outputs = push_forward(chosen, tangents)
         primal, pull_back, own = jax.vjp(varied, *chosen, has_aux=True)
@@ -123,19 +124,21 @@ def _true_derivative(
     def at(step: float) -> list[np.ndarray]:
         return _values(harness, [a + step * tangents[i] if i in direction else a for i, a in enumerate(wide)])
 
-    samples = zip(*(at(sign * STEP / k) for k in (1, 2, 4) for sign in (1, -1)), strict=True)
-    return list(map(_extrapolated, samples))
+    for step in STEPS:
+        samples = zip(*(at(sign * step / k) for k in (1, 2, 4) for sign in (1, -1)), strict=True)
+        found = [_extrapolated(values, step) for values in samples]
+        if all(doubt <= WORST_UNCERTAINTY * size for _, size, doubt in found):
+            return found
+    raise HarnessError("the reference is not smooth at this input; give Derivative a `jvp`")
 
 
-def _extrapolated(values: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
-    """Richardson's extrapolation of central differences at STEP, STEP / 2 and STEP / 4."""
-    coarse, middle, fine = ((values[2 * k] - values[2 * k + 1]) / (2 * STEP / 2**k) for k in range(3))
+def _extrapolated(values: Sequence[np.ndarray], step: float) -> tuple[np.ndarray, float, float]:
+    """Richardson's extrapolation of central differences at the step, its half and its quarter."""
+    coarse, middle, fine = ((values[2 * k] - values[2 * k + 1]) / (2 * step / 2**k) for k in range(3))
     first, second = (4 * middle - coarse) / 3, (4 * fine - middle) / 3
     # Tangents are as large as the arguments, so cancellation in the derivative is relative to the value.
     size = max(_largest(second), _largest(values[0]))
-    uncertainty = 4 * _largest(second - first) + 64 * dtypes.eps("float64") * _largest(values[0]) / STEP
-    if not uncertainty <= WORST_UNCERTAINTY * size:
-        raise HarnessError("the reference is not smooth at this input; give Derivative a `jvp`")
+    uncertainty = 4 * _largest(second - first) + 64 * dtypes.eps("float64") * _largest(values[0]) / step
     return second, size or 1.0, uncertainty
 
 

@@ -48,9 +48,11 @@ def _direction(arg: np.ndarray, seed: int, is_complex: bool) -> np.ndarray:
     return formats.held(dtypes.cast(phase * rng.uniform(0.5, 1, arg.shape), dtype))
 
 
-def differentiated_pointwise(subject: Subject, pointwise: Pointwise, sample: Arguments) -> Form:
+def differentiated_pointwise(
+    subject: Subject, function: Function, pointwise: Pointwise, sample: Arguments
+) -> Form:
     """A complex argument's function must be holomorphic; give any other its two parts as real arguments."""
-    wrt, function = pointwise.wrt, subject.harness.fn
+    wrt = pointwise.wrt
     twice = wrt if pointwise.twice is None else pointwise.twice
     varied = sample[wrt[0]]
     result = Spec(subject.harness.returns.dtype, varied.shape)

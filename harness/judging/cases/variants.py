@@ -14,17 +14,19 @@ from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.device.call import Job
 from jax_conformance.harness.device.meshes import mesh_of, usual_mesh
 from jax_conformance.harness.judging.cases.derivatives import differentiated
+from jax_conformance.harness.judging.cases.pointwise import differentiated_pointwise
 from jax_conformance.harness.judging.cases.subject import Form, Member, NamedMeasures, Subject, redrawn
+from jax_conformance.harness.model import dtypes
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import HarnessError
-from jax_conformance.harness.model.measures import holds
+from jax_conformance.harness.model.measures import ACCURACY, holds
 from jax_conformance.harness.model.recordings import Arguments, Call
 from jax_conformance.harness.model.records import Harness, Requires
 
 VMAP_MEMBERS = 3
 EXPORT_BATCHES = (1, 2, 5)
 DEFAULT_LAYOUT = "y"
-_BATCHED = ("vmap", "vmap_grad", "grad_vmap", "export")
+_BATCHED = ("vmap", "vmap_each", "vmap_grad", "grad_vmap", "export")
 
 # The axis along which each argument is batched, or None where the members share it.
 Axes = tuple[int | None, ...]
@@ -53,6 +55,15 @@ class Variant:
         sample = subject.arguments(subject.inputs[0])
         if name not in _BATCHED:
             return cls(subject, differentiated(subject, plain, sample), None)
+        if name == "vmap_each":
+            return cls(subject, _each_alone(plain, sample), (0,) * len(sample))
+        if name == "grad_vmap" and (pointwise := subject.harness.pointwise):
+            first_order = replace(pointwise, twice=())
+            return cls(
+                subject,
+                differentiated_pointwise(subject, partial(_by_element, plain.fn), first_order, sample),
+                None,
+            )
         only = subject.case.params.get("vmap_only")
         # The first argument is batched on its last axis and the next on its first, so that the two differ.
         unlike = [0 if position % 2 or name == "export" else arg.ndim for position, arg in enumerate(sample)]
@@ -97,15 +108,31 @@ def _batches(subject: Subject, axes: Axes) -> Iterator[Call]:
     """Batches of unlike inputs, until each input and each size has been used."""
     sizes = EXPORT_BATCHES if subject.case.variant == "export" else (VMAP_MEMBERS,)
     # An argument is shared only among draws of one input, where it is sure to fit the others.
-    shares_arguments = subject.case.params.get("vmap_only") is not None
+    is_each = subject.case.variant == "vmap_each"
+    shares_arguments = is_each or subject.case.params.get("vmap_only") is not None
     for names in [[name] for name in subject.inputs] if shares_arguments else [subject.inputs]:
         endless = (Call(subject.arguments(redrawn(n, lap)), (n,)) for lap in itertools.count() for n in names)
         used = 0
         for size in itertools.cycle(sizes):
-            yield _stacked(list(itertools.islice(endless, size)), axes)
+            members = list(itertools.islice(endless, size))
+            yield _stacked(_nudged(members) if is_each and subject.harness.pointwise else members, axes)
             used += size
             if used >= max(len(names), sum(sizes)):
                 break
+
+
+def _nudged(members: Sequence[Call]) -> Sequence[Call]:
+    """The draws of a sweep are all the same, and a rule that mixed members up would pass."""
+
+    def moved(x: np.ndarray, place: int) -> np.ndarray:
+        # A whole number may be a count.
+        return np.where(x.real % 1 == 0, x, dtypes.cast(x * (1 + place / 1024), x.dtype))
+
+    return [replace(each, args=tuple(moved(x, i) for x in each.args)) for i, each in enumerate(members)]
+
+
+def _by_element(fn: Callable[..., Any], *args: Any) -> Any:
+    return jax.vmap(fn)(*(x[:, None] for x in args))[:, 0]
 
 
 def _padded(axes: Axes, args: Sequence[Any]) -> Axes:
@@ -146,6 +173,32 @@ def _vmapped(inner: Form, axes: Axes) -> Form:
     return Form(lambda *args: jax.vmap(inner.fn, _padded(axes, args))(*args), judge, inner.extend and extend)
 
 
+def _each_alone(inner: Form, sample: Arguments) -> Form:
+    """One program, which batches each argument alone on a leading and on an inner axis, and then all."""
+    ways: list[Axes] = [
+        tuple(axis if other == position else None for other in range(len(sample)))
+        for position, arg in enumerate(sample)
+        for axis in range(min(arg.ndim, 1) + 1)
+    ]
+    forms = {axes: _vmapped(inner, axes) for axes in [*ways, (0,) * len(sample)]}
+
+    def laid_out(args: Sequence[Any], axes: Axes) -> tuple[Any, ...]:
+        pairs = zip(args, axes, strict=True)
+        return tuple(x[0, ...] if axis is None else x.swapaxes(0, axis) for x, axis in pairs)
+
+    def judge(call: Call, outputs: Any, member: Member) -> NamedMeasures:
+        for (axes, form), own in zip(forms.items(), outputs, strict=True):
+            measures = form.judge(replace(call, args=laid_out(call.args, axes)), own, member)
+            # The last digits are the concern of the function's own cases, which know its regions.
+            for name, measure in (each for each in measures if not each[1].check.startswith(ACCURACY)):
+                yield (
+                    name,
+                    measure if measure.ok else replace(measure, detail=f"in_axes={axes}: {measure.detail}"),
+                )
+
+    return Form(lambda *args: [form.fn(*laid_out(args, axes)) for axes, form in forms.items()], judge)
+
+
 def _batched_harness(harness: Harness, axes: Axes) -> Harness:
     """With its reference and its exact derivative in a loop."""
 
@@ -154,8 +207,8 @@ def _batched_harness(harness: Harness, axes: Axes) -> Harness:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
     reference, jvp = harness.reference, harness.derivative.jvp
-    if not reference or harness.pointwise:
-        raise HarnessError("`grad_vmap` needs a reference, and a function that is not judged pointwise")
+    if not reference:
+        raise HarnessError("`grad_vmap` needs a reference")
     return replace(
         harness,
         reference=lambda *args: looped(lambda each: reference(*each), args),

@@ -34,6 +34,8 @@ def decide(
     applied = {name for names in excuses for name in names}
     applied |= {failure["limitation"] for failure in failures if failure["limitation"]}
     due = [entry for entry in entries if entry.name not in applied and entry.must_show(case.id)]
+    if origin := case.origin:
+        due = [entry for entry in due if not any(clause.covers_case(origin) for clause in entry.match)]
     stale = [entry.name for entry in due if _should_have_shown(entry, observation)]
     applied |= {entry.name for entry in withheld}
     if observation.narrowed_by and observation.judged:

@@ -133,7 +133,7 @@ def _named_rows(
     return named
 
 
-def _check(
+def check_draws(
     sampler: Sampler,
     dtype: str,
     out: str,
@@ -206,7 +206,7 @@ def elementwise(
     return sampler_harness(
         fn=draw,
         inputs=inputs,
-        check=partial(_check, sampler, dtype, returned, impl, compared),
+        check=partial(check_draws, sampler, dtype, returned, impl, compared),
         returns=Spec(returned, shape),
         requires=keywords_of(primitive, options),
     )
