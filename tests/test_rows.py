@@ -88,18 +88,18 @@ def test_each_argument_is_batched_alone_with_unlike_members(rule, failed):
 
 def test_a_crossing_adds_only_what_is_missing_and_allowed():
     @harnesses(
-        ["sin", "isnan"],
+        ["sin", "isNaN"],
         grid(dtype=["float16", "float32"]),
         grid(dtype=["float32"], primitive=["sin"], variant=["grad"]),
     )
     def unary(dtype):
         return Harness(jnp.sin, families((3,), dtype, inputs.ALL), np.sin)
 
-    added = list(crossed(list(unary.cases("toy")), [Crossing({"grad": {"is*": "it gives no float"}})]))
+    added = list(crossed(list(unary.cases("toy")), [Crossing({"grad": {"isN*": "it gives no float"}})]))
     assert [case.id for case in added] == [
         "toy.sin.float32.vmap_each",
         "toy.sin.float32.grad_vmap",
-        "toy.isnan.float32.vmap_each",
+        "toy.isNaN.float32.vmap_each",
     ]
     assert {case.tier for case in added} == {"full"}
     assert list(added[0].harness().inputs) == ["normal"]

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from jax_conformance.harness.model.declarations import EXHAUSTIVE, Case
-from jax_conformance.harness.model.uses import any_glob
 
 # The variants that each one stands for. `grad` has both modes.
 TRANSFORMATIONS = {"vmap": ("vmap_each",), "grad": ("grad", "grad_vmap")}
@@ -23,7 +23,7 @@ class Crossing:
     def why_not(self, function: str, variant: str) -> str:
         (key,) = (name for name, variants in TRANSFORMATIONS.items() if variant in variants)
         reasons = self.left_out.get(key, {}).items()
-        found = (why for globs, why in reasons if any_glob(tuple(globs.split()), function))
+        found = (why for globs, why in reasons for glob in globs.split() if fnmatchcase(function, glob))
         return next(found, "")
 
 
