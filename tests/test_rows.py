@@ -109,3 +109,10 @@ def test_an_output_of_the_wrong_shape_hides_no_wrong_value_in_another():
     chosen = families((4,), "float32", [inputs.normal])
     for fn, failed in [(lambda x: (x[:2], x), {"shape"}), (lambda x: (x[:2], -x), {"shape", "values-1"})]:
         assert failed_checks(observe(Harness(fn, chosen, lambda x: (x, x)))) == failed
+
+
+def test_a_derivative_is_judged_just_beside_a_kink():
+    near = {"near": lambda rng: (np.array([1, 2e-6, -2e-6], np.float32),)}
+    assert not observe(Harness(jnp.abs, near, np.abs), variant="grad").failures
+    flat = Harness(lambda x: jnp.where(abs(x) < 1e-3, jax.lax.stop_gradient(abs(x)), abs(x)), near, np.abs)
+    assert failed_checks(observe(flat, variant="grad")) == {"jvp", "vjp"}

@@ -124,10 +124,21 @@ def _true_derivative(
     def at(step: float) -> list[np.ndarray]:
         return _values(harness, [a + step * tangents[i] if i in direction else a for i, a in enumerate(wide)])
 
+    def holds_on_one_side(found: Sequence[tuple[np.ndarray, float, float]]) -> bool:
+        """As it does beside a kink. A reference that rounds is flat only very near."""
+        step = STEPS[0] / 8
+        return all(
+            (
+                np.fmin(abs((above - here) / step - slope), abs((here - below) / step - slope)) <= size / 100
+            ).all()
+            for (slope, size, _), here, above, below in zip(found, at(0), at(step), at(-step), strict=True)
+        )
+
     for step in STEPS:
         samples = zip(*(at(sign * step / k) for k in (1, 2, 4) for sign in (1, -1)), strict=True)
         found = [_extrapolated(values, step) for values in samples]
-        if all(doubt <= WORST_UNCERTAINTY * size for _, size, doubt in found):
+        is_certain = all(doubt <= WORST_UNCERTAINTY * size for _, size, doubt in found)
+        if is_certain and (step == STEPS[0] or holds_on_one_side(found)):
             return found
     raise HarnessError("the reference is not smooth at this input; give Derivative a `jvp`")
 
