@@ -303,6 +303,8 @@ ROWS = [
         options=[{"left": [None, 0.0], "right": [0.0, 7.0]}, *each(period=[16.0, -16.0])],
         values=(*FINITE, *COARSE),
         domain=(-3.03, 4.97),
+        # Zero may be a knot.
+        seams=(),
         empty="p",
     ),
     discrete(
