@@ -54,6 +54,16 @@ def _to_numbers(function: Function, x: np.ndarray, narrow: str, **options: Any) 
 # For functions whose answer depends on the dtype's own limits.
 of_the_dtype = partial(exact, values=EXTREME, base={"narrow": NARROW}, call=_ignoring_dtype, oracle=_in_dtype)
 
+with_a_constant = partial(
+    elementwise,
+    kinds="f",
+    aspect="constant",
+    base={"constant": 1.5},
+    options=CONSTANTS,
+    call=_with_constant,
+    domain=POSITIVE,
+)
+
 ROWS = [
     elementwise(
         "sin cos tan sinh cosh tanh exp exp2 expm1 arctan (atan) arcsinh (asinh)",
@@ -161,28 +171,9 @@ ROWS = [
         base={"rtol": 0.25, "atol": 0.5},
         options=[{"rtol": [0, 2.0], "atol": [0, 4.0]}],
     ),
-    elementwise(
-        "add subtract multiply divide maximum hypot arctan2 logaddexp",
-        "e",
-        kinds="f",
-        aspect="constant",
-        base={"constant": 1.5},
-        options=CONSTANTS,
-        call=_with_constant,
-        domain=POSITIVE,
-    ),
-    elementwise(
-        "power float_power",
-        "e",
-        kinds="f",
-        # NumPy takes a square root for the power 0.5, which makes NaN of it.
-        open_at=np.isneginf,
-        aspect="constant",
-        base={"constant": 1.5},
-        options=CONSTANTS,
-        call=_with_constant,
-        domain=POSITIVE,
-    ),
+    with_a_constant("add subtract multiply divide maximum hypot arctan2 logaddexp", "e"),
+    # NumPy takes a square root for the power 0.5, which makes NaN of -inf.
+    with_a_constant("power float_power", "e", open_at=np.isneginf),
     elementwise(
         "floor_divide remainder fmod",
         "e",

@@ -73,6 +73,7 @@ def _of_spacing(function: Function, y: Any, spacing: Any = (), **options: Any) -
 
 # A longer one would leave the range on its way.
 product = partial(rounded, values=PRODUCTS, seams=TWO_ZEROS, long=17)
+extreme = partial(exact, kinds=REAL, base=LAST, options=[*AXES, *INITIAL], values=EXTREME, empty="km")
 
 ROWS = [
     rounded("sum nansum", "kmn", base=LAST, options=[*AXES, *WHERE, *INITIAL]),
@@ -101,15 +102,7 @@ ROWS = [
         values=(*ANY, lambda position: inputs.large_mean),
     ),
     rounded("var std", "mn", "m1", kinds="fc", aspect="given_mean", call=_about_a_mean, values=ORDINARY),
-    exact(
-        "max (amax) min (amin) nanmax nanmin",
-        "kmn",
-        kinds=REAL,
-        base=LAST,
-        options=[*AXES, *INITIAL],
-        values=EXTREME,
-        empty="km",
-    ),
+    extreme("max (amax) min (amin) nanmax nanmin", "kmn"),
     exact(
         "max min nanmax nanmin",
         "mn",
@@ -118,16 +111,7 @@ ROWS = [
         base={"axis": -1, "initial": 1},
         values=EXTREME,
     ),
-    exact(
-        "minmax",
-        "kmn",
-        kinds=REAL,
-        base=LAST,
-        options=[*AXES, *INITIAL],
-        oracle=_extremes,
-        values=EXTREME,
-        empty="km",
-    ),
+    extreme("minmax", "kmn", oracle=_extremes),
     rounded("ptp", "kmn", kinds="iuf", base=LAST, options=AXES, empty="km"),
     discrete("all any", "kmn", base=LAST, options=[*AXES, *WHERE], values=(*ANY, *COARSE)),
     discrete("count_nonzero", "kmn", base=LAST, options=AXES),
