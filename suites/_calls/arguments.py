@@ -190,9 +190,13 @@ def _real(family: Family) -> Family:
 
 
 ORDINARY = _for_all(inputs.normal)
-COARSE = _for_all(quarters, inputs.boolean)
-FINITE = (*ORDINARY, *_for_all(*map(_real, (inputs.with_ties, inputs.with_zeros, inputs.large, constant))))
-WITH_NAN = (*FINITE, *_for_all(_real(inputs.with_nan), nan_rows))
-ANY = (*WITH_NAN, *_for_all(_real(inputs.with_infinities), inputs.integer_extremes))
-EXTREME = (*ANY, *_for_all(_real(inputs.small)), edges)
+QUARTERS = _for_all(quarters)
+COARSE = (*QUARTERS, *_for_all(inputs.boolean))
+CONSTANT, INFINITIES, SMALL = _for_all(*map(_real, (constant, inputs.with_infinities, inputs.small)))
+(INTEGER_ENDS,) = _for_all(inputs.integer_extremes)
+NANS = _for_all(_real(inputs.with_nan), nan_rows)
+FINITE = (*ORDINARY, *_for_all(*map(_real, (inputs.with_ties, inputs.with_zeros, inputs.large))), CONSTANT)
+WITH_NAN = (*FINITE, *NANS)
+ANY = (*WITH_NAN, INFINITIES, INTEGER_ENDS)
+EXTREME = (*ANY, SMALL, edges)
 TIED = _for_all(inputs.with_ties)

@@ -8,9 +8,9 @@ import numpy as np
 
 from jax_conformance import inputs
 from jax_conformance.suites._calls.arguments import (
-    COARSE,
     FINITE,
     ORDINARY,
+    QUARTERS,
     Array,
     ascending,
     of_family,
@@ -35,7 +35,7 @@ EINSUMS = {
 }
 
 product = partial(rounded, values=FINITE)
-polynomial = partial(rounded, kinds="ifc", values=(*ORDINARY, *COARSE[:1]), to_float=True, long=17)
+polynomial = partial(rounded, kinds="ifc", values=(*ORDINARY, *QUARTERS), to_float=True, long=17)
 fourier = partial(
     normwise,
     module="numpy.fft",
@@ -109,7 +109,7 @@ ROWS = [
         "n",
         kinds="ifc",
         options=[{"N": [0, 1, 3], "increasing": [False, True]}],
-        values=(*ORDINARY, *COARSE[:1]),
+        values=(*ORDINARY, *QUARTERS),
         integers="own",
         empty=None,
     ),

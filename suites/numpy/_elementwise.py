@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 
 from jax_conformance import dtypes
-from jax_conformance.suites._calls.arguments import ANY, COARSE, EXTREME, FINITE, ORDINARY, TIED, mask, whole
+from jax_conformance.suites._calls.arguments import (
+    COARSE,
+    EXTREME,
+    FINITE,
+    INFINITIES,
+    NANS,
+    ORDINARY,
+    SMALL,
+    TIED,
+    edges,
+    mask,
+    whole,
+)
 from jax_conformance.suites._calls.rows import NARROW, discrete, each, elementwise, exact, positionally
 
 Function = Callable[..., Any]
@@ -71,7 +83,7 @@ ROWS = [
         domain=UNIT,
     ),
     # At an infinity NumPy gives NaN, and JAX the limit.
-    elementwise("sinc", "e", values=(*ORDINARY, *COARSE, *ANY[-4:-1], EXTREME[-2]), open_at=np.isinf),
+    elementwise("sinc", "e", values=(*ORDINARY, *COARSE, *NANS, INFINITIES, SMALL), open_at=np.isinf),
     elementwise("log log2 log10 log1p sqrt", "e", domain=POSITIVE),
     elementwise("arcsin (asin) arccos (acos) arctanh (atanh)", "e", domain=UNIT),
     elementwise("arccosh (acosh)", "e", domain=(1.125, 5.125)),
@@ -143,7 +155,7 @@ ROWS = [
     ),
     discrete("gcd lcm", "e", "e", kinds="iu", values=(*ORDINARY, *COARSE), is_mixed=True),
     # Few, since a loop that cannot negate the lowest value costs a whole time-out.
-    discrete("gcd lcm", "e", "e", aspect="ends", dtypes=["int16", "uint32"], values=EXTREME[-1:], empty=None),
+    discrete("gcd lcm", "e", "e", aspect="ends", dtypes=["int16", "uint32"], values=[edges], empty=None),
     discrete(
         "equal not_equal less less_equal greater greater_equal",
         "e",

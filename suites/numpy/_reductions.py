@@ -11,9 +11,14 @@ from jax_conformance import inputs
 from jax_conformance.suites._calls.arguments import (
     ANY,
     COARSE,
+    CONSTANT,
     EXTREME,
     FINITE,
+    INFINITIES,
+    INTEGER_ENDS,
+    NANS,
     ORDINARY,
+    QUARTERS,
     TIED,
     WITH_NAN,
     Array,
@@ -30,12 +35,13 @@ Function = Callable[..., Any]
 REAL = "biuf"
 LAST = {"axis": -1}
 ONE_AXIS = [{"axis": [0, None, -2], "keepdims": [False, True]}]
-AXES = [{"axis": [0, None, (0, -1)], "keepdims": [False, True]}, *each(axis=[(), (2, 1, 0)], keepdims=[True])]
+SOME_AXES = [{"axis": [0, None, (0, -1)], "keepdims": [False, True]}]
+AXES = [*SOME_AXES, *each(axis=[(), (2, 1, 0)], keepdims=[True])]
 MASKS = named(mask=mask("kmn"), broadcast=mask("m1"))
 WHERE = [{"where": MASKS, "axis": [-1, (0, 1)]}]
 INITIAL = [*each(initial=[0, 3]), {"where": MASKS, "initial": [0, 3]}]
 METHODS = ["lower", "higher", "midpoint"]
-PRODUCTS = (*ORDINARY, *TIED, *COARSE, *ANY[-4:])
+PRODUCTS = (*ORDINARY, *TIED, *COARSE, *NANS, INFINITIES, INTEGER_ENDS)
 TWO_ZEROS = [(0,), (0,), *[(None,)] * 5, (0,)]
 
 
@@ -97,7 +103,7 @@ ROWS = [
         "var std nanvar nanstd",
         "kmn",
         base=LAST,
-        options=[*AXES[:1], *WHERE, *each(ddof=[1, 4, 0.5], correction=[0, 1])],
+        options=[*SOME_AXES, *WHERE, *each(ddof=[1, 4, 0.5], correction=[0, 1])],
         newer=["correction"],
         values=(*ANY, lambda position: inputs.large_mean),
     ),
@@ -149,7 +155,7 @@ ROWS = [
         "kmn",
         base=LAST,
         options=[
-            *AXES[:1],
+            *SOME_AXES,
             {
                 "weights": named(vector=weights("n"), full=weights("kmn")),
                 "returned": [False, True],
@@ -163,7 +169,7 @@ ROWS = [
         values=WITH_NAN,
         empty="",
     ),
-    rounded("median nanmedian", "kmn", kinds="iuf", base=LAST, options=AXES[:1], values=WITH_NAN, empty=""),
+    rounded("median nanmedian", "kmn", kinds="iuf", base=LAST, options=SOME_AXES, values=WITH_NAN, empty=""),
     *(
         rounded(
             names,
@@ -172,7 +178,7 @@ ROWS = [
             kinds="iuf",
             base=LAST,
             options=[
-                *AXES[:1],
+                *SOME_AXES,
                 {"method": METHODS, "axis": [1, 2]},
                 {"method": ["inverted_cdf"], "weights": [None, whole("kmn", 1, 4, "float32")]},
             ],
@@ -330,7 +336,7 @@ ROWS = [
         kinds="f",
         aspect="own_range",
         base={"bins": 4},
-        values=(*COARSE, *FINITE[-1:]),
+        values=(*COARSE, CONSTANT),
         no_slope="its counts are steps",
         call=_with_float_counts,
     ),
@@ -350,7 +356,7 @@ ROWS = [
         dtypes=["float32", "int32", "float64"],
         base={"bins": (4, 2), "range": ((-2, 2), (-1, 3))},
         options=each(bins=[2], range=[None], density=[True], weights=[Array("t")]),
-        values=COARSE[:1],
+        values=QUARTERS,
         no_slope="its counts are steps",
         to_float=True,
     ),
@@ -361,7 +367,7 @@ ROWS = [
         dtypes=["float32", "int32", "float64"],
         base={"bins": (4, 2, 1), "range": ((-2, 2), (-1, 3), (-3, 1))},
         options=each(bins=[2], range=[None], density=[True], weights=[Array("t")]),
-        values=COARSE[:1],
+        values=QUARTERS,
         no_slope="its counts are steps",
         empty=None,
         to_float=True,

@@ -12,6 +12,8 @@ from jax_conformance.suites._calls.arguments import (
     COARSE,
     EXTREME,
     FINITE,
+    INFINITIES,
+    INTEGER_ENDS,
     ORDINARY,
     TIED,
     Array,
@@ -324,7 +326,7 @@ ROWS = [
         options=[{"k": [0, 4], "axis": [0, -1], "mode": ["largest", "smallest"]}],
         call=_with_32_bit_places,
         oracle=_greatest,
-        values=(*COARSE, *ORDINARY, ANY[-1]),
+        values=(*COARSE, *ORDINARY, INTEGER_ENDS),
         empty="",
     ),
     discrete(
@@ -403,7 +405,7 @@ ROWS = [
         "mn",
         base={"size": 24},
         oracle=lambda f, x, size: _padded_unique(partial(_in_order, f), x, size),
-        values=(*FINITE, *COARSE, *ANY[-2:]),
+        values=(*FINITE, *COARSE, INFINITIES, INTEGER_ENDS),
         empty=None,
     ),
     exact(
@@ -414,7 +416,7 @@ ROWS = [
         base={"size": 8, "fill_value": 1},
         options=each(size=[0, 2, 40], fill_value=[0, None]),
         oracle=_padded_set,
-        values=(*FINITE, *COARSE, ANY[-1]),
+        values=(*FINITE, *COARSE, INTEGER_ENDS),
         no_slope=UNDEFINED_TIES,
     ),
     exact(
