@@ -30,39 +30,27 @@ def _measures(harness: Harness, dtype: str, args: Sequence[np.ndarray], outputs:
     expected = jax.tree.leaves(harness.reference(*wide_args)) if harness.reference else []
     observed = jax.tree.leaves(outputs)
     specs = _specs(harness, dtype, expected)
-    if mismatches := list(signature_faults(observed, specs)):
-        yield from mismatches
-        if any(mismatch.check == "shape" for mismatch in mismatches):
-            if harness.reference and len(observed) == len(specs):
-                yield from _of_the_right_shape(harness, args, observed, expected, specs)
-            return
-        # A table may know of the dtype, and the values must still be right.
-        observed = [dtypes.cast(got, spec.dtype) for got, spec in zip(observed, specs, strict=True)]
+    yield from (mismatches := list(signature_faults(observed, specs)))
+    if len(observed) != len(specs):
+        return
+    fits = [got.shape == spec.shape for got, spec in zip(observed, specs, strict=True)]
+    if mismatches:
+        # A table may know of a dtype or of one output's shape, and the rest must still be right.
+        observed = [
+            dtypes.cast(got if fit else np.zeros(spec.shape or ()), spec.dtype)
+            for got, spec, fit in zip(observed, specs, fits, strict=True)
+        ]
         outputs = jax.tree.unflatten(jax.tree.structure(outputs), observed)
     if harness.reference:
-        yield from against_reference(
+        compared = against_reference(
             harness.reference, harness.tolerance, args, wide_args, observed, expected
         )
-    if harness.check:
+        yield from itertools.compress(compared, fits)
+    if harness.check and all(fits):
         measures = list(harness.check(wide_args, jax.tree.map(dtypes.widen, outputs)))
         if not measures and not harness.reference:
             raise HarnessError("`check` yielded no measure, so this input could not have failed")
         yield from measures
-
-
-def _of_the_right_shape(
-    harness: Harness, args: Sequence[np.ndarray], observed: Any, expected: Any, specs: Sequence[Spec]
-) -> Iterator[Measure]:
-    """A table may know of one output's shape, and the others must still be right."""
-    assert harness.reference
-    fits = [got.shape == spec.shape for got, spec in zip(observed, specs, strict=True)]
-    filled = [
-        dtypes.cast(got if fit else np.zeros(spec.shape or ()), spec.dtype)
-        for got, spec, fit in zip(observed, specs, fits, strict=True)
-    ]
-    wide_args = tuple(map(dtypes.widen, args))
-    measures = against_reference(harness.reference, harness.tolerance, args, wide_args, filled, expected)
-    return itertools.compress(measures, fits)
 
 
 def signature_faults(observed: Sequence[np.ndarray], specs: Sequence[Spec]) -> Iterator[Measure]:

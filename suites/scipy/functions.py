@@ -6,11 +6,5 @@ from jax_conformance.suites.scipy import _rotations, _signals
 
 ROWS = [*_signals.ROWS, *_rotations.ROWS]
 FUNCTIONS = declared(ROWS, __name__)
-_LEFT_OUT = {
-    "vmap": {"bernoulli": "it takes no array"},
-    "grad": {"bernoulli": "it takes no array", "t.pdf": "it is the exponential of a function that has it"},
-}
-CROSSING = [
-    Crossing(left_out(ROWS)),
-    Crossing(_LEFT_OUT),
-]
+_LEFT_OUT = {transformation: {"bernoulli": "it takes no array"} for transformation in ("vmap", "grad")}
+CROSSING = [Crossing(left_out(ROWS)), Crossing(_LEFT_OUT)]
