@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import observe, read_results, run_of, statuses
+from support import ROOT, observe, read_results, run_of, statuses
 from test_fuzz_campaigns import device, exit_code
 from test_one_meaning import Drifting
 
@@ -55,6 +55,23 @@ def test_an_option_that_would_not_take_effect_is_refused(cli, tmp_path, name, op
     done = cli("probe", f"--device={name}", f"--compiler-option={option}")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert words in done.stderr
+
+
+def test_an_option_that_some_programs_lose_fails_those(cli, tmp_path):
+    words = f"--device={ROOT}/tests/fixtures/unsafe.py:LosesOptionsInFloat16", "--workers=1", "--recheck=0"
+    only = "--only=lax.max.float16.jit,lax.abs.float32.jit"
+    done = cli(*words, only, FAST_MATH, f"--out={tmp_path}")
+    assert "ignores compiler options" in done.stdout
+    assert [status for _, (_, status) in sorted(statuses(tmp_path).items())] == ["pass", "fail"]
+
+
+def test_a_report_names_only_the_value_that_counts():
+    assert run_of(flags={"compiler_option": ["b=2", "a=1", "b=1"]}).header.title.endswith(", a=1, b=1")
+
+
+def test_a_backend_that_compiles_at_the_first_call_cannot_only_compile(cli):
+    done = cli("fuzz", f"--device={ROOT}/tests/fixtures/unsafe.py:Lazy", "--compile-only", "--programs=1")
+    assert done.returncode == 2 and "compiles only at the first call" in done.stderr
 
 
 def test_deterministic_mode_demands_the_same_bits():

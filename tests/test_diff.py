@@ -48,6 +48,7 @@ def diff(tmp_path, capsys):
         (off_by(40), off_by(4000), 1, "Regressions: 1 case"),
         (off_by(40), off_by(50), 0, "Regressions: 0 cases"),
         (PASS, result("a", "skipped", cause="needs 2 devices"), 2, "No longer judged: 1 case"),
+        (FAIL, result("a", "skipped", cause="needs 9.0 GB of memory"), 2, "No longer judged: 1 case"),
         (FAIL, FAIL, 0, "Regressions: 0 cases"),
         (FAIL, KNOWN, 0, "Fixes: 0 cases"),
         (FAIL, PASS, 0, "Fixes: 1 case"),

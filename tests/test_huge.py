@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from filelock import FileLock, Timeout
-from support import failed_checks, observe
+from support import failed_checks, observe, statuses
 
 from jax_conformance import Backend, Exact
 from jax_conformance.harness.device.worker import Worker
@@ -43,6 +43,17 @@ def test_a_device_with_too_little_memory_skips_but_compiles():
     small.memory = harness.requires.memory - 1
     assert observe(harness, small).skipped.endswith("GB of memory")
     assert observe(harness, small, compile_only=True).compiled_only
+
+
+def test_a_skip_for_memory_is_said_and_a_resumed_run_tries_again(cli, tmp_path):
+    backend = tmp_path / "small.py"
+    source = "from jax_conformance import Backend\nclass Small(Backend):\n    memory = {}\n"
+    words = f"--device={backend}:Small", "--only=lax.abs.float32.jit,lax.argmax.huge-batch.*", "--workers=1"
+    backend.write_text(source.format(1))
+    assert "1 case skipped: too large" in cli(*words, f"--out={tmp_path}/run").stdout
+    backend.write_text(source.format(10**9))
+    assert cli(*words, "--resume", f"--out={tmp_path}/run").returncode == 0
+    assert {status for _, status in statuses(tmp_path / "run").values()} == {"pass"}
 
 
 def test_only_cases_that_need_much_memory_take_turns(tmp_path):

@@ -3,9 +3,11 @@
 import hashlib
 import os
 import re
+from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -70,6 +72,18 @@ class Job:
     is_eager: bool = False
 
 
+class _Watched(UserDict[str, Any]):
+    """A backend may pass the options on for some programs, and lose them for others."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options, self.is_read = options, False
+
+    @cached_property
+    def data(self) -> dict[str, Any]:  # type: ignore[override]
+        self.is_read = True
+        return self._options
+
+
 class _First(NamedTuple):
     call: Call
     # As the device holds them, and their fingerprint at the time.
@@ -92,7 +106,7 @@ class Caller:
         # One plain function, since JAX finds a trace again by the function's identity.
         self.fn: Callable[..., Any] = job.fn if job.is_eager else lambda *args: self._traced(*args)
         if not job.is_eager and (options := jit_options(job.donated, backend.compiler_options)):
-            vars(self.fn)["jit_options"] = options
+            vars(self.fn)["jit_options"] = _Watched(options) if backend.compiler_options else options
 
     @contextmanager
     def scope(self, x64: bool) -> Iterator[None]:
@@ -176,7 +190,10 @@ class Caller:
         self.enter(*(("compile", ()) if is_new else ("run", call.inputs)))
         placed = self.placed(call.args)
         if is_new:
-            self._executables[signature] = self.backend.compile(self.fn, placed)
+            program = self.backend.compile(self.fn, placed)
+            if isinstance(options := getattr(self.fn, "jit_options", None), _Watched) and not options.is_read:
+                raise ValueError("its `compile` ignores compiler options, which are in fn.jit_options")
+            self._executables[signature] = program
         if only_compile:
             return Recording(call)
         self.enter("run", call.inputs)
@@ -212,6 +229,10 @@ class TrivialCaller(Caller):
     def failure(self, *, only_compile: bool = False) -> Failure | None:
         with self.scope(x64=False):
             return self.call(Call((np.ones(2, np.float32),)), only_compile=only_compile).error
+
+    def is_put_off(self) -> bool:
+        """Whether `compile` returns without a look at the function, as `jax.jit` does."""
+        return not self.failure(only_compile=True) and not self._traces
 
 
 def _still_holds(arrays: Any, bits: bytes) -> bool:

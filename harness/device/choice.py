@@ -17,6 +17,10 @@ from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, TPU_MODEL, 
 
 def open_backend(target: Target) -> Backend:
     backend = _named(target)
+    if target.compile_only and TrivialCaller(backend).is_put_off():
+        raise UsageError(
+            f"{target.device} compiles only at the first call, so --compile-only would test nothing"
+        )
     if options := options_in(target.compiler_option):
         # A compiler of the backend's own may never see them, and a run would claim what it did not test.
         if type(backend).compile is not Backend.compile and not _refusal(backend, {"no_such_option": True}):

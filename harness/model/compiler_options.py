@@ -28,6 +28,11 @@ def option_in(text: str) -> tuple[str, Any]:
     return name, _SWITCHES.get(value.lower(), value)
 
 
+def spelled(texts: Iterable[str]) -> list[str]:
+    """Those that count, in one order."""
+    return sorted({option_in(text)[0]: text for text in texts}.values())
+
+
 def options_in(texts: Iterable[str]) -> dict[str, Any]:
     """The last of a name counts."""
     return dict(sorted(dict(map(option_in, texts)).items()))

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_origin
 
-from jax_conformance.harness.model.compiler_options import options_in
+from jax_conformance.harness.model.compiler_options import options_in, spelled
 from jax_conformance.harness.model.declarations import Case, label
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.files import replacing
@@ -19,6 +19,8 @@ FORMAT = 1
 FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
 # The statuses that fail a run, since no limitation expects them.
+# Ends the cause of a case that the device is too small for.
+OF_MEMORY = "GB of memory"
 FAILING = ("fail", "crash", "timeout", "error")
 # A failure is worse than another of its kind if its error is this many times larger.
 WORSE_FACTOR = 4.0
@@ -52,7 +54,7 @@ class Header:
     def title(self) -> str:
         kind = f" ({self.device_kind})" if self.device_kind != self.device else ""
         mode = ", compiled only" if self.flags.get("compile_only") else ""
-        options = "".join(f", {each}" for each in sorted(self.flags.get("compiler_option", ())))
+        options = "".join(f", {each}" for each in spelled(self.flags.get("compiler_option", ())))
         return f"{self.device}{kind}, JAX {self.versions.get('jax')}{mode}{options}"
 
     @property
@@ -138,6 +140,10 @@ class Result:
     @property
     def judged_nothing(self) -> bool:
         return self.status == "skipped" and not self.inputs
+
+    @property
+    def lacked_memory(self) -> bool:
+        return self.status == "skipped" and self.cause.endswith(OF_MEMORY)
 
     @property
     def is_unsupported(self) -> bool:

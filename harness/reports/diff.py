@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jax_conformance.harness.model.compiler_options import spelled
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.results import FAILING, WORSE_FACTOR, Header, Result, Run, error_size
 from jax_conformance.harness.reports.summary import cases_text
@@ -71,7 +72,9 @@ def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> 
         yield Change(REGRESSIONS, new, _why(new))
     elif _is_faulty(old) and is_right:
         yield Change(FIXES, new, _why(old))
-    elif old.observed == "ok" and new.observed in ("none", "compiled"):
+    elif (old.observed == "ok" and new.observed in ("none", "compiled")) or (
+        old.observed in FAULTY and new.observed == "none" and not new.limitations
+    ):
         yield Change("No longer judged", new, new.cause or new.status)
     if any(check.startswith("stream") for _, check, _ in fresh):
         yield Change(STREAMS, new, "no longer the known function of the key")
@@ -100,7 +103,7 @@ def _comparable(old: Result, new: Result, same_inputs: bool) -> bool:
 def _setup(header: Header) -> dict[str, Any]:
     flags = {name: value for name, value in header.flags.items() if name != "launcher"}
     # An earlier release had none.
-    flags["compiler_option"] = ", ".join(sorted(flags.get("compiler_option", ()))) or "none"
+    flags["compiler_option"] = ", ".join(spelled(flags.get("compiler_option", ()))) or "none"
     basics = {
         "device": header.device,
         "device kind": header.device_kind,

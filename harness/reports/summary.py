@@ -115,6 +115,8 @@ def console_summary(run: Run) -> str:
     for result in examples if len(examples) <= MAX_EXAMPLES else examples[:1]:
         lines += ["", result.describe(max_failures=3)]
     lines += notes(run)[:MAX_NOTES]
+    if too_large := sum(result.lacked_memory for result in run.results.values()):
+        lines.append(f"{cases_text(too_large)} skipped: too large for the memory that the backend offers")
     if causes and run.header.notice:
         lines += ["", f"note: {run.header.notice}"]
     counts = Counter(map(counted_as, run.results.values()))

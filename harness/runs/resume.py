@@ -25,6 +25,9 @@ def still_valid(out: Path, header: Header, settings: Settings, checked: Prefligh
         raise UsageError(f"cannot resume {out}: it was run with another {differing[0]}; use a new --out")
 
     def stands(result: Result) -> bool:
+        # The device may have more memory now.
+        if result.lacked_memory:
+            return False
         # An exception that an earlier case caused is settled by what becomes of that case.
         is_waiting = bool(result.new_failures) and not earlier.is_victim(result)
         return result.status != "not-run" or (is_waiting and earlier.results[result.id].status != "error")

@@ -13,10 +13,11 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Close, Exact, Harness, Spec, dtypes, families, harnesses, inputs
+from jax_conformance import Close, Exact, Harness, Residual, Spec, dtypes, families, harnesses, inputs
 from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.suites.lax._families import offset, planted
 from jax_conformance.suites.lax._grids import GRADS, HIGH_RANK, Shape, every_variant, full, smoke, standard
+from jax_conformance.suites.lax.huge import FFT_EPS
 
 Chains = dict[str, Callable[..., Any]]
 
@@ -39,6 +40,7 @@ INTO_MAX: Chains = {
     "add": lambda xp, a, b, axis: (a + b).max(axis),
     "abs": lambda xp, a, b, axis: xp.abs(a - b).max(axis),
     "shifted": lambda xp, a, b, axis: b - a.max(axis, keepdims=True),
+    "less_its_own": lambda xp, a, b, axis: a - a.max(axis, keepdims=True),
     "of_sums": lambda xp, a, b, axis: (a * b).sum(axis, dtype=a.dtype).max(),
 }
 # Each takes the array module, and matrices of shapes (m, k), (k, n) and (m, n).
@@ -56,6 +58,9 @@ AROUND_MATMUL: Chains = {
     ),
     "shared_operand": lambda xp, a, b, c: (a @ b, a.T @ c, a @ a.T),
     "twice": lambda xp, a, b, c: xp.clip(a @ b, -9, 9) @ c.T,
+    "projections": lambda xp, a, b, c: (a @ b, a @ (b[:, 2:] + 1), a @ xp.abs(b[:, :3])),
+    "gathered": lambda xp, a, b, c: a[xp.argsort(c[:, 0] > 0, stable=True)] @ b,
+    "dynamic_slice": lambda xp, a, b, c: _rows_from(xp, a, 1 + (c[0, 0] > 0), len(a) - 2) @ b,
 }
 # Each takes the array module and two matrices of one shape. Two uses of one buffer must not meet.
 SHARING: Chains = {
@@ -70,6 +75,10 @@ SHARING: Chains = {
 def _with_rows(xp: Any, a: Any, rows: Any) -> Any:
     """`a` with all rows but the first replaced."""
     return np.concatenate([a[:1], rows]) if xp is np else lax.dynamic_update_slice(a, rows, (1, 0))
+
+
+def _rows_from(xp: Any, a: Any, start: Any, count: int) -> Any:
+    return a[start : start + count] if xp is np else lax.dynamic_slice_in_dim(a, start, count)
 
 
 def _with_one(name: str, value: float) -> inputs.Family:
@@ -117,6 +126,7 @@ def into_sum(chain: str, dtype: str, shape: Shape, axis: int, variant: str) -> H
     smoke(chain=["shifted"], shape=[(67, 131)], axis=[1]),
     standard(chain=list(INTO_MAX), shape=[(9, 13), (67, 131)], axis=[0, 1]),
     standard(chain=list(INTO_MAX), shape=[HIGH_RANK], axis=[4]),
+    standard(chain=["less_its_own"], shape=[(3, 5003)], axis=[1]),
     aspect="fused",
 )
 def into_max(chain: str, dtype: str, shape: Shape, axis: int) -> Harness:
@@ -137,6 +147,17 @@ def around_matmul(chain: str, dtype: str, size: tuple[int, int, int]) -> Harness
     return _chain(AROUND_MATMUL[chain], [(m, k), (k, n), (m, n)], dtype)
 
 
+@harnesses("fft", standard(dtype=["complex64"]), aspect="fused")
+def of_a_conjugate(dtype: str) -> Harness:
+    """Moved through a transform, a conjugation also reverses it."""
+    return Harness(
+        fn=lambda z: jnp.fft.fft(z.conj()),
+        inputs=families((3, 64), dtype, [inputs.normal]),
+        reference=lambda z: np.fft.fft(z.conj()),
+        tolerance=Residual(FFT_EPS),
+    )
+
+
 @harnesses(list(SHARING), standard(shape=[(9, 13), (67, 131)]), aspect="fused")
 def sharing(primitive: str, dtype: str, shape: Shape) -> Harness:
     return _chain(SHARING[primitive], [shape, shape], dtype)
@@ -151,6 +172,17 @@ def widened_sum(dtype: str) -> Harness:
         reference=lambda x: x.sum(1),
         tolerance=Exact(signed_zero=False),
         returns=Spec("float32"),
+    )
+
+
+@harnesses("dot_general", standard(dtype=dtypes.HALF), aspect="narrowed")
+def narrowed_product(dtype: str) -> Harness:
+    """A conversion to 16 bits after a product must not narrow its accumulator."""
+    return Harness(
+        fn=lambda a, b: (a @ b).astype(dtype),
+        inputs=families((33, 2051), "float32", [inputs.boolean, inputs.with_ties], others=[(2051, 17)]),
+        reference=lambda a, b: dtypes.widen(dtypes.cast(a @ b, dtype)),
+        tolerance=Exact(signed_zero=False),
     )
 
 

@@ -73,28 +73,102 @@ def huge_batch(primitive: str, dtype: str, past: str, lengths: int = ROW) -> Har
     )
 
 
+def identity_of(x: jax.Array) -> jax.Array:
+    """An index for each row, which the compiler cannot see through."""
+    return lax.optimization_barrier(lax.iota("int32", len(x)))
+
+
+def by_columns(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """The same of the transposed array, so that the batch is its last axis."""
+    return lambda x: [jax.vmap(fn, 1)(lax.optimization_barrier(x.T))]
+
+
+def filtered(x: jax.Array) -> jax.Array:
+    return lax.conv_general_dilated(x[:, None], x[:2, None, :3], (1,), "VALID")
+
+
+def windows_of(x: np.ndarray) -> np.ndarray:
+    return np.lib.stride_tricks.sliding_window_view(x, 3, 1)
+
+
+# Each reaches another kernel than its primitive's form above, or the same one along another axis of its grid.
+FORMS: dict[tuple[str, str], tuple[Callable[..., Any], Callable[..., Any]]] = {
+    ("reduce_sum", "columns"): (by_columns(jnp.sum), lambda x: [x.sum(1)]),
+    ("reduce_max", "columns"): (by_columns(jnp.max), lambda x: [x.max(1)]),
+    ("argmin", "columns"): (by_columns(jnp.argmin), lambda x: [np.int32(x.argmin(1))]),
+    ("cumsum", "columns"): (by_columns(lax.cumsum), lambda x: [x.cumsum(1)]),
+    ("sort", "columns"): (by_columns(lax.sort), lambda x: [np.sort(x, 1)]),
+    ("dot_general", "columns"): (
+        lambda x: [(x[:ROW] @ lax.optimization_barrier(x.T)).T],
+        lambda x: [x @ x[:ROW].T],
+    ),
+    ("gather", "indices"): (lambda x: [x[identity_of(x)]], lambda x: [x]),
+    ("scatter", "indices"): (lambda x: [jnp.zeros_like(x).at[identity_of(x)].set(x)], lambda x: [x]),
+    ("scatter_add", "indices"): (lambda x: [x.at[identity_of(x)].add(x)], lambda x: [2 * x]),
+    ("conv_general_dilated", "rows"): (lambda x: [filtered(x)], lambda x: [x[:2, :3] @ windows_of(x).mT]),
+    ("reduce_window", "rows"): (
+        lambda x: [lax.reduce_window(x, -np.inf, lax.max, (1, 3), (1, 1), "VALID")],
+        lambda x: [windows_of(x).max(2)],
+    ),
+    **{
+        ("fft", name): (lambda x, f=name: [getattr(jnp.fft, f)(x)], lambda x, f=name: [getattr(np.fft, f)(x)])
+        for name in ("ifft", "rfft", "irfft")
+    },
+}
+
+
+@harnesses(
+    sorted({primitive for primitive, _ in FORMS}),
+    *(
+        grid(primitive=[name], form=[form], dtype=["float32"], past=[MEMBERS_16], tier="full")
+        for name, form in FORMS
+    ),
+    aspect="huge-form",
+)
+def other_form(primitive: str, form: str, dtype: str, past: str) -> Harness:
+    tolerance = Residual(FFT_EPS) if primitive == "fft" else Exact(signed_zero=False)
+    return memberwise(
+        *FORMS[primitive, form],
+        lambda rng: (inputs.with_ties(rng, (PERIOD, ROW), dtype),),
+        past,
+        8,
+        tolerance,
+    )
+
+
 def table_of(rng: np.random.Generator, dtype: str) -> np.ndarray:
-    """Distinct, and below the peak. Sums of unsigned integers wrap, and so are exact in any order."""
+    """Distinct, and below the peak."""
     return dtypes.cast(rng.permutation(np.arange(1, 200))[:PERIOD], dtype)
+
+
+def terms_of(rng: np.random.Generator, dtype: str) -> np.ndarray:
+    """Their sums are exact in any order: unsigned integers wrap, and these floats stay below 2^24."""
+    return (
+        dtypes.cast(rng.permutation(PERIOD) % 2, dtype) if dtypes.is_inexact(dtype) else table_of(rng, dtype)
+    )
 
 
 def sum_up_to(table: np.ndarray, ends: Any) -> np.ndarray:
     """Of so many elements, modulo 2^64."""
     running, (laps, rest) = (
-        np.cumsum([0, *table], dtype=np.uint64),
+        np.cumsum(np.uint64([0, *table])),
         np.divmod(np.uint64(ends), np.uint64(PERIOD)),
     )
     return np.asarray(laps * running[-1] + running[rest])
 
 
-ALONG_THE_AXIS = (
-    grid(dtype=["uint32"], past=[ELEMENTS_24]),
-    grid(dtype=["uint32"], past=[BYTES_31], tier="full"),
-    grid(dtype=["uint8"], past=[ELEMENTS_31, ELEMENTS_32], x64=[True], tier="full"),
-)
+def along_the_axis(**axes: Any) -> list[Any]:
+    return [
+        grid(dtype=["uint32"], past=[ELEMENTS_24], **axes),
+        grid(dtype=["uint32"], past=[BYTES_31], tier="full", **axes),
+        grid(dtype=["uint8"], past=[ELEMENTS_31, ELEMENTS_32], x64=[True], tier="full", **axes),
+    ]
 
 
-@harnesses(["reduce_sum", "cumsum", "gather"], *ALONG_THE_AXIS, aspect="huge")
+IN_FLOATS = grid(dtype=["float32"], past=[ELEMENTS_24], tier="full")
+
+
+@harnesses(["reduce_sum", "cumsum", "gather"], *along_the_axis(), IN_FLOATS, aspect="huge")
 def sampled(primitive: str, dtype: str, past: str) -> Harness:
     laps = laps_past(past, dtype)
     length = laps * PERIOD
@@ -109,36 +183,66 @@ def sampled(primitive: str, dtype: str, past: str) -> Harness:
     }[primitive]
     return Harness(
         lambda table, at: fn(repeated(table, laps), at),
-        {"periodic": lambda rng: (table_of(rng, dtype), places_in(rng, length, SAMPLES))},
+        {"periodic": lambda rng: (terms_of(rng, dtype), places_in(rng, length, SAMPLES))},
         lambda table, at: reference(table, at).astype(dtype),
         requires=needing(copies, length, dtype),
     )
 
 
-@harnesses(["reduce_max", "argmax"], *ALONG_THE_AXIS, aspect="huge")
-def one_peak(primitive: str, dtype: str, past: str) -> Harness:
-    laps = laps_past(past, dtype)
-    length, peak = laps * PERIOD, dtypes.cast(255, dtype)
+PEAK = 255
+# Each takes the array and the type of its indices. Its reference takes the first place of a peak.
+OF_PEAKS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "reduce_max": (lambda x, _: x.max(), lambda first, peak: peak),
+    "reduce_min": (lambda x, _: lax.optimization_barrier(PEAK - x).min(), lambda first, peak: peak - peak),
+    "argmax": (lambda x, index: lax.argmax(x, 0, index), lambda first, peak: first),
+    "argmin": (
+        lambda x, index: lax.argmin(lax.optimization_barrier(PEAK - x), 0, index),
+        lambda first, peak: first,
+    ),
+    "top_k": (lambda x, _: lax.top_k(x, 1), lambda first, peak: [peak[None], first[None]]),
+    "cummax": (
+        lambda x, index: jnp.sum(lax.optimization_barrier(lax.cummax(x)) < PEAK, dtype=index),
+        lambda first, peak: first,
+    ),
+}
+
+
+@harnesses(
+    list(OF_PEAKS),
+    *along_the_axis(primitive=["reduce_max", "argmax"]),
+    IN_FLOATS,
+    aspect="huge",
+)
+def peaks(primitive: str, dtype: str, past: str) -> Harness:
+    laps, (fn, reference) = laps_past(past, dtype), OF_PEAKS[primitive]
+    length, peak = laps * PERIOD, dtypes.cast(PEAK, dtype)
     index = index_dtype(length)
 
-    def fn(table: jax.Array, at: jax.Array) -> jax.Array:
-        x = lax.optimization_barrier(jnp.where(lax.iota(index, length) == at, peak, jnp.tile(table, laps)))
-        return lax.argmax(x, 0, index) if primitive == "argmax" else x.max()
+    def on_device(table: jax.Array, first: jax.Array, last: jax.Array) -> Any:
+        places = lax.iota(index, length)
+        x = jnp.where((places == first) | (places == last), peak, jnp.tile(table, laps))
+        return fn(lax.optimization_barrier(x), index)
 
-    def at(place: Callable[[np.random.Generator], Any]) -> Callable[..., tuple[np.ndarray, ...]]:
-        return lambda rng: (table_of(rng, dtype), dtypes.cast(place(rng), index))
+    def at(places: Callable[[np.random.Generator], Any]) -> Callable[..., tuple[np.ndarray, ...]]:
+        return lambda rng: (table_of(rng, dtype), *(dtypes.cast(x, index) for x in places(rng)))
 
-    # No float32 holds an odd place past 2^24.
-    late = at(lambda rng: rng.integers(int(length / (1 + BEYOND / 2)), length - 1) | 1)
+    def late(rng: np.random.Generator) -> Any:
+        """No float32 holds an odd place past 2^24."""
+        return rng.integers(int(length / (1 + BEYOND / 2)), length - 1) | 1
+
     return Harness(
-        fn,
-        {"peak_past_the_threshold": late, "peak_at_the_end": at(lambda rng: length - 1)},
-        lambda table, place: place if primitive == "argmax" else peak,
-        requires=needing(2.5, length, dtype),
+        on_device,
+        {
+            "peak_past_the_threshold": at(lambda rng: [late(rng)] * 2),
+            "peak_at_the_end": at(lambda rng: [length - 1] * 2),
+            "tie_across_the_threshold": at(lambda rng: [rng.integers(length // 2), late(rng)]),
+        },
+        lambda table, first, last: reference(first, peak),
+        requires=needing(2.5 if primitive in ("reduce_max", "argmax") else 6, length, dtype),
     )
 
 
-@harnesses(["scatter_add"], *ALONG_THE_AXIS, aspect="huge")
+@harnesses(["scatter_add"], *along_the_axis(), aspect="huge")
 def scattered(dtype: str, past: str) -> Harness:
     """It is read by sums, since a gather whose index wraps alike would find each update again."""
     block = -(-laps_past(past, dtype) // BLOCKS) | 1
@@ -162,19 +266,20 @@ def scattered(dtype: str, past: str) -> Harness:
     "dot_general",
     grid(dtype=["uint32"], past=[ELEMENTS_24]),
     grid(dtype=["uint32"], past=[BYTES_31], tier="full"),
+    IN_FLOATS,
     aspect="huge",
 )
 def long_product(dtype: str, past: str) -> Harness:
     laps = laps_past(past, dtype)
     return Harness(
         lambda x, y: lax.dot(repeated(x, laps), repeated(y, laps)),
-        {"periodic": lambda rng: (table_of(rng, dtype), table_of(rng, dtype))},
+        {"periodic": lambda rng: (terms_of(rng, dtype), terms_of(rng, dtype))},
         lambda x, y: sum_up_to(x * y, laps * PERIOD).astype(dtype),
         requires=needing(3.5, laps * PERIOD, dtype),
     )
 
 
-@harnesses("sort", grid(dtype=["float32"], past=[ELEMENTS_24], tier="full"), aspect="huge")
+@harnesses("sort", IN_FLOATS, aspect="huge")
 def long_sort(dtype: str, past: str) -> Harness:
     """It is stable, so each value's places come out in order."""
     laps = laps_past(past, dtype)
@@ -195,7 +300,8 @@ def long_sort(dtype: str, past: str) -> Harness:
     return Harness(fn, build, reference, requires=needing(6, laps * PERIOD, dtype))
 
 
-@harnesses("fft", grid(dtype=["complex64"], length=[2**25], tier="full"), aspect="huge")
+# The square of a place overflows 32 bits in the transform of a prime length past 2^16.
+@harnesses("fft", grid(dtype=["complex64"], length=[2**25, 3**11, 100_003], tier="full"), aspect="huge")
 def long_transform(dtype: str, length: int) -> Harness:
     """Of an impulse, which gives a wave whose phase is a product of two places."""
 

@@ -98,3 +98,30 @@ def huge_batch(primitive: str, past: str) -> Harness:
     return memberwise(
         row.fn, row.reference, lambda rng: row.tables(rng, n), past, row.copies, Residual(PER_ROW * n)
     )
+
+
+@harnesses(
+    ["triangular_solve", "tridiagonal_solve", "solve"],
+    grid(dtype=["float32"], past=[MEMBERS_16], tier="full"),
+    aspect="huge-sides",
+)
+def many_sides(primitive: str, past: str) -> Harness:
+    """One system, whose right-hand sides are the members."""
+    row, n = ROWS[primitive], 4
+    sides = 0 if primitive == "tridiagonal_solve" else 1
+
+    def of_one_system(solver: Callable[..., Any]) -> Callable[..., Any]:
+        def solved(*args: Any) -> list[Any]:
+            first = (x[:, :, 0].T[None] if place == sides else x[:1] for place, x in enumerate(args))
+            return [solver(*first)[0][0].T]
+
+        return solved
+
+    return memberwise(
+        of_one_system(row.fn),
+        of_one_system(row.reference),
+        lambda rng: row.tables(rng, n),
+        past,
+        row.copies,
+        Residual(PER_ROW * n),
+    )

@@ -1,7 +1,9 @@
 """One huge draw: known answers far into it, and no stretch that repeats another or leaves its law."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 from jax import lax, random
 from scipy import stats
 
-from jax_conformance import Exact, Harness, Measure, Spec, at_most, dtypes, grid, harnesses
+from jax_conformance import Exact, Harness, Measure, Spec, at_most, dtypes, grid, harnesses, holds
 from jax_conformance.harness.semantics.rules.generators import (
     BACKEND_DEFINED,
     KEY_WORDS,
@@ -38,6 +40,10 @@ from jax_conformance.suites.random._quality import repeats
 from jax_conformance.suites.random._significance import ALPHA
 
 SAMPLES, WINDOW = 4096, 128
+# So many draws never recur by chance, even where each has only 1,000 values.
+STRETCH = 8
+# At most. A float has 23 random bits, of which a sampler's function may merge a few.
+CHANCE_OF_A_TIE = {"bits": 2**-32, "randint": 1 / 999}
 # For each draw, while a generator works on its counters.
 WORDS_HELD = 7
 # Its rounds are no loop, so a compiler holds only the result.
@@ -165,10 +171,23 @@ def draws(primitive: str, dtype: str, past: str, impl: str = DEFAULT) -> Harness
     def fn(data: jax.Array) -> list[jax.Array]:
         x = lax.optimization_barrier(draw(random.wrap_key_data(data, impl=impl), (length,)))
         counts = [(x.reshape(PERIOD, laps) <= dtypes.cast(cut, dtype)).sum(1) for cut in shares]
-        return [jnp.stack([x[start : start + WINDOW] for start in starts]), jnp.stack(counts)]
+        stretches = [x[place : length - STRETCH + place + 1] for place in range(STRETCH)]
+        found = [
+            jnp.count_nonzero(reduce(operator.and_, (each == each[end] for each in stretches)))
+            for end in (0, -1)
+        ]
+        return [
+            jnp.stack([x[start : start + WINDOW] for start in starts]),
+            jnp.stack(counts),
+            jnp.stack([*found, jnp.count_nonzero(x[1:] == x[:-1])]),
+        ]
 
     def judge(args: Any, outputs: Sequence[np.ndarray]) -> Iterator[Measure]:
-        windows, counts = outputs
+        windows, counts, (*found, alike) = outputs
+        words = f"the first and the last {STRETCH} draws occur {found[0]} and {found[1]} times"
+        yield holds("period", found == [1, 1], words)
+        most = stats.binom(length, CHANCE_OF_A_TIE.get(primitive, 2**-18)).isf(ALPHA)
+        yield holds("neighbours", alike <= most, f"{alike:,} draws equal the one before")
         yield repeats("windows", windows.reshape(-1, WINDOW // 8))
         in_windows = [(windows <= cut).sum(1) for cut in shares]
         for check, below, size in (("blocks", counts, laps), ("ends", np.array(in_windows), WINDOW)):
@@ -184,7 +203,11 @@ def draws(primitive: str, dtype: str, past: str, impl: str = DEFAULT) -> Harness
         fn,
         {"random": lambda rng: (random_words(rng, KEY_WORDS[impl]),)},
         check=judge,
-        returns=[Spec(dtype, (len(starts), WINDOW)), Spec("int32", (len(shares), PERIOD))],
+        returns=[
+            Spec(dtype, (len(starts), WINDOW)),
+            Spec("int32", (len(shares), PERIOD)),
+            Spec("int32", (3,)),
+        ],
         requires=needing(WORDS_HELD * (2 if primitive == "randint" else 1), length, "uint32"),
         context=flags(),
     )

@@ -22,6 +22,7 @@ from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.model.quiet import quietly
 from jax_conformance.harness.model.recordings import Arguments, Call, Recording, Take
 from jax_conformance.harness.model.records import REDRAWN, Requires
+from jax_conformance.harness.model.results import OF_MEMORY
 from jax_conformance.harness.model.uses import Uses
 
 # A small input sees little of its family, and costs little beside the compilation. So it is drawn twice
@@ -67,7 +68,7 @@ class Execution:
             skipped = "an eager case has no one program to compile"
         if not skipped and not self.compile_only and (needed := subject.harness.requires.memory) > 0:
             # With no figure for the device, so that the reason is the same on any that is too small.
-            skipped = f"needs {needed / 1e9:.1f} GB of memory" * (needed > self.backend.memory)
+            skipped = f"needs {needed / 1e9:.1f} {OF_MEMORY}" * (needed > self.backend.memory)
         if skipped:
             return Observation(skipped=skipped)
         self._note(take)

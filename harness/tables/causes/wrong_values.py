@@ -29,12 +29,14 @@ def explain(symptoms: Sequence[Symptom], results: Iterable[Result]) -> dict[Symp
             spared = len(_positions(feature, sound_users))
             share = len(wrong) / (len(wrong) + spared)
             others = len(left) - len(wrong)
-            stands_out = share >= LEAST_LIFT * others / max(others + len(sound) - spared, 1)
+            without = others + len(sound) - spared
+            stands_out = share >= LEAST_LIFT * others / max(without, 1)
             is_widespread = len({symptom.result.primitive for symptom in wrong}) >= FEWEST_FUNCTIONS
             if is_confirmed:
                 is_likely = share >= LEAST_SHARE_IF_CONFIRMED
             else:
-                is_likely = share >= LEAST_SHARE and is_widespread
+                # What every case uses may be no more than how their operands are built.
+                is_likely = share >= LEAST_SHARE and is_widespread and without > 0
             if is_likely and stands_out:
                 ranked.append(((len(wrong) * share**0.5, is_confirmed), feature, wrong))
         if not ranked:
