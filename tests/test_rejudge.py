@@ -250,3 +250,14 @@ def test_a_large_limited_case_keeps_only_the_calls_that_failed(cli, tmp_path):
     assert cli("rejudge", tmp_path / "a", table, f"--out={tmp_path / 'b'}").returncode == 0
     assert read_results(tmp_path / "a")[1] == read_results(tmp_path / "b")[1]
     assert cli("rejudge", tmp_path / "a", f"--out={tmp_path / 'b'}").returncode == 1
+
+
+def test_a_case_that_the_device_cannot_run_stays_skipped_under_another_table(cli, tmp_path):
+    table = (
+        '[outside]\nmatch = { primitive = "gather", input = "outside" }\nexpect = "skip"\nreason = "Known."'
+    )
+    cases = "--only=lax.abs.float32.jit,lax.gather.float32.layout-y.mode-clip.size-12x8.sharded"
+    device = f"--device={ROOT}/tests/fixtures/unsafe.py:OneDevice"
+    cli(device, cases, "--workers=1", with_table(tmp_path, table), f"--out={tmp_path / 'run'}")
+    assert cli("rejudge", tmp_path / "run", f"--out={tmp_path / 'again'}").returncode == 0
+    assert ("none", "skipped") in statuses(tmp_path / "again").values()

@@ -81,6 +81,19 @@ CALLS: dict[str, tuple[Any, ...]] = {
         floats([1, 0]),
         floats([[1], [2]]),
     ),
+    "one_hot": (lambda i: jax.nn.one_hot(i, 3), ints([-1])),
+    "outer": (lambda x: jax.numpy.outer(x, x[0]), SQUARE),
+    "copysign": (lambda x: jax.numpy.copysign(1, x), floats([-0.0])),
+    "frexp": (lambda x: jax.numpy.frexp(x)[0], floats([3.4028235e38])),
+    "searchsorted": (lambda x, v: jax.numpy.searchsorted(x, v), floats([1, 2]), floats([NAN])),
+    "gammaln": (lambda x: jax.scipy.special.gammaln(x), floats([INF])),
+    "ndtr": (lambda x: jax.scipy.special.ndtr(x), floats([-5.7])),
+    "second derivative of softplus": (jax.grad(jax.grad(lambda x: jax.nn.softplus(x))), floats(-2579)),
+    "gradient of qr": (
+        jax.grad(lambda x: jax.numpy.matmul(*lax.linalg.qr(x))[0, 1]),
+        floats([[2, 1, 0], [1, 3, 1], [4, 1, 5]]),
+    ),
+    "truncated_normal": (lambda k: jax.random.truncated_normal(k, 1, 2, (2,)), np.uint32([0, 7])),
     "fold_in": (lambda k: jax.random.key_data(jax.random.fold_in(k, 1)), np.uint32([0, 7])),
 }
 

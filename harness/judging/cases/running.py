@@ -52,7 +52,9 @@ def result_of(worker: Worker, case: Case, harness: Harness, witness: Witness, ti
             return decide(case, Observation(skipped=withheld[0].reason, uses=uses), withheld=withheld)
         expecting = [entry for entry in entries if entry.expect not in avoided and entry.covers_input(inputs)]
         subject = Subject(case, harness, inputs, seed, accuracy=worker.accuracy)
-        return decide(case, witness.observe(subject, expecting), expecting, withheld)
+        seen = witness.observe(subject, expecting)
+        # No entry withholds anything from a case that the device cannot run.
+        return decide(case, seen, expecting, [] if seen.skipped else withheld)
 
     # The inputs that are known to be safe go first, so that a known death cannot hide a new failure.
     result = without("skip", *FATAL)
