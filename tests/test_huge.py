@@ -12,6 +12,7 @@ from jax_conformance.harness.device.worker import Worker
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.suites._huge import MEMBERS_16, PERIOD, memberwise, places_in
+from jax_conformance.suites.random import huge as streams
 
 HUGE = [case for case in every_case() if case.aspect.startswith("huge")]
 
@@ -36,6 +37,22 @@ def test_one_wrong_member_is_seen_and_named():
     failures = observe(doubling(lambda x: (2 * x).at[40_000, 1].set(jnp.nan))).failures
     assert {each.check for each in failures} == {"members"} and "from 40,000 on" in failures[0].message
     assert "values-0" in failed_checks(observe(doubling(lambda x: 2 * x[jnp.arange(len(x)) % 2**16])))
+
+
+@pytest.mark.parametrize(
+    ("place", "check"),
+    [
+        (lambda i: i % (65535 * 256), "period"),
+        (lambda i: jnp.where(i % 4096 == 1000, i - 1, i), "neighbours"),
+    ],
+)
+def test_a_stream_that_repeats_anywhere_is_seen(monkeypatch, place, check):
+    def draw(key, shape):
+        return jax.random.bits(key, shape)[place(jnp.arange(shape[0]))]
+
+    monkeypatch.setitem(streams.LAWS, "bits", (draw, streams.LAWS["bits"][1]))
+    (case,) = (each for each in HUGE if each.id.startswith("random.bits.huge-law.uint32.impl-rbg.past-elem"))
+    assert failed_checks(observe(case.harness())) == {check}
 
 
 def test_a_device_with_too_little_memory_skips_but_compiles():
