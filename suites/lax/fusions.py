@@ -58,6 +58,7 @@ AROUND_MATMUL: Chains = {
     ),
     "shared_operand": lambda xp, a, b, c: (a @ b, a.T @ c, a @ a.T),
     "twice": lambda xp, a, b, c: xp.clip(a @ b, -9, 9) @ c.T,
+    "squares": lambda xp, a, b, c: xp.square(a @ b).sum(1),
     "projections": lambda xp, a, b, c: (a @ b, a @ (b[:, 2:] + 1), a @ xp.abs(b[:, :3])),
     "gathered": lambda xp, a, b, c: a[xp.argsort(c[:, 0] > 0, stable=True)] @ b,
     "dynamic_slice": lambda xp, a, b, c: _rows_from(xp, a, 1 + (c[0, 0] > 0), len(a) - 2) @ b,
@@ -137,6 +138,10 @@ def into_max(chain: str, dtype: str, shape: Shape, axis: int) -> Harness:
     "dot_general",
     smoke(chain=["sum", "bias_relu"], size=[(67, 131, 65)]),
     standard(chain=list(AROUND_MATMUL), size=[(5, 7, 6), (67, 131, 65), (128, 64, 256)]),
+    full(
+        chain=[name for name in AROUND_MATMUL if name not in ("shared_operand", "twice", "multiply_sum")],
+        size=[(32771, 3, 5)],
+    ),
     standard(chain=["sum", "bias_relu", "twice"], dtype=["float64"], size=[(67, 131, 65)]),
     standard(chain=["bias_relu", "scale_add"], dtype=dtypes.HALF, size=[(64, 24, 32)]),
     *every_variant(["xy"], chain=["sum", "twice"], size=[(8, 12, 16)], grad=False),

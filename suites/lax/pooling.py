@@ -64,6 +64,13 @@ SELECTED_FROM = (distinct, inputs.with_ties, neighbours, negative, inputs.positi
     ),
     standard(op=["sum", "min"], padding=["SAME", "SAME_LOWER"], strides=[(2, 3)], dilation=[None, (2, 3)]),
     standard(op=["sum", "max"], window=[(1, 1), (9, 10), (10, 11)]),
+    # A compiler may turn a window of one element into a pad or a slice.
+    full(
+        op=["sum", "max"],
+        window=[(1, 1)],
+        strides=[None, (2, 3)],
+        padding=[UNEVEN, CROPPING, ((-1, 0), (0, 0))],
+    ),
     standard(op=["sum", "max"], shape=[(3, 5003)], window=[(1, 2), (1, 33)], padding=["SAME"]),
     standard(op=["sum", "max"], shape=[(131, 67)], window=[(9, 1), (16, 16)]),
     standard(op=["sum", "max"], shape=[(66001,)], window=[(3,)], strides=[(2,)]),

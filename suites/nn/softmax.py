@@ -83,7 +83,7 @@ def values(
     single(where=["full"]),
     logsumexp(b=["full"], return_sign=[True]),
     grid(dtype=[*dtypes.HALF, "float64"], primitive=MAIN, tier="full"),
-    grid(dtype=["float32", "float16"], primitive=MAIN, shape=[(3, 1031)], tier="full"),
+    grid(dtype=["float32", "float16"], primitive=MAIN, shape=[(3, 1031), VOCABULARY], tier="full"),
     single(primitive=["softmax"], where=["full"], axis=[0], custom_jvp=[True], tier="full"),
     single(primitive=REDUCTIONS, shape=[CUBE], axis=[1], where=["shared"], keepdims=[True], tier="full"),
     single(primitive=["softmax"], variant=["vmap"], where=["full"], tier="full"),

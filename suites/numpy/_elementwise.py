@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from jax import lax
 
 from jax_conformance import dtypes
 from jax_conformance.suites._calls.arguments import (
@@ -45,6 +46,18 @@ def _with_constant(function: Function, x: Any, constant: float) -> Any:
     return function(x, constant), function(constant, x)
 
 
+def _is_negative_zero(function: Function, *args: Any) -> Any:
+    result = function(*args)
+    return (result == 0) & result.__array_namespace__().signbit(result)
+
+
+def _of_parts(function: Function, real: Any, imaginary: Any) -> Any:
+    """Arithmetic would make NaN of an infinite part."""
+    if isinstance(real, np.ndarray):
+        return function(np.stack([real, imaginary], axis=-1).view(np.complex128)[..., 0])
+    return function(lax.complex(real, imaginary))
+
+
 def _ignoring_dtype(function: Function, *args: Any, narrow: str, **options: Any) -> Any:
     return function(*args, **options)
 
@@ -76,7 +89,28 @@ with_a_constant = partial(
     domain=POSITIVE,
 )
 
+zero_sign = partial(discrete, kinds="f", aspect="zero_sign", call=_is_negative_zero, empty=None)
+
 ROWS = [
+    # Other rows take the two zeros for equal.
+    zero_sign("negative absolute floor ceil trunc rint round sqrt sin tanh", "e", values=COARSE),
+    zero_sign("add subtract multiply divide copysign floor_divide remainder fmod", "e", "e", values=COARSE),
+    *(
+        row(
+            names,
+            "e",
+            "e",
+            dtypes=["float32", "float64"],
+            aspect="parts",
+            call=_of_parts,
+            values=[edges],
+            empty=None,
+        )
+        for row, names in (
+            (discrete, "isfinite isinf isnan iscomplex"),
+            (partial(elementwise, no_slope="its arguments are not finite"), "absolute"),
+        )
+    ),
     elementwise(
         "sin cos tan sinh cosh tanh exp exp2 expm1 arctan (atan) arcsinh (asinh)",
         "e",

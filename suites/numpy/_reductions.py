@@ -169,7 +169,9 @@ ROWS = [
         values=WITH_NAN,
         empty="",
     ),
-    rounded("median nanmedian", "kmn", kinds="iuf", base=LAST, options=SOME_AXES, values=WITH_NAN, empty=""),
+    # JAX refuses the median of nothing.
+    rounded("median", "kmn", kinds="iuf", base=LAST, options=SOME_AXES, values=WITH_NAN, empty="km"),
+    rounded("nanmedian", "kmn", kinds="iuf", base=LAST, options=SOME_AXES, values=WITH_NAN),
     *(
         rounded(
             names,
@@ -183,14 +185,18 @@ ROWS = [
                 {"method": ["inverted_cdf"], "weights": [None, whole("kmn", 1, 4, "float32")]},
             ],
             values=WITH_NAN,
-            empty="",
+            # NumPy's nanquantile of an empty array has no axis for the quantiles, and its quantile raises.
+            empty="n" if names.startswith("nan") else "km",
             newer=["weights"],
             to_float=True,
         )
         # A percentage is rounded on its way to a place, so it keeps clear of the places.
         for names, q in (
-            ("quantile nanquantile", eighths("k", 0, 1)),
-            ("percentile nanpercentile", replace(eighths("k", 1, 96), is_rounded=True)),
+            *((name, eighths("k", 0, 1)) for name in ("quantile", "nanquantile")),
+            *(
+                (name, replace(eighths("k", 1, 96), is_rounded=True))
+                for name in ("percentile", "nanpercentile")
+            ),
         )
     ),
     exact(

@@ -391,6 +391,7 @@ ROWS = [
         kinds="if",
         values=(*TIED, *COARSE),
     ),
+    exact("unique", "nn", aspect="rows", base={"axis": 0}, is_eager=True, kinds="i", values=COARSE),
     exact(
         "unique_values",
         "mn",

@@ -95,6 +95,9 @@ ROWS = [
         base={"nperseg": 8},
         options=[*SEGMENTS[:-3], *SEGMENTS[-2:], *each(scaling=["spectrum"], average=["median"])],
     ),
+    # Long enough for several segments of the default length.
+    signal("welch", "2n", aspect="defaults", long=700, empty=""),
+    signal("csd", "2n", "1n", aspect="defaults", long=700, empty=""),
     signal("csd", "t", "p", aspect="unlike_lengths", base={"nperseg": 8}),
     signal(
         "stft",

@@ -81,18 +81,29 @@ def dirichlet_terms(x: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     ["dirichlet.logpdf", "dirichlet.pdf"],
     *_grids("dirichlet.logpdf", forms=["whole", "last_implied"], grad_forms=["last_implied"]),
 )
-def dirichlet(primitive: str, dtype: str, form: str) -> Harness:
+def dirichlet(primitive: str, dtype: str, form: str, variant: str) -> Harness:
     def draw(low: float, high: float, rng: Generator) -> tuple[np.ndarray, ...]:
         x = _shares(rng, POINTS).T
         return x if form == "whole" else x[:-1], np.exp2(rng.uniform(low, high, CLASSES))
 
+    def on_the_boundary(rng: Generator, shape: float) -> tuple[np.ndarray, ...]:
+        """The density is infinite, finite or zero, as the empty class's shape is below, at or above 1."""
+        x = _shares(rng, POINTS).T
+        x[:2] = 0 * x[0], x[0] + x[1]
+        return x if form == "whole" else x[:-1], np.array([shape, *rng.uniform(1, 3, CLASSES - 1)])
+
     method = primitive.partition(".")[2]
+    boundary = {
+        f"boundary_{name}": partial(on_the_boundary, shape=x)
+        for name, x in (("low", 0.5), ("one", 1.0), ("high", 2.0))
+    }
     octaves = {"central": (-1, 3), "small_shape": (-4, -1), "large_shape": (4, 9), "flat": (0, 0)}
     return _harness(
         method,
         dtype,
         lambda *args: getattr(jax.scipy.stats.dirichlet, method)(*args),
-        {name: partial(draw, *ends) for name, ends in octaves.items()},
+        {name: partial(draw, *ends) for name, ends in octaves.items()}
+        | ({} if "grad" in variant else boundary),
         dirichlet_terms,
         ["log", "lgamma"],
     )
