@@ -151,7 +151,7 @@ def terms_of(rng: np.random.Generator, dtype: str) -> np.ndarray:
 def sum_up_to(table: np.ndarray, ends: Any) -> np.ndarray:
     """Of so many elements, modulo 2^64."""
     running, (laps, rest) = (
-        np.cumsum(np.uint64([0, *table])),
+        np.cumsum(np.array([0, *table], np.uint64)),
         np.divmod(np.uint64(ends), np.uint64(PERIOD)),
     )
     return np.asarray(laps * running[-1] + running[rest])

@@ -26,7 +26,7 @@ CHAINS: dict[tuple[str, str], tuple[Callable[..., Any], Callable[..., Any], Call
     ("cholesky", "solved"): (_by_cholesky, np.linalg.solve, huge.definite),
     ("lu", "transposed"): (
         lambda a, b: lax.linalg.lu(a.T)[0],
-        lambda a, b: huge.lu([a.T])[0][0],
+        lambda a, b: huge.lu(a.T[None])[0][0],
         huge.shuffled,
     ),
     ("triangular_solve", "scaled"): (

@@ -102,8 +102,10 @@ def dirichlet(primitive: str, dtype: str, form: str, variant: str) -> Harness:
         method,
         dtype,
         lambda *args: getattr(jax.scipy.stats.dirichlet, method)(*args),
-        {name: partial(draw, *ends) for name, ends in octaves.items()}
-        | ({} if "grad" in variant else boundary),
+        {
+            **{name: partial(draw, *ends) for name, ends in octaves.items()},
+            **({} if "grad" in variant else boundary),
+        },
         dirichlet_terms,
         ["log", "lgamma"],
     )
