@@ -114,13 +114,15 @@ def test_a_slightly_wrong_derivative_by_scale_fails(monkeypatch):
 @pytest.mark.parametrize(
     ("harness", "by_scipy"),
     [
-        # With no point on the boundary, where SciPy refuses a shape below 1.
+        # The `grad` variant has no point on the boundary, where SciPy refuses a shape below 1.
         (
             multivariate.dirichlet.build("dirichlet.logpdf", "float32", "whole", "grad"),
             stats.dirichlet.logpdf,
         ),
-        # With no point on the boundary, where SciPy refuses a shape below 1.
-        (multivariate.dirichlet.build("dirichlet.pdf", "float32", "last_implied"), stats.dirichlet.pdf),
+        (
+            multivariate.dirichlet.build("dirichlet.pdf", "float32", "last_implied", "grad"),
+            stats.dirichlet.pdf,
+        ),
         (
             multivariate.multinomial.build("multinomial.logpmf", "float32", "batch", "jit"),
             lambda x, n, p: stats.multinomial.logpmf(x, int(n), p),
