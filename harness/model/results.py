@@ -19,9 +19,9 @@ FORMAT = 1
 FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
 # The statuses that fail a run, since no limitation expects them.
+FAILING = ("fail", "crash", "timeout", "error")
 # Ends the cause of a case that the device is too small for.
 OF_MEMORY = "GB of memory"
-FAILING = ("fail", "crash", "timeout", "error")
 # A failure is worse than another of its kind if its error is this many times larger.
 WORSE_FACTOR = 4.0
 # A command that replays hundreds of cases would fill the screen.
