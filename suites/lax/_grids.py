@@ -18,6 +18,8 @@ SHORT_LADDER = (1, 2, 7, 32, 129, 1025, 4096, 5003)
 # With a length past any 16-bit count.
 LADDER = (*SHORT_LADDER, 66001)
 FINE_LADDER = tuple(2**power + step for power in (3, 4, 6, 8, 9, 11, 13, 15) for step in (-1, 0, 1))
+# The threshold of a transform that is not itself what a case is about.
+FFT_EPS = 64
 HIGH_RANK = (3, 1, 2, 2, 8, 8, 8)
 # For the variants: both axes divide by the mesh, and the layouts split each alone and both together.
 MATRIX = (8, 12)

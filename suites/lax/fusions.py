@@ -13,11 +13,31 @@ import numpy as np
 from jax import lax
 from numpy.random import Generator
 
-from jax_conformance import Close, Exact, Harness, Residual, Spec, dtypes, families, harnesses, inputs
+from jax_conformance import (
+    Close,
+    Exact,
+    Harness,
+    Residual,
+    Spec,
+    dtypes,
+    families,
+    harnesses,
+    inputs,
+    oracle_for,
+)
 from jax_conformance.harness.semantics.registry import excess
 from jax_conformance.suites.lax._families import offset, planted
-from jax_conformance.suites.lax._grids import GRADS, HIGH_RANK, Shape, every_variant, full, smoke, standard
-from jax_conformance.suites.lax.huge import FFT_EPS
+from jax_conformance.suites.lax._grids import (
+    FFT_EPS,
+    GRADS,
+    HIGH_RANK,
+    Shape,
+    every_variant,
+    full,
+    smoke,
+    standard,
+)
+from jax_conformance.suites.lax._judging import reference_of
 
 Chains = dict[str, Callable[..., Any]]
 
@@ -59,6 +79,7 @@ AROUND_MATMUL: Chains = {
     "shared_operand": lambda xp, a, b, c: (a @ b, a.T @ c, a @ a.T),
     "twice": lambda xp, a, b, c: xp.clip(a @ b, -9, 9) @ c.T,
     "squares": lambda xp, a, b, c: xp.square(a @ b).sum(1),
+    "squares_of_columns": lambda xp, a, b, c: xp.square(b.T @ a.T).sum(0),
     "projections": lambda xp, a, b, c: (a @ b, a @ (b[:, 2:] + 1), a @ xp.abs(b[:, :3])),
     "gathered": lambda xp, a, b, c: a[xp.argsort(c[:, 0] > 0, stable=True)] @ b,
     "dynamic_slice": lambda xp, a, b, c: _rows_from(xp, a, 1 + (c[0, 0] > 0), len(a) - 2) @ b,
@@ -71,6 +92,34 @@ SHARING: Chains = {
     "transpose": lambda xp, a, b: (a.T.reshape(a.shape) + a, b.reshape(b.T.shape).T - a),
     "gather": lambda xp, a, b: xp.take_along_axis(a + b, xp.argsort(xp.isfinite(b), 1, stable=True), 1),
 }
+
+# Each takes the array module and a matrix. A compiler may fold the pad before it into its own padding.
+AFTER_PAD: Chains = {
+    "reduce_window": lambda xp, x: _neighbour_sums(xp, x),
+    "conv_general_dilated": lambda xp, x: _neighbour_sums(xp, x, by_convolution=True),
+    "pad": lambda xp, x: _padded(xp, x, 0, (1, 1, 0)),
+    "slice": lambda xp, x: x[:, 1::2],
+    "rev": lambda xp, x: xp.flip(x, 1),
+}
+# The cells before, after and between the columns. A negative number crops.
+PADS = {"grow": (1, 2, 0), "crop": (-1, -2, 0), "shift": (-1, 1, 0), "spread": (-1, 0, 1)}
+
+
+def _padded(xp: Any, x: Any, value: int, cells: tuple[int, int, int]) -> Any:
+    # A single row has no gaps to fill, so a compiler drops those cells and rewrites the rest.
+    config = ((0, 0, int(len(x) == 1)), cells)
+    if xp is np:
+        return reference_of(oracle_for("pad", "int32", padding_config=config))(x, np.array(value, x.dtype))
+    return lax.pad(x, np.array(value, x.dtype), config)
+
+
+def _neighbour_sums(xp: Any, x: Any, by_convolution: bool = False) -> Any:
+    """Of each element and the one before it, with a zero past each end."""
+    if xp is np:
+        return np.pad(x, ((0, 0), (1, 0))) + np.pad(x, ((0, 0), (0, 1)))
+    if by_convolution:
+        return lax.conv_general_dilated(x[:, None], jnp.ones((1, 1, 2), x.dtype), (1,), [(1, 1)])[:, 0]
+    return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, (1, 2), (1, 1), ((0, 0), (1, 1)))
 
 
 def _with_rows(xp: Any, a: Any, rows: Any) -> Any:
@@ -89,10 +138,8 @@ def _with_one(name: str, value: float) -> inputs.Family:
     return inputs.Family(name, "f", draw)
 
 
-def _chain(chain: Callable[..., Any], shapes: list[Shape], dtype: str, variant: str = "jit") -> Harness:
-    non_finite = (
-        [] if variant in GRADS else [_with_one("nan_once", np.nan), _with_one("infinity_once", np.inf)]
-    )
+def _chain(chain: Callable[..., Any], shapes: list[Shape], dtype: str, is_finite: bool = False) -> Harness:
+    non_finite = [] if is_finite else [_with_one("nan_once", np.nan), _with_one("infinity_once", np.inf)]
     return Harness(
         fn=partial(chain, jnp),
         inputs=families(shapes[0], dtype, [inputs.with_ties, inputs.boolean, *non_finite], others=shapes[1:]),
@@ -119,7 +166,7 @@ def _chain(chain: Callable[..., Any], shapes: list[Shape], dtype: str, variant: 
     aspect="fused",
 )
 def into_sum(chain: str, dtype: str, shape: Shape, axis: int, variant: str) -> Harness:
-    return _chain(partial(INTO_SUM[chain], axis=axis), [shape, shape], dtype, variant)
+    return _chain(partial(INTO_SUM[chain], axis=axis), [shape, shape], dtype, variant in GRADS)
 
 
 @harnesses(
@@ -142,14 +189,34 @@ def into_max(chain: str, dtype: str, shape: Shape, axis: int) -> Harness:
         chain=[name for name in AROUND_MATMUL if name not in ("shared_operand", "twice", "multiply_sum")],
         size=[(32771, 3, 5)],
     ),
+    full(
+        chain=["sum", "bias_relu", "squares", "squares_of_columns"],
+        size=[(32769, 3, 3), (67, 131, 65)],
+        transposed=["", "a", "b", "ab"],
+    ),
     standard(chain=["sum", "bias_relu", "twice"], dtype=["float64"], size=[(67, 131, 65)]),
     standard(chain=["bias_relu", "scale_add"], dtype=dtypes.HALF, size=[(64, 24, 32)]),
     *every_variant(["xy"], chain=["sum", "twice"], size=[(8, 12, 16)], grad=False),
     aspect="fused",
 )
-def around_matmul(chain: str, dtype: str, size: tuple[int, int, int]) -> Harness:
+def around_matmul(chain: str, dtype: str, size: tuple[int, int, int], transposed: str = "") -> Harness:
+    """`transposed` names the operands that arrive with their axes swapped."""
     m, k, n = size
-    return _chain(AROUND_MATMUL[chain], [(m, k), (k, n), (m, n)], dtype)
+
+    def upright(xp: Any, a: Any, b: Any, c: Any) -> Any:
+        return AROUND_MATMUL[chain](xp, a.T if "a" in transposed else a, b.T if "b" in transposed else b, c)
+
+    shapes = [(k, m) if "a" in transposed else (m, k), (n, k) if "b" in transposed else (k, n), (m, n)]
+    return _chain(upright, list(shapes), dtype)
+
+
+@harnesses(list(AFTER_PAD), full(pad=list(PADS), value=[0, 3], rows=[1, 5]), aspect="padded")
+def after_pad(primitive: str, dtype: str, pad: str, value: int, rows: int) -> Harness:
+    def chain(xp: Any, x: Any) -> Any:
+        return AFTER_PAD[primitive](xp, _padded(xp, x, value, PADS[pad]))
+
+    # Zero times an infinity may or may not be computed.
+    return _chain(chain, [(rows, 9)], dtype, is_finite=True)
 
 
 @harnesses("fft", standard(dtype=["complex64"]), aspect="fused")

@@ -24,9 +24,9 @@ from jax_conformance.suites._huge import (
     places_in,
     repeated,
 )
+from jax_conformance.suites.lax._grids import FFT_EPS
 
 ROW, SAMPLES, BLOCKS = 16, 512, 257
-FFT_EPS = 64
 
 
 def reversed_columns(x: Any) -> np.ndarray:
@@ -65,11 +65,11 @@ REAL = [name for name in BY_ROWS if name != "fft"]
     grid(primitive=["fft"], dtype=["complex64"], past=[BYTES_31], tier="full"),
     aspect="huge-batch",
 )
-def huge_batch(primitive: str, dtype: str, past: str, lengths: int = ROW) -> Harness:
-    fn, reference, copies = BY_ROWS[primitive]
+def huge_batch(primitive: str, dtype: str, past: str, form: str = "") -> Harness:
+    fn, reference, copies = (*FORMS[primitive, form], 8) if form else BY_ROWS[primitive]
     tolerance = Residual(FFT_EPS) if primitive == "fft" else Exact(signed_zero=False)
     return memberwise(
-        fn, reference, lambda rng: (inputs.with_ties(rng, (PERIOD, lengths), dtype),), past, copies, tolerance
+        fn, reference, lambda rng: (inputs.with_ties(rng, (PERIOD, ROW), dtype),), past, copies, tolerance
     )
 
 
@@ -126,14 +126,7 @@ FORMS: dict[tuple[str, str], tuple[Callable[..., Any], Callable[..., Any]]] = {
     aspect="huge-form",
 )
 def other_form(primitive: str, form: str, dtype: str, past: str) -> Harness:
-    tolerance = Residual(FFT_EPS) if primitive == "fft" else Exact(signed_zero=False)
-    return memberwise(
-        *FORMS[primitive, form],
-        lambda rng: (inputs.with_ties(rng, (PERIOD, ROW), dtype),),
-        past,
-        8,
-        tolerance,
-    )
+    return huge_batch.build(primitive, dtype, past, form)
 
 
 def table_of(rng: np.random.Generator, dtype: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jax_conformance import Harness, Residual, grid, harnesses
-from jax_conformance.suites.linalg import huge
+from jax_conformance.suites.linalg import _easy
 
 ORDER = 37
 
@@ -23,16 +23,16 @@ def _by_cholesky(a: Any, b: Any) -> Any:
 
 # For each primitive and chain: its function of a matrix and right-hand sides, the reference, the matrices.
 CHAINS: dict[tuple[str, str], tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]] = {
-    ("cholesky", "solved"): (_by_cholesky, np.linalg.solve, huge.definite),
+    ("cholesky", "solved"): (_by_cholesky, np.linalg.solve, _easy.definite),
     ("lu", "transposed"): (
         lambda a, b: lax.linalg.lu(a.T)[0],
-        lambda a, b: huge.lu(a.T[None])[0][0],
-        huge.shuffled,
+        lambda a, b: _easy.lu(a.T[None])[0][0],
+        _easy.shuffled,
     ),
     ("triangular_solve", "scaled"): (
         lambda a, b: 3 * _solved(2 * a, b / 4),
         lambda a, b: 3 * np.linalg.solve(2 * np.tril(a), b / 4),
-        huge.definite,
+        _easy.definite,
     ),
 }
 
@@ -46,6 +46,6 @@ def folded(primitive: str, chain: str) -> Harness:
     fn, reference, matrices = CHAINS[primitive, chain]
 
     def easy(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        return tuple(each[0] for each in huge.with_sides(matrices)(rng, ORDER))
+        return tuple(each[0] for each in _easy.with_sides(matrices)(rng, ORDER))
 
-    return Harness(fn, {"easy": easy}, reference, Residual(huge.PER_ROW * ORDER))
+    return Harness(fn, {"easy": easy}, reference, Residual(_easy.PER_ROW * ORDER))

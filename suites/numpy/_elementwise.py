@@ -27,6 +27,7 @@ Function = Callable[..., Any]
 POSITIVE, UNIT = (0.125, 4.125), (-0.875, 0.875)
 REAL, NUMERIC = "biuf", "iufc"
 STEPS = "its slope is zero, as the `lax` suite checks"
+NOT_FINITE = "its arguments are not finite"
 CONSTANTS = [{"constant": [0, 1, -1, 2, 3, 0.5, -0.5, -2.0]}]
 
 
@@ -39,6 +40,10 @@ def _has_no_quotient(x: np.ndarray, y: np.ndarray) -> Any:
 
 def _is_wide_shift(x: np.ndarray, count: np.ndarray) -> Any:
     return (count < 0) | (count >= dtypes.bits(x.dtype))
+
+
+def _has_no_direction(real: np.ndarray, imaginary: np.ndarray) -> Any:
+    return np.isnan(real) | np.isnan(imaginary) | np.isinf(real) & np.isinf(imaginary)
 
 
 def _with_constant(function: Function, x: Any, constant: float) -> Any:
@@ -108,7 +113,8 @@ ROWS = [
         )
         for row, names in (
             (discrete, "isfinite isinf isnan iscomplex"),
-            (partial(elementwise, no_slope="its arguments are not finite"), "absolute"),
+            (partial(elementwise, no_slope=NOT_FINITE), "absolute"),
+            (partial(elementwise, no_slope=NOT_FINITE, open_at=_has_no_direction), "sign"),
         )
     ),
     elementwise(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
+from types import ModuleType
 from typing import Any
 
 import jax.scipy
@@ -59,8 +60,8 @@ def only_if(condition: Any) -> None:
         raise ValueError("outside the domain")
 
 
-def _exact(row: Row, path: str, dtype: str, twice: Sequence[int]) -> Function:
-    by_scipy = row.scipy or partial(row.call, attrgetter(path)(scipy))
+def _exact(row: Row, library: ModuleType, path: str, dtype: str, twice: Sequence[int]) -> Function:
+    by_scipy = row.scipy or partial(row.call, attrgetter(path)(library))
     defined = by_differences(row.definition, dtype, row.wrt, twice) if row.definition else None
 
     def exact(args: Sequence[np.ndarray], order: int) -> dict[Partial, Any]:
@@ -78,8 +79,11 @@ def _exact(row: Row, path: str, dtype: str, twice: Sequence[int]) -> Function:
     return exact
 
 
-def harness_of(path: str, row: Row, dtype: str, order: int, fn: Function | None = None) -> Harness:
-    """`path` is the function's name within `jax.scipy`. Order 0 judges values, and 1 and 2 derivatives."""
+def harness_of(
+    path: str, row: Row, dtype: str, order: int, fn: Function | None = None, library: ModuleType = scipy
+) -> Harness:
+    """`path` is the function's name within the library. Order 0 judges values, and 1 and 2 derivatives."""
+    in_jax = f"{library.__name__}.{path}"
     twice: tuple[int, ...] = ()
     if order == 2:
         twice = row.wrt if row.twice is None else row.twice
@@ -87,18 +91,18 @@ def harness_of(path: str, row: Row, dtype: str, order: int, fn: Function | None 
     ulps = 2 * ULPS if dtype in dtypes.NEEDS_X64 and not row.definition else ULPS
     result = dtypes.complex_of(dtype) if row.gives_complex else dtype
     pointwise = Pointwise(
-        _exact(row, path, result, twice), ulps=ulps, wrt=row.wrt, twice=twice, rounded=row.rounded
+        _exact(row, library, path, result, twice), ulps=ulps, wrt=row.wrt, twice=twice, rounded=row.rounded
     )
     regions = row.regions
     if order:
         regions = {name: points for name, points in regions.items() if not name.endswith(EXTREME)}
     inputs = fixed_inputs(regions, dtype, row.derivative_points if order else row.value_points, SIZE)
     return Harness(
-        fn=fn or (lambda *args: row.call(attrgetter(path)(jax.scipy), *args)),
+        fn=fn or (lambda *args: row.call(attrgetter(in_jax)(jax), *args)),
         inputs=inputs,
         check=value_check(pointwise, dtype),
         returns=Spec(result, (SIZE,)),
-        requires=Requires(api=f"jax.scipy.{path}"),
+        requires=Requires(api=f"jax.{in_jax}"),
         pointwise=pointwise,
     )
 

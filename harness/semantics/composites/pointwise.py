@@ -19,6 +19,7 @@ FORMULA_GAIN = 4
 LEAST_UNIT = 256
 # A function has saturated where doubling its argument changes it by less than this share.
 SATURATED = 2.0**-10
+NEAR_ZERO = 2.0**-12
 
 
 def closed_forms(value: Callable[..., Any], slopes: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,11 +88,15 @@ class PointwiseJudge:
         size = _size(self._right(partial))
         if self.dtype != "float16":
             size = np.maximum(size, LEAST_UNIT * dtypes.tiny(self.dtype) / dtypes.eps(self.dtype))
-        if len(partial) == 2:
-            # The product rule adds up terms of this size, which cancel where the curvature is slight.
-            for first, second in (partial, partial[::-1]):
-                size = np.maximum(size, _size(self._right((first,))) / self._length(second))
-        return size
+        # Near zero a function of one argument is its series, whose terms need not cancel.
+        is_series = len(self.wide) == 1 and np.abs(self.wide[0]) < NEAR_ZERO
+        return np.where(is_series, size, np.maximum(size, self._product_terms(partial)))
+
+    def _product_terms(self, partial: Partial) -> Any:
+        """The product rule adds up terms of this size, which cancel where the curvature is slight."""
+        if len(partial) < 2:
+            return 0
+        return np.maximum(*(_size(self._right((a,))) / self._length(b) for a, b in (partial, partial[::-1])))
 
     def _conditioning(self, partial: Partial, chosen: np.ndarray) -> np.ndarray:
         """Σ |x ∂/∂x| of the partial, by moving each argument a ULP or two towards zero."""
@@ -110,7 +115,8 @@ class PointwiseJudge:
         value, change = _size(self._right(())), _size(self._right(partial))
         for position in partial:
             change = change * self._length(position)
-        return np.where(change <= SATURATED * value, np.minimum(value, 1), 0)
+        saturated = np.where(change <= SATURATED * value, np.minimum(value, 1), 0)
+        return np.maximum(saturated, self._product_terms(partial))
 
     def measures(self, check: str, partial: Partial, got: np.ndarray, factor: Any = 1) -> Iterator[Measure]:
         """`got` should be the partial times `factor`, or that product's real part if it is real itself."""
