@@ -172,10 +172,9 @@ def _combining_rule(op: str, subtracts: bool = False) -> Rule:
 
 
 def _differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    differ = ~same(a, b)
-    if a.dtype.kind in "fc":
-        differ |= (np.signbit(a.real) != np.signbit(b.real)) | (np.signbit(a.imag) != np.signbit(b.imag))
-    return differ
+    if a.dtype.kind == "c":
+        return _differ(a.real, b.real) | _differ(a.imag, b.imag)
+    return ~same(a, b) | (a.dtype.kind == "f" and np.signbit(a) != np.signbit(b))
 
 
 def scatter(*args: np.ndarray, update_jaxpr: Combiner | None = None, **params: Any) -> np.ndarray:
