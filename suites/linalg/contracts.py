@@ -1,7 +1,8 @@
 """Each operation's contract, for any function that claims to compute it.
 
 A contract is called as `contracts.eigh(fn, dtype, shape, **options)` and returns a `Harness`. `shape` is
-that of the main matrix, after any batch axes. The options say what `fn` does. See docs/linalg.md.
+that of the main matrix, after any batch axes. The options say what `fn` does. See docs/tolerances.md.
+Use `dataclasses.replace` on the harness to add a `budget` or to drop inputs.
 """
 
 from jax_conformance.suites.linalg._contracts.elimination import cholesky, cholesky_update, lu

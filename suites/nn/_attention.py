@@ -119,6 +119,7 @@ class Attention:
         queries, keys = np.arange(self.queries)[:, None], np.arange(self.keys)
         visible = keys < np.reshape(args.get("key_value_seq_lengths", np.inf), (-1, 1, 1, 1))
         visible = visible & self.is_query(args) & args.get("mask", True) & (args.get("bias", 0) != -np.inf)
+        # JAX documents neither the top left corner nor zeros in the padding, but its own code gives both.
         if self.causal:
             visible = visible & (keys <= queries)
         if self.window is not None:

@@ -1,4 +1,7 @@
-"""Random numbers on a mesh are those of one device. The engine checks that replicas agree."""
+"""Random numbers on a mesh are those of one device. The engine checks that replicas agree.
+
+JAX documents that `--xla_tpu_spmd_rng_bit_generator_unsafe=1` gives up that equality.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

@@ -251,6 +251,7 @@ ROWS = {
         call=lambda function, a: function(a, 3),
     ),
     # All their derivatives together take minutes to compile. The regions are symmetric in a and b.
+    # The derivatives that these three leave out would take minutes to compile.
     "beta": Row(mp.beta, BETA, twice=(), rounded=(0, 1), open_at=_beta_is_open),
     "betaln": Row(log_beta, BETA, rounded=(0, 1), open_at=lambda a, b: np.isinf(a) | np.isinf(b)),
     "poch": Row(

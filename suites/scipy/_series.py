@@ -120,6 +120,7 @@ EXPONENTIAL_INTEGRAL: Regions = {
     "special": ((0, 1, 2, 5), (0, INF, NAN, -1)),
 }
 # JAX documents both series for positive arguments only.
+# JAX documents `hyp1f1` and `hyp2f1` only for positive arguments.
 CONFLUENT: Regions = {
     **{name: each(PARAMETER, PARAMETER, MAGNITUDES[name]) for name in ("small", "moderate")},
     "large": each(PARAMETER, PARAMETER, uniform(8, 80)),

@@ -1,6 +1,7 @@
 """Holds draws to their distribution, where JAX leaves the values to the device.
 
 A right draw's CDF, under its own parameters, is uniform on [0, 1]. Steps and rounding make it an interval.
+This sees no correlation between draws, and assumes that the parameters were not drawn from the same key.
 """
 
 from collections.abc import Iterator

@@ -39,6 +39,7 @@ ALGORITHMS = {
 # An accumulator that may be imprecise is held to the least that any device has.
 IMPRECISE = "bfloat16"
 # At the default precision, XLA lets a GPU add float8 products in its tensor cores, which keep this many bits.
+# The figure is Hopper's, from sections 3.3.2 and 3.5.2 of the DeepSeek-V3 report.
 FAST_SUM_BITS = 14
 
 
@@ -85,6 +86,7 @@ def product_model(
     """For a sum of products of the first two operands, on a device that keeps `least_bits` of a float32."""
     types = operand_dtypes[:2]
     result = result_type(types, preferred_element_type)
+    # JAX calls `preferred_element_type` a hint, but a narrower sum could overflow where the result does not.
     model = Sum(result, factors=2, operands=(0, 1))
     if not dtypes.is_inexact(result):
         return model

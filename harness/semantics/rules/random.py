@@ -123,6 +123,7 @@ def _uniform(operands: Arrays, draws: np.ndarray, *, operand_dtypes: Sequence[st
     if dtypes.is_inexact(dtype := operand_dtypes[0]):
         down = up = ROUNDINGS * dtypes.spacing(float(max(abs(a), abs(b))), dtype) + dtypes.tiny(dtype)
         is_defined &= b - a <= dtypes.huge(dtype)
+    # On a CPU a 16-bit draw does round up to b, and a wide range of integers does favour its low values.
     yield holds("range", (a <= x) & (x < b) | (not is_defined), "outside [a, b)")
     low, high = (np.float64((x - a + step) / (b - a)) for step in (-down, up))
     yield from are_uniform(low, high, is_defined)
@@ -144,6 +145,10 @@ def _gamma(
 
 
 def _poisson(operands: Arrays, draws: np.ndarray, *, dtype: Any) -> Iterator[Measure]:
+    """JAX's own sampler fails this, rightly: it cancels from a rate of about 1e5.
+
+    From a rate of 10, a uniform of 0 also lets it accept nearly any count, in about 3 draws of 1e9.
+    """
     (key, rate), count = operands, draws.astype(np.float64)
     # JAX computes in float32, which skips large counts.
     slack = np.floor(dtypes.eps("float32") * np.abs(count))

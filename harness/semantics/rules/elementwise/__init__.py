@@ -1,1 +1,1 @@
-"""The elementwise primitives. docs/elementwise.md has the reasons for each bound."""
+"""The elementwise primitives. docs/tolerances.md has the reasons for the bounds."""

@@ -55,6 +55,8 @@ class Thresholds:
     repetition: float = 2
 
 
+# `noise` and `outlier` are empirical. They leave a margin over LAPACK, and over JAX's TPU algorithms on a CPU
+# (but for QDWH on nearly singular matrices). Jacobi's allowances fit cuSOLVER on an H200, up to order 257.
 ELIMINATION = Thresholds(ratio=30, unit=0.5, noise=1, outlier=6)
 SUBSTITUTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8)
 REFLECTION = Thresholds(ratio=30, unit=0.5, noise=2, outlier=8, repetition=5)
