@@ -47,7 +47,7 @@ def failed_checks(observation):
 def table(folder, text):
     path = folder / "table.toml"
     path.write_text(text, encoding="utf-8")
-    return load_table(path)
+    return load_table(path).entries
 
 
 def read_results(folder):

@@ -19,7 +19,8 @@ from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings, table_name
 from jax_conformance.harness.tables.causes.roots import root_causes
-from jax_conformance.harness.tables.lookup import accuracy_of, for_case, in_force, load_tables
+from jax_conformance.harness.tables.layers import load_tables
+from jax_conformance.harness.tables.lookup import accuracy_of, for_case, in_force
 
 V5E, V6E = "TPU v5 lite", "TPU v6 lite"
 V5E_FIGURES, PAIRS = "tpu-v2-to-v5e-accuracy", "tpu-float64-is-two-float32"

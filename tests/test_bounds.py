@@ -9,7 +9,8 @@ from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.judging.oracle import judge
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Observation
-from jax_conformance.harness.tables.lookup import built_in_tables, for_case, load_tables
+from jax_conformance.harness.tables.layers import built_in_tables, load_tables
+from jax_conformance.harness.tables.lookup import for_case
 from jax_conformance.harness.tables.parsing import load_table
 
 X = np.float32([1e-40, 1, 2, 4, -8, 0, np.inf, np.nan])
@@ -112,7 +113,10 @@ def test_a_mistake_in_a_bound_is_named(tmp_path, text, words):
 
 def test_each_built_in_wrong_entry_has_a_bound_or_says_why_not():
     wrong = [
-        each for path in built_in_tables().values() for each in load_table(path) if each.expect == "wrong"
+        each
+        for path in built_in_tables().values()
+        for each in load_table(path).entries
+        if each.expect == "wrong"
     ]
     # One for a finding of `fuzz` alone excuses no case.
     wrong = [each for each in wrong if not all(clause.program for clause in each.match)]
@@ -122,7 +126,7 @@ def test_each_built_in_wrong_entry_has_a_bound_or_says_why_not():
 
 def test_only_a_users_entries_apply_to_a_users_suite(tmp_path):
     own_qr = case_of(primitive="qr", dtype="float16", shape=(9, 9))
-    assert for_case(load_table(built_in_tables()["cpu"]), own_qr)
+    assert for_case(load_table(built_in_tables()["jax"]).entries, own_qr)
     table(tmp_path, entry("").replace('"op"', '"qr"'))
     for device in ("cpu", "a-plugin"):
         entries = load_tables(device, [tmp_path / "table.toml"])

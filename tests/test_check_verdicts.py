@@ -24,7 +24,7 @@ from jax_conformance.harness.model.errors import HarnessError
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.runs.checking import check_here
 from jax_conformance.harness.semantics.registry import USER_RULES
-from jax_conformance.harness.tables.lookup import load_tables
+from jax_conformance.harness.tables.layers import load_tables
 
 
 def judged(fn, args, backend=Backend, entries=()):

@@ -28,7 +28,7 @@ def verdict(observed, entries=(), right=RIGHT):
 
 def drafted(folder, observed, right=RIGHT):
     update_limitations([run_of(verdict(observed, right=right))], folder / "table.toml")
-    return load_table(folder / "table.toml")
+    return load_table(folder / "table.toml").entries
 
 
 def spoilt(counts):
@@ -78,7 +78,7 @@ def verdict_on_abs(x, is_spoilt, entries=(), family="any", primitive="abs"):
 
 def drafted_from(folder, result):
     update_limitations([run_of(result)], folder / "table.toml")
-    return load_table(folder / "table.toml")
+    return load_table(folder / "table.toml").entries
 
 
 @pytest.mark.parametrize(

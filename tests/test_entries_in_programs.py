@@ -12,7 +12,8 @@ from jax_conformance.harness.judging.programs.device import Device
 from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.tracing import trace
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.tables.lookup import in_force, load_tables
+from jax_conformance.harness.tables.layers import load_tables
+from jax_conformance.harness.tables.lookup import in_force
 
 ONE = np.float32([1])
 

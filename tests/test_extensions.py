@@ -52,7 +52,7 @@ def test_a_plugins_platform_is_a_device(cli, plugin, tmp_path):
     process = cli("--device=second", TOY, "--tier=smoke", f"--out={tmp_path}", env=plugin)
     header, cases = read_results(tmp_path)
     assert (process.returncode, header["device"]) == (0, "second")
-    assert {entry["shared"] for entry in header["limitations"].values()} == {"jax"}
+    assert {entry["layer"] for entry in header["limitations"].values()} == {"jax"}
     assert [case["status"] for case in cases.values()] == ["pass", "pass"]
 
 

@@ -129,7 +129,7 @@ def test_a_campaign_tells_causes_apart_and_a_table_can_record_them(cli, campaign
 
     table = tmp_path / "mine.toml"
     assert cli("update-limitations", out, f"--file={table}").stdout.count("added") == 3
-    assert all(entry.bounds for entry in load_table(table) if entry.expect == "wrong")
+    assert all(entry.bounds for entry in load_table(table).entries if entry.expect == "wrong")
     options = f"--device={device('Zoo')}", "--programs=14", f"--limitations={table}", f"--out={out}"
     again = cli("fuzz", *options, "--workers=1")
     assert again.returncode == 0, again.stdout

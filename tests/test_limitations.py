@@ -9,8 +9,9 @@ from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure, Observation
+from jax_conformance.harness.tables.layers import FOLDER, built_in_tables, load_tables
 from jax_conformance.harness.tables.lint import lint
-from jax_conformance.harness.tables.lookup import FOLDER, built_in_tables, for_case, in_force, load_tables
+from jax_conformance.harness.tables.lookup import for_case, in_force
 from jax_conformance.harness.tables.parsing import load_table
 
 HARNESS = Harness(abs, families((3,), "float32", [inputs.normal, inputs.with_nan]), reference=abs)
@@ -186,7 +187,7 @@ def test_lint_finds_what_can_match_nothing(tmp_path, match, words):
 
 @pytest.mark.parametrize("device", built_in_tables())
 def test_built_in_tables_are_clean_and_say_their_source(device):
-    entries = load_table(built_in_tables()[device])
+    entries = load_table(built_in_tables()[device]).entries
     assert lint(entries, every_case()) == []
     assert [each.name for each in entries if not (each.measured or each.documented)] == []
     assert [each.name for each in entries if each.reason.startswith("Draft")] == []
@@ -194,7 +195,7 @@ def test_built_in_tables_are_clean_and_say_their_source(device):
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.stem)
 def test_every_built_in_entry_has_a_nature(path):
-    assert [each.name for each in load_table(path) if not each.nature] == []
+    assert [each.name for each in load_table(path).entries if not each.nature] == []
 
 
 @pytest.mark.parametrize(
@@ -228,12 +229,34 @@ def test_severity_and_nature_change_no_verdict(tmp_path):
         ("iree", {"jax"}),
         ("gpu", {"jax", "xla"}),
         ("tpu-lowering", {"jax", "xla", "xla-cpu"}),
-        ("tpu", {"jax", "xla", "tpu-lowering"}),
+        ("tpu", {"jax", "xla", "tpu-algorithms"}),
+        ("tf", {"jax", "xla", "xla-cpu", "cpu"}),
         ("cpu", set()),
     ],
 )
 def test_a_device_borrows_the_entries_of_the_code_that_it_shares(device, layers):
-    assert {each.shared for each in load_tables(device, []) if each.borrowed} == layers
+    assert {each.layer for each in load_tables(device, []) if each.borrowed} == layers
+
+
+def test_a_table_borrows_what_it_inherits_and_what_that_inherits(tmp_path):
+    (tmp_path / "mine.toml").write_text('Inherits = ["XLA-cpu"]\n' + entry())
+    entries = load_tables("mine", [tmp_path / "mine.toml"])
+    assert {each.layer for each in entries if each.borrowed} == {"xla-cpu", "xla", "jax"}
+    assert [each.name for each in entries if not each.borrowed] == ["known"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('inherits = ["xla-gpu"]', "inherits 'xla-gpu', which is no built-in table"),
+        ('inherit = ["xla"]', "did you mean 'inherits'"),
+        (entry() + '\ninherits = ["xla"]', "must stand above the first entry"),
+    ],
+)
+def test_a_mistake_in_inherits_is_named(tmp_path, text, words):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(UsageError, match=words):
+        load_tables(None, [tmp_path / "mine.toml"])
 
 
 def test_a_borrowed_entry_excuses_and_is_never_stale(tmp_path):

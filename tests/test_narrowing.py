@@ -96,7 +96,7 @@ def test_narrowing_never_widens_and_keeps_every_comment(
     runs = [run_with(old, ran, ids, release) for release, ids in mended.items()]
     with patch.object(update, "every_case", lambda settings: CASES):
         update.update_limitations(runs, folder / "table.toml")
-    new, revised = load_table(folder / "table.toml"), (folder / "table.toml").read_text()
+    new, revised = load_table(folder / "table.toml").entries, (folder / "table.toml").read_text()
 
     before, after = reach(old), reach(new)
     assert after <= before
@@ -132,7 +132,7 @@ def test_an_edit_leaves_the_next_entry_alone_in_any_layout(tmp_path, lines, mend
     run = run_with(old, CASES, {case.id for case in mended}, RELEASES[0])
     with patch.object(update, "every_case", lambda settings: CASES):
         update.update_limitations([run], tmp_path / "table.toml")
-    new = load_table(tmp_path / "table.toml")
+    new = load_table(tmp_path / "table.toml").entries
     assert NEXT in (tmp_path / "table.toml").read_text() + "\n"
     assert [case for case in CASES if for_case(new, case)] == [
         case for case in CASES if for_case(old, case) and case not in mended

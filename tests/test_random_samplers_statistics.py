@@ -71,7 +71,7 @@ def correlated(draws, rho):
     return np.stack([even, rho * even + (1 - rho**2) ** 0.5 * odd], 1).ravel()
 
 
-# The biases that docs/samplers.md says are seen in 131,072 normal draws, and the check that sees each.
+# Biases that are seen in 131,072 normal draws, and the check that sees each.
 BIASES = {
     "shifted": (lambda z: z + 0.035, "moments"),
     "scaled": (lambda z: z * 1.025, "moments"),

@@ -40,7 +40,9 @@ def test_results_keep_every_field(release, tmp_path, capsys):
     assert "SIGSEGV" in capsys.readouterr().out
     assert main(["diff", str(release), str(release)]) == 0
     assert main(["update-limitations", str(release), f"--file={tmp_path / 'mine.toml'}"]) == 0
-    assert {"crash", "error", "wrong"} <= {entry.expect for entry in load_table(tmp_path / "mine.toml")}
+    assert {"crash", "error", "wrong"} <= {
+        entry.expect for entry in load_table(tmp_path / "mine.toml").entries
+    }
 
 
 @each_release
@@ -48,9 +50,11 @@ def test_a_table_keeps_every_key(release):
     written = tomllib.loads((release / "table.toml").read_text(encoding="utf-8"))
     assert written.pop("format") == 1
     kinds = [kind.lower() for kind in written.pop("device_kind", [])]
-    entries = {entry.name: entry for entry in load_table(release / "table.toml")}
+    entries = {entry.name: entry for entry in load_table(release / "table.toml").entries}
     assert entries.keys() == written.keys()
-    assert all(body.items() <= entries[name].summary().items() for name, body in written.items())
+    for name, body in written.items():
+        assert body.pop("shared", "") == entries[name].layer
+        assert body.items() <= entries[name].summary().items()
     assert list(entries["crashes"].match[0].device_kind) == kinds
     assert main(["lint", f"--limitations={release / 'table.toml'}"]) == 0
 
@@ -59,7 +63,7 @@ def test_a_table_keeps_every_key(release):
 def test_findings_are_drafted_from_and_their_scripts_still_run(path, tmp_path):
     findings = list(map(json.loads, path.read_text(encoding="utf-8").splitlines()))
     assert main(["update-limitations", str(path.parent), f"--file={tmp_path / 'mine.toml'}"]) == 0
-    for finding, entry in zip(findings, load_table(tmp_path / "mine.toml"), strict=True):
+    for finding, entry in zip(findings, load_table(tmp_path / "mine.toml").entries, strict=True):
         assert entry.expect == finding["kind"]
         assert [list(clause.program) for clause in entry.match] == finding["traits"]
         script = (path.parent / finding["repro"]).read_text(encoding="utf-8")

@@ -24,13 +24,13 @@ jobs:
     runs-on: ${{ matrix.target.runner }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: pip install . "${{ matrix.target.install }}"
-      - run: jax-conformance --device=${{ matrix.target.device }} --shard=${{ matrix.shard }}/3 --out=results
-      - uses: actions/upload-artifact@v4
+      - run: jax-conformance --device=${{ matrix.target.device }} --shard=${{ matrix.shard }}/3 --strict --out=results
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: results-${{ matrix.target.name }}-${{ matrix.shard }}
@@ -41,22 +41,25 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: pip install .
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: results-*
           path: shards
-      - name: Merge the shards; a gap or an overlap fails here
+      - name: Merge the shards; a gap is marked in the report, and fails this step
         run: |
+          jax-conformance report shards --out=report/report.html || true
           jax-conformance report shards --out=report/report.md
-          jax-conformance report shards --out=report/report.html
-          # A step summary holds at most 1 MiB.
-          head -c 1000000 report/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - name: Show the report
+        if: always()
+        # A step summary holds at most 1 MiB.
+        run: head -c 1000000 report/report.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v7
+        if: always()
         with:
           name: report
           path: report

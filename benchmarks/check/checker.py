@@ -15,7 +15,8 @@ from jax_conformance.harness.judging.programs.findings import Findings
 from jax_conformance.harness.judging.programs.judge import judge
 from jax_conformance.harness.judging.programs.support import unsupported_findings
 from jax_conformance.harness.judging.programs.tracing import Traced
-from jax_conformance.harness.tables.lookup import in_force, load_tables
+from jax_conformance.harness.tables.layers import load_tables
+from jax_conformance.harness.tables.lookup import in_force
 
 
 class Checker:

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
+from jax_conformance.harness.tables.parsing import load_table
+
 # Read when NumPy loads. The processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -27,7 +29,8 @@ from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import TIERS, Case, stable_hash
 from jax_conformance.harness.model.uses import function_of
-from jax_conformance.harness.tables.lookup import FOLDER, for_case, load_tables
+from jax_conformance.harness.tables.layers import FOLDER, load_tables
+from jax_conformance.harness.tables.lookup import for_case
 from jax_conformance.harness.tables.schema import Limitation, Match
 
 MOST_EXEMPT = 15
@@ -137,7 +140,7 @@ def chosen_entries(words: Sequence[str]) -> list[tuple[str, Limitation]]:
             return entry.expect == "wrong" and stable_hash(entry.name) % QUICK_STRIDE == 0
         return word == device or fnmatch.fnmatch(entry.name, word)
 
-    devices = sorted(path.stem for path in FOLDER.glob("*.toml"))
+    devices = sorted(path.stem for path in FOLDER.glob("*.toml") if not load_table(path).kept_by)
     return [
         (device, entry)
         for device in devices

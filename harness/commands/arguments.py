@@ -12,7 +12,7 @@ from jax_conformance.harness.model.loading import is_file_name
 from jax_conformance.harness.model.results import Header, Run, load_run
 from jax_conformance.harness.model.settings import DEFAULT_OUT, Settings, launcher_of, table_name
 from jax_conformance.harness.runs import options
-from jax_conformance.harness.tables.lookup import built_in_tables, load_tables
+from jax_conformance.harness.tables.layers import built_in_tables, load_tables
 from jax_conformance.harness.tables.schema import Limitation
 
 

@@ -13,7 +13,7 @@ from jax_conformance.harness.model.settings import CHECK_MINUTES
 from jax_conformance.harness.reports.program import PAGE, clear_findings, save_findings
 from jax_conformance.harness.reports.progress import status_line
 from jax_conformance.harness.runs import options
-from jax_conformance.harness.tables.lookup import load_tables
+from jax_conformance.harness.tables.layers import load_tables
 
 EXIT_CODES = {"right": 0, "wrong": 1, "undecided": 2}
 MOST_SCRIPTS = 3

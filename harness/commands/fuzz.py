@@ -10,7 +10,7 @@ from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.model.settings import FINDINGS_FILE
 from jax_conformance.harness.reports.progress import status_line
 from jax_conformance.harness.runs import options
-from jax_conformance.harness.tables.lookup import load_tables
+from jax_conformance.harness.tables.layers import load_tables
 
 DEFAULT_PROGRAMS = 2000
 MOST_ERRORS_SHOWN = 5

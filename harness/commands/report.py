@@ -18,11 +18,17 @@ from jax_conformance.harness.runs import options
 
 
 def command(parser: Parser, argv: Sequence[str]) -> int:
-    """Renders runs, with their shards merged, or a device's table alone. No device is opened."""
+    """Renders runs, with their shards merged, or a device's table alone. No device is opened.
+
+    Exit 2: a run is incomplete, as the report then says.
+    """
     parser.add_argument("folders", nargs="*", type=Path, metavar="DIR", help="the --out of a run or a shard")
     parser.add(options.TABLES)
     parser.add_argument("--format", type=str.lower, choices=("md", "html"), help="default: by --out, else md")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "--baseline", type=Path, action="append", metavar="DIR", help="earlier runs, to say what has changed"
+    )
     parser.add_argument("--summary", action="store_true", help="the worst faults in each built-in table")
     parsed = parser.parse_intermixed_args(argv)
     if parsed.summary:
@@ -36,11 +42,13 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
         table = table_view(name, named_tables(parsed), every_case(parsed.suite or ()))
     elif not parsed.folders:
         parser.error("name the folders of runs, or a table with --device=NAME")
-    runs = load_runs(parsed.folders)
-    _write(render(runs, table, _format(parsed)), parsed.out)
-    for run in runs:
-        if problem := why_incomplete(run):
-            raise UsageError(f"{run.header.title} {problem}")
+    runs, left_out = load_runs(parsed.folders)
+    baselines = load_runs(parsed.baseline or ())
+    left_out += [f"of the baseline, {problem}" for problem in baselines.left_out]
+    _write(render(runs, table, _format(parsed), baselines=baselines.runs, left_out=left_out), parsed.out)
+    incomplete = (f"{run.header.title} {problem}" for run in runs if (problem := why_incomplete(run)))
+    if problems := [*left_out, *(gap for run in runs for gap in run.gaps), *incomplete]:
+        raise UsageError(problems[0])
     return 0
 
 

@@ -16,15 +16,27 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     Exit 1: some case still fails with the new table.
     """
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
-    parser.add_argument("--file", type=Path, required=True, help="the table to write or revise")
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("--file", type=Path, help="the table to write or revise")
+    target.add_argument(
+        "--built-in",
+        action="store_true",
+        help="revise the device's built-in tables for the runs' JAX release",
+    )
     parsed = parser.parse_intermixed_args(argv)
+    from jax_conformance.harness.runs.new_release import update_built_in
     from jax_conformance.harness.runs.proof import Proof
     from jax_conformance.harness.runs.update import update_limitations
 
     findings = [path for folder in parsed.folders if (path := folder / FINDINGS_FILE).is_file()]
     only_fuzzed = [path.parent for path in findings if not (path.parent / FILE_NAME).exists()]
     folders = run_folders(folder for folder in parsed.folders if folder not in only_fuzzed)
-    proof = Proof({folder: load_run(folder) for folder in folders}, parsed.file)
-    changes = update_limitations(list(proof.runs.values()), parsed.file, findings, proof)
+    proof = Proof({folder: load_run(folder) for folder in folders})
+    runs = list(proof.runs.values())
+    changes = (
+        update_built_in(runs, proof)
+        if parsed.built_in
+        else update_limitations(runs, parsed.file, findings, proof)
+    )
     print(printable("\n".join(changes)) or "nothing to change")
     return 1 if proof.still_failing else 0

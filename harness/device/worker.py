@@ -20,13 +20,8 @@ from jax_conformance.harness.model.accuracy import Accuracy
 from jax_conformance.harness.model.compiler_options import options_in
 from jax_conformance.harness.model.records import TURNS_FROM
 from jax_conformance.harness.model.settings import DEFAULT_TIMEOUT, Settings
-from jax_conformance.harness.tables.lookup import (
-    accuracy_of,
-    by_function,
-    in_force,
-    load_tables,
-    unknown_kind_notice,
-)
+from jax_conformance.harness.tables.layers import load_tables
+from jax_conformance.harness.tables.lookup import accuracy_of, by_function, in_force, unknown_kind_notice
 
 BYTES_PER_TIMEOUT = 4e9
 

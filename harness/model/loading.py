@@ -46,9 +46,9 @@ def _load_file(path: Path) -> ModuleType:
     return module
 
 
-def load_name(reference: str, group: str) -> Any:
+def load_name(reference: str, group: str = "") -> Any:
     """The object named by `module:name`, `file.py:name` or an entry point of `group`; else None."""
-    if point := registered(group).get(reference):
+    if group and (point := registered(group).get(reference)):
         reference = point.value
     source, _, name = reference.rpartition(":")
     if not source:

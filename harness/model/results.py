@@ -20,6 +20,7 @@ FILE_NAME = "results.jsonl"
 STATUSES = ("pass", "limited", "skipped", "compiled", "fail", "stale", "crash", "timeout", "error", "not-run")
 # The statuses that fail a run, since no limitation expects them.
 FAILING = ("fail", "crash", "timeout", "error")
+ALIKE, DIFFERS = "fails alike", "differs"
 # Ends the cause of a case that the device is too small for.
 OF_MEMORY = "GB of memory"
 # A failure is worse than another of its kind if its error is this many times larger.
@@ -49,13 +50,22 @@ class Header:
     backend: dict[str, Any] = field(default_factory=dict)
     # Whether `rejudge` wrote it, from another folder that has the device's own run.
     rejudged: bool = False
+    # When the run began, in UTC.
+    date: str = ""
+
+    @property
+    def name(self) -> str:
+        """The device, without the path of a backend's file."""
+        source, _, name = self.device.rpartition(":")
+        own = self.backend.get("name") if source else None
+        return str(own) if own not in (None, "cpu", "gpu", "tpu") else name
 
     @property
     def title(self) -> str:
-        kind = f" ({self.device_kind})" if self.device_kind != self.device else ""
+        kind = f" ({self.device_kind})" if self.device_kind != self.name else ""
         mode = ", compiled only" if self.flags.get("compile_only") else ""
         options = "".join(f", {each}" for each in spelled(self.flags.get("compiler_option", ())))
-        return f"{self.device}{kind}, JAX {self.versions.get('jax')}{mode}{options}"
+        return f"{self.name}{kind}, JAX {self.versions.get('jax')}{mode}{options}"
 
     @property
     def selection(self) -> str:
@@ -114,6 +124,8 @@ class Result:
     # What fresh processes showed of a failure, and the earlier cases that bring it back.
     recheck: str = ""
     after: list[str] = field(default_factory=list)
+    # For a failure on another device: ALIKE or DIFFERS, if the host's CPU ran the case too.
+    on_cpu: str = ""
     # Entries taken from documentation that match the case, and that excused nothing in this run.
     documented: list[str] = field(default_factory=list)
     # For each jaxpr primitive in the traced program, its dtypes.
@@ -136,6 +148,11 @@ class Result:
     def only_raised(self) -> bool:
         """Whether its new failures are all exceptions, which nobody takes for an answer."""
         return {failure["kind"] for failure in self.new_failures} == {"error"}
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its failures are JAX's or XLA's, and not the backend's."""
+        return self.on_cpu == ALIKE
 
     @property
     def judged_nothing(self) -> bool:
@@ -208,6 +225,8 @@ def from_fields(record_type: type[Record], values: dict[str, Any]) -> Record:
 class Run:
     header: Header
     results: dict[str, Result]
+    # Of merged shards: a line for each one that is missing or unfinished.
+    gaps: list[str] = field(default_factory=list)
 
     def is_victim(self, result: Result) -> bool:
         """Whether the case only raised, and only after one case that raises alone."""

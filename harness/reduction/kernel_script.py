@@ -8,7 +8,7 @@ import numpy as np
 from jax_conformance.harness.judging.against.modes import FORWARD, REVERSE, VALUES, Counterexample
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.model.files import checksum_of
-from jax_conformance.harness.model.loading import is_file_name, registered
+from jax_conformance.harness.model.loading import is_file_name
 from jax_conformance.harness.model.ownership import KERNEL_DOCSTRING, sealed
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.reduction.script import comment, compiling, opening
@@ -58,8 +58,7 @@ def kernel_files(found: Counterexample, program: str, settings: Settings) -> dic
 
 
 def _loading(program: str) -> list[str]:
-    point = registered("programs").get(program)
-    source, _, name = (point.value if point else program).rpartition(":")
+    source, _, name = program.rpartition(":")
     if not is_file_name(source):
         return [f"kernel, given = pkgutil.resolve_name({f'{source}:{name}'!r})()"]
     path = Path(source).resolve()

@@ -142,32 +142,44 @@ def _agreement(pairs: Sequence[tuple[Result, Result]], every_case: bool) -> Iter
         yield from (f"    {result.id}" for result in equal)
 
 
+def _pairs(old: Run, new: Run) -> list[tuple[Result, Result]]:
+    common = sorted(new.results.keys() & old.results.keys())
+    return [(old.results[key].uncleared(), new.results[key].uncleared()) for key in common]
+
+
+def _likeness(old: Run, new: Run) -> tuple[bool, bool]:
+    """Whether they had the same inputs, and the same device."""
+    devices = {(run.header.device, run.header.device_kind) for run in (old, new)}
+    return old.header.seed == new.header.seed, len(devices) == 1
+
+
+def changes_by_section(old: Run, new: Run) -> dict[str, list[Change]]:
+    sections: dict[str, list[Change]] = {title: [] for title in (REGRESSIONS, FIXES, STREAMS, GROWTH)}
+    likeness = _likeness(old, new)
+    changes = [change for pair in _pairs(old, new) for change in _changes(*pair, *likeness)]
+    added = [result.uncleared() for key, result in new.results.items() if key not in old.results]
+    changes += [
+        Change("Failures in cases that the old run lacks", r, r.cause) for r in added if r.status in FAILING
+    ]
+    for change in changes:
+        sections.setdefault(change.section, []).append(change)
+    return sections
+
+
 def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
     """The text, and whether there is a regression."""
     before, after = _setup(old.header), _setup(new.header)
     differing = [name for name in before | after if before.get(name) != after.get(name)]
     lines = ["Versions and flags" + ("" if differing else ": the same")]
     lines += [f"  {name}: {before.get(name, 'absent')} -> {after.get(name, 'absent')}" for name in differing]
-    same_inputs = "seed" not in differing
-    same_device = not {"device", "device kind"} & set(differing)
+    same_inputs, same_device = _likeness(old, new)
     if not same_inputs:
         lines.append("  The seeds differ, so bits and errors are not compared.")
-    old_results, new_results = (
-        {key: each.uncleared() for key, each in run.results.items()} for run in (old, new)
-    )
-    pairs = [(old_results[key], new_results[key]) for key in sorted(new_results) if key in old_results]
-    sections: dict[str, list[Change]] = {title: [] for title in (REGRESSIONS, FIXES, STREAMS, GROWTH)}
-    changes = [change for pair in pairs for change in _changes(*pair, same_inputs, same_device)]
-    added = [result for key, result in new_results.items() if key not in old_results]
-    changes += [
-        Change("Failures in cases that the old run lacks", r, r.cause) for r in added if r.status in FAILING
-    ]
-    for change in changes:
-        sections.setdefault(change.section, []).append(change)
+    pairs, sections = _pairs(old, new), changes_by_section(old, new)
     for title, listed in sections.items():
         lines += _section(title, listed, every_case)
     if same_inputs and not same_device:
         lines += _agreement([pair for pair in pairs if _comparable(*pair, same_inputs)], every_case)
-    only_old = len(old.results) - len(pairs)
-    lines.append(f"\n{cases_text(len(pairs))} compared; {only_old:,} only in OLD, {len(added):,} only in NEW")
+    only_old, only_new = (len(run.results) - len(pairs) for run in (old, new))
+    lines.append(f"\n{cases_text(len(pairs))} compared; {only_old:,} only in OLD, {only_new:,} only in NEW")
     return printable("\n".join(lines)), bool(sections[REGRESSIONS])

@@ -1,31 +1,27 @@
-"""A short page of each built-in device's worst faults, made from the tables alone."""
+"""A short page of each built-in table's worst faults, made from the tables alone."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from packaging.version import Version
-
 from jax_conformance.harness.model.ownership import sealed
 from jax_conformance.harness.reports.render import render_template
 from jax_conformance.harness.tables.classification import FAULT, NATURES, SEVERITIES, rank
-from jax_conformance.harness.tables.lookup import FOLDER
+from jax_conformance.harness.tables.layers import FOLDER
 from jax_conformance.harness.tables.parsing import load_table
 from jax_conformance.harness.tables.schema import Limitation
 
 FAULTS_LISTED = 6
-# As in "JAX 0.10.2, 0.11.2 and 0.12.1". `measured` also names other packages' versions.
-_JAX_RELEASES = re.compile(r"JAX ((?:\d+\.\d+\.\d+(?:, | and )?)+)")
 
 
 def fault_summary() -> str:
-    devices = [device_view(path.stem, load_table(path)) for path in sorted(FOLDER.glob("*.toml"))]
+    tables = map(load_table, sorted(FOLDER.glob("*.toml")))
+    devices = [device_view(table.path.stem, table.entries) for table in tables if table.entries]
     return sealed(render_template("fault_summary.md.j2", devices=devices))
 
 
 def device_view(name: str, entries: Sequence[Limitation]) -> dict[str, Any]:
-    newest = _newest_jax(entries)
+    newest = max(release for entry in entries for release in entry.releases)
     faults = [
         entry
         for entry in entries
@@ -44,8 +40,3 @@ def device_view(name: str, entries: Sequence[Limitation]) -> dict[str, Any]:
         "fault_count": len(faults),
         "worst": faults[:FAULTS_LISTED],
     }
-
-
-def _newest_jax(entries: Sequence[Limitation]) -> Version:
-    lists = [found for entry in entries for found in _JAX_RELEASES.findall(entry.measured)]
-    return max(Version(release) for each in lists for release in re.findall(r"[\d.]+", each))

@@ -69,19 +69,29 @@ def outcome(result: Result, run: Run) -> str:
     )
 
 
+def titles(runs: Sequence[Run]) -> list[str]:
+    """Only backends of one name need their classes, or even their files, to tell them apart."""
+    headers = [run.header for run in runs]
+    choices = [
+        [h.title, f"{h.title}, {h.device.rpartition(':')[2]}", f"{h.title}, {h.device}"] for h in headers
+    ]
+    counts = Counter(title for each in choices for title in set(each))
+    return [next((title for title in each if counts[title] == 1), each[-1]) for each in choices]
+
+
 def labels(runs: Sequence[Run]) -> list[str]:
     """For each run, the shortest name that tells it from the others."""
     headers = [run.header for run in runs]
-    devices = [f"{h.device} compiler" if h.flags.get("compile_only") else h.device for h in headers]
+    devices = [f"{h.name} compiler" if h.flags.get("compile_only") else h.name for h in headers]
     versioned = [f"{device}, JAX {h.versions.get('jax')}" for device, h in zip(devices, headers, strict=True)]
     names = []
-    for short, longer, header in zip(devices, versioned, headers, strict=True):
+    for short, longer, title in zip(devices, versioned, titles(runs), strict=True):
         if devices.count(short) == 1:
             names.append(short)
         elif versioned.count(longer) == 1:
             names.append(longer)
         else:
-            names.append(header.title)
+            names.append(title)
     return names
 
 
@@ -117,6 +127,7 @@ def _row(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
     # Results of earlier releases lack these keys.
     defaults = {
         "unbounded": "",
+        "layer": entry.get("shared", ""),
         "severity": default_severity(entry.get("expect", "")),
         "nature": default_nature(entry.get("documented", False)),
     }

@@ -12,10 +12,12 @@ from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.ownership import sealed
 from jax_conformance.harness.model.results import FAILING, Result, Run
 from jax_conformance.harness.reports import model, summary
-from jax_conformance.harness.tables.causes.roots import root_causes
+from jax_conformance.harness.reports.baseline import since
 from jax_conformance.harness.tables.parsing import ACCURACY_KEYS
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+# The packages whose versions are left to the end of a report.
+_LESSER = re.compile("python|numpy|scipy|ml-dtypes|mpmath|jax-conformance|nvidia-(?!driver).*")
 
 
 class _Verbatim(str):
@@ -77,22 +79,38 @@ def render_template(name: str, /, **values: Any) -> str:
     return environment.get_template(name).render(values).encode(errors="replace").decode()
 
 
-def render(runs: Sequence[Run], table: model.TableView | None, output_format: str) -> str:
+def render(
+    runs: Sequence[Run],
+    table: model.TableView | None,
+    output_format: str,
+    *,
+    baselines: Sequence[Run] = (),
+    left_out: Sequence[str] = (),
+) -> str:
     if output_format == "html":
         details: dict[str, Any] = {"data": _page_data(runs)}
     else:
         details = {"matrices": model.result_matrices(runs), "limitations": model.applied_limitations(runs)}
-    views = list(map(_run_view, runs))
+    views = [
+        _run_view(run) | {"title": title, "since": baselines and since(baselines, run)}
+        for run, title in zip(runs, model.titles(runs), strict=True)
+    ]
+    details["gaps"] = [*left_out, *(gap for run in runs for gap in run.gaps)]
     return sealed(render_template(f"report.{output_format}.j2", runs=views, table=table, **details))
 
 
 def _run_view(run: Run) -> dict[str, Any]:
+    versions = run.header.versions.items()
     return {
+        "verdict": summary.verdict(run),
+        "caveat": summary.caveat(run),
+        "date": run.header.date[:10] or "not recorded",
+        "versions": {name: each for name, each in versions if not _LESSER.fullmatch(name)},
         "header": run.header,
         "cases": len(run.results),
         "inputs": sum(result.inputs for result in run.results.values()),
         "counts": summary.counts_line(Counter(map(summary.counted_as, run.results.values()))),
-        "causes": root_causes(run.results.values()),
+        "causes": summary.by_blame(run),
         "missing": summary.missing_features(run),
         "limitations": model.applied_limitations([run]),
         "notes": summary.notes(run, with_skips=True),
@@ -140,11 +158,11 @@ def _page_data(runs: Sequence[Run]) -> dict[str, Any]:
         "cases": [[r.id, r.suite, r.primitive, r.dtype, r.variant, r.params] for r in cases.values()],
         "runs": [
             {
-                "title": run.header.title,
+                "title": title,
                 "rerun": run.header.settings().rerun_command("CASE_ID"),
                 "reasons": {name: entry.get("reason") for name, entry in run.header.limitations.items()},
                 "rows": rows(run),
             }
-            for run in runs
+            for run, title in zip(runs, model.titles(runs), strict=True)
         ],
     }

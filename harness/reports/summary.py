@@ -13,6 +13,7 @@ MAX_CAUSES = 15
 MAX_EXAMPLES = 10
 MAX_NOTES = 25
 UNSUPPORTED = "unsupported"
+SHARED = "The host's CPU fails alike in these, so they are JAX's or XLA's and not the backend's"
 
 
 def counted_as(result: Result) -> str:
@@ -38,6 +39,8 @@ def with_status(run: Run, *statuses: str) -> list[Result]:
 
 def why_incomplete(run: Run) -> str:
     """Empty for a run that has a verdict."""
+    if run.gaps:
+        return f"is incomplete: {run.gaps[0]}"
     if with_status(run, "not-run") or len(run.results) < run.header.planned:
         return "has cases that did not run; finish it with --resume"
     if wholly_skipped(run):
@@ -46,11 +49,30 @@ def why_incomplete(run: Run) -> str:
     return ""
 
 
+def _fails(run: Run) -> bool:
+    return bool(with_status(run, *FAILING) or (run.header.flags.get("strict") and with_status(run, "stale")))
+
+
 def exit_code(run: Run) -> int:
-    if why_incomplete(run):
-        return 2
-    fails_as_stale = run.header.flags.get("strict") and with_status(run, "stale")
-    return 1 if with_status(run, *FAILING) or fails_as_stale else 0
+    return 2 if why_incomplete(run) else int(_fails(run))
+
+
+def verdict(run: Run) -> str:
+    """A failure stands, even if a part of the run is missing."""
+    words = ["fail"] * _fails(run) + ["incomplete"] * bool(why_incomplete(run))
+    return " and ".join(words) or ("compiled" if run.header.flags.get("compile_only") else "pass")
+
+
+def caveat(run: Run) -> str:
+    """Empty, unless the run says little of the device."""
+    count = sum(
+        each.is_unsupported or (each.status == "limited" and not each.inputs) for each in run.results.values()
+    )
+    return (
+        f"{count:,} of {cases_text(len(run.results))} were unsupported"
+        if 2 * count > len(run.results)
+        else ""
+    )
 
 
 def cases_text(count: int) -> str:
@@ -95,8 +117,16 @@ def missing_features(run: Run) -> list[MissingFeature]:
     return sorted(features, key=lambda feature: (-feature.alone, -feature.blocked, feature.name))
 
 
-def _to_do_list(causes: Sequence[RootCause]) -> list[str]:
-    lines = ["", "Root causes, worst first:", f"  {'severity':18} cases unblocks  cause (smallest example)"]
+def by_blame(run: Run) -> dict[str, list[RootCause]]:
+    """Under their headings: the device's own root causes, and those that the CPU shares."""
+    groups = defaultdict(list)
+    for cause in root_causes(run.results.values()):
+        groups[SHARED if cause.is_shared else "Root causes, worst first"].append(cause)
+    return groups
+
+
+def _to_do_list(heading: str, causes: Sequence[RootCause]) -> list[str]:
+    lines = ["", f"{heading}:", f"  {'severity':18} cases unblocks  cause (smallest example)"]
     for cause in causes[:MAX_CAUSES]:
         counts = f"{len(cause.results):5} {cause.unblocks:8}"
         lines.append(f"  {cause.severity!s:18} {counts}  {cause.title} ({cause.smallest.result.id})")
@@ -109,8 +139,9 @@ def _to_do_list(causes: Sequence[RootCause]) -> list[str]:
 
 
 def console_summary(run: Run) -> str:
-    causes = root_causes(run.results.values())
-    lines = _to_do_list(causes) if causes else []
+    groups, lines = by_blame(run), list(filter(None, [caveat(run)]))
+    causes = [cause for group in groups.values() for cause in group]
+    lines += [line for heading, group in groups.items() for line in _to_do_list(heading, group)]
     examples = [result for cause in causes for result in cause.examples]
     for result in examples if len(examples) <= MAX_EXAMPLES else examples[:1]:
         lines += ["", result.describe(max_failures=3)]

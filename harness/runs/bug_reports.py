@@ -16,6 +16,7 @@ from jax_conformance.harness.reduction.public_call import Shown, has_right_answe
 from jax_conformance.harness.reduction.short_script import Short, public_call, shrunk_program
 from jax_conformance.harness.runs.evidence import Source
 from jax_conformance.harness.tables.classification import FAULT, rank
+from jax_conformance.harness.tables.layers import JAX_LAYER
 from jax_conformance.harness.tables.lookup import for_case, for_untraced_case, for_uses
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
@@ -126,7 +127,7 @@ def _short(entry: Limitation, case: Case, shown: Shown, source: Source) -> Short
         if short := public_call(supervisor, case, shown, source.checked.device, is_live=not source.run):
             return short
         # Otherwise whatever the shrinker finds, in minutes, is likely to be another fault than the entry's.
-        is_in_the_program = entry.shared != "jax" and has_right_answer(shown.failure)
+        is_in_the_program = entry.layer != JAX_LAYER and has_right_answer(shown.failure)
         return shrunk_program(supervisor, case, shown) if is_in_the_program and not source.run else None
 
 

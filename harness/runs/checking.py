@@ -81,7 +81,7 @@ def check(
 
 
 def from_files(program: str, against: str | None) -> Any:
-    build, reference = load_name(program, "programs"), against and load_name(against, "programs")
+    build, reference = load_name(program), against and load_name(against)
     if not callable(build):
         raise UsageError(f"{program} is not a function; it must take no arguments and return (fn, args)")
     return build(), reference

@@ -13,8 +13,9 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runs.plan import plan
+from jax_conformance.harness.tables.layers import load_tables
 from jax_conformance.harness.tables.lint import lint
-from jax_conformance.harness.tables.lookup import in_force, load_tables
+from jax_conformance.harness.tables.lookup import in_force
 from jax_conformance.harness.tables.schema import Limitation
 
 

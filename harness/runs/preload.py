@@ -4,10 +4,10 @@ import gc
 
 import jax_conformance.harness.reduction.shrinking  # noqa: F401
 from jax_conformance.harness.semantics.registry import built_in_rules
-from jax_conformance.harness.tables.lookup import FOLDER, own_table
+from jax_conformance.harness.tables.layers import load_tables
 
 built_in_rules()
-# Every device has this table, or borrows from it.
-own_table(FOLDER / "cpu.toml")
+# Most devices inherit most of these.
+load_tables("cpu", [])
 # Otherwise each worker's first collection would copy every page.
 gc.freeze()

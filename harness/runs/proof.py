@@ -7,28 +7,26 @@ from pathlib import Path
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.results import FAILING, Run
 from jax_conformance.harness.runs.rejudge import UNDECIDED, Rejudging, stored_setup
-from jax_conformance.harness.tables.lookup import built_in_tables
+from jax_conformance.harness.tables.layers import built_in_tables
 
 
 @dataclass
 class Proof:
     runs: Mapping[Path, Run]
-    table: Path
     # The ids of the cases that fail even with the draft.
     still_failing: list[str] = field(default_factory=list)
 
-    def __call__(self, draft: Path) -> list[str]:
-        """Returns a line for each run. Raises UsageError if the draft would fail a case that did not."""
-        return [f"{folder}: {self._outcome(folder, run, draft)}" for folder, run in self.runs.items()]
+    def __call__(self, drafts: Mapping[Path, Path]) -> list[str]:
+        """Takes each table's draft. Raises UsageError if they would fail a case that did not."""
+        return [f"{folder}: {self._outcome(folder, run, drafts)}" for folder, run in self.runs.items()]
 
-    def _outcome(self, folder: Path, run: Run, draft: Path) -> str:
-        settings, table = run.header.settings(), self.table.resolve()
-        is_built_in = table in [path.resolve() for path in built_in_tables().values()]
-        others = [each for each in settings.limitations if Path(each).resolve() != table]
-        tables = others if is_built_in else [*others, str(table)]
-        settings = replace(
-            settings, limitations=tables, drafts={str(table): str(draft)}, compilation_cache=None
-        )
+    def _outcome(self, folder: Path, run: Run, drafts: Mapping[Path, Path]) -> str:
+        settings = run.header.settings()
+        sources = {str(table.resolve()): str(draft) for table, draft in drafts.items()}
+        built_in = [str(path.resolve()) for path in built_in_tables().values()]
+        tables = [each for each in settings.limitations if str(Path(each).resolve()) not in sources]
+        tables += [each for each in sources if each not in built_in]
+        settings = replace(settings, limitations=tables, drafts=sources, compilation_cache=None)
         try:
             rejudging = Rejudging(run, folder, settings, stored_setup(folder, run.header, settings))
         except UsageError as error:
@@ -38,7 +36,7 @@ class Proof:
         failing = [key for key, each in after.items() if each.status in FAILING and each.status != "error"]
         if broken := [key for key in failing if before[key].status not in FAILING]:
             raise UsageError(
-                f"{self.table} is left as it was: with the draft, {broken[0]} would fail in {folder}"
+                f"{next(iter(drafts))} is left as it was: with the draft, {broken[0]} would fail in {folder}"
             )
         self.still_failing += failing
         groups = {

@@ -20,7 +20,8 @@ from jax_conformance.harness.model.errors import HarnessError, UsageError
 from jax_conformance.harness.model.results import FAILING, Header, Result, Run, wholly_skipped
 from jax_conformance.harness.model.settings import Settings, usable_cores
 from jax_conformance.harness.runs.preflight import Preflight, require_valid_tables
-from jax_conformance.harness.tables.lookup import by_function, for_case, for_uses, in_force, load_tables
+from jax_conformance.harness.tables.layers import load_tables
+from jax_conformance.harness.tables.lookup import by_function, for_case, for_uses, in_force
 from jax_conformance.harness.tables.parsing import ACCURACY_KEYS
 
 UNDECIDED = "cannot be judged again"
@@ -149,6 +150,8 @@ class Rejudging:
         new = replace(new, seconds=old.seconds, recording=old.recording).with_rerun(
             self.settings.rerun_command
         )
+        if new.status in FAILING and len(new.new_failures) <= len(old.new_failures):
+            new = replace(new, on_cpu=old.on_cpu)
         if not old.recheck or new.status not in FAILING:
             return new
         # What the fresh processes showed still holds.

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
@@ -19,6 +20,7 @@ from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.results import FORMAT, Header, Result, Run, bare_result, wholly_skipped
 from jax_conformance.harness.model.settings import ENVIRONMENT_KEY, Settings
 from jax_conformance.harness.runs.ahead import compiling_ahead, default_compilers
+from jax_conformance.harness.runs.blame import compare_with_cpu
 from jax_conformance.harness.runs.plan import plan_digest
 from jax_conformance.harness.runs.pool import run_in_workers
 from jax_conformance.harness.runs.preflight import Preflight
@@ -52,7 +54,7 @@ class Runner:
     def complete(self, confirmations: int) -> None:
         header, results = self.run.header, self.run.results
         pending = [case for case in self.cases.values() if not self._has_run(case.id)]
-        device = f"{header.device} ({header.device_kind}), JAX {header.versions['jax']}"
+        device = f"{header.name} ({header.device_kind}), JAX {header.versions['jax']}"
         count = "1 case" if len(pending) == 1 else f"{len(pending)} cases"
         print(printable(f"{count} on {device}"), flush=True)
         for note in filter(None, (header.notice, self.settings.measured)):
@@ -60,6 +62,9 @@ class Runner:
         try:
             stopped = self._execute(pending) or self._try_known_crashes()
             self._recheck(confirmations)
+            if confirmations and self.settings.device != "cpu":
+                with self.status_line() as on_status:
+                    compare_with_cpu(results, self.settings, self._crash_report, on_status)
         except KeyboardInterrupt:
             stopped = "the run was interrupted; --resume finishes it"
         for case_id in filterfalse(self._has_run, self.cases):
@@ -174,4 +179,5 @@ def header_of(settings: Settings, checked: Preflight, planned: int) -> Header:
         limitations={entry.name: entry.summary() for entry in checked.entries},
         notice=checked.device.notice,
         backend=checked.device.stored(),
+        date=datetime.now(UTC).isoformat(timespec="seconds"),
     )

@@ -1,7 +1,9 @@
 """Brings a limitations file up to date with runs."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ from jax_conformance.harness.tables.parsing import FORMAT, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
 
 
-class _Seen(Enum):
+class Seen(Enum):
     """What the runs that tried a case say of an entry."""
 
     STALE = auto()
@@ -33,14 +35,38 @@ class _Seen(Enum):
 
 
 # By JAX release and case.
-Staleness = dict[tuple[str, str], _Seen]
+Staleness = dict[tuple[str, str], Seen]
+
+
+@dataclass
+class Redraft:
+    """The next text of a table, and the file that will replace it."""
+
+    text: str
+    newline: str
+    file: Path
+
+    def written(self) -> Path:
+        self.file.write_text(self.text, encoding="utf-8", newline=self.newline)
+        # Only a table that loads may replace one.
+        load_table(self.file)
+        return self.file
+
+
+@contextmanager
+def redrafting(path: Path) -> Iterator[Redraft]:
+    """The table is replaced at the end, unless there is an exception."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with exclusive(path), replacing(path) as file:
+        stored = path.read_bytes().decode("utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
+        yield Redraft(stored.replace("\r\n", "\n"), "\r\n" if "\r\n" in stored else "\n", file)
 
 
 def update_limitations(
     runs: Sequence[Run],
     path: Path,
     findings: Sequence[Path] = (),
-    prove: Callable[[Path], list[str]] = lambda draft: [],
+    prove: Callable[[Mapping[Path, Path]], list[str]] = lambda drafts: [],
 ) -> list[str]:
     """Returns a line for each change, and for each stale entry or failure that had to stay.
 
@@ -49,16 +75,17 @@ def update_limitations(
     drafted = [entry for each in findings for entry in entries_for(each)]
     if len(devices := {run.header.device for run in runs}) > 1:
         raise UsageError(f"a table is for one device, and these runs are of {' and '.join(sorted(devices))}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with exclusive(path):
-        entries = load_table(path) if path.exists() else []
-        stored = path.read_bytes().decode("utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
-        text, changes = _updated(stored.replace("\r\n", "\n"), entries, runs, drafted)
-        with replacing(path) as draft:
-            draft.write_text(text, encoding="utf-8", newline="\r\n" if "\r\n" in stored else "\n")
-            # Only a table that loads may replace one.
-            load_table(draft)
-            changes += prove(draft) if changes else []
+    entries, changes = load_table(path).entries if path.exists() else [], []
+    with redrafting(path) as draft:
+        for entry in entries:
+            revised, change = _revised(draft.text, entry, runs)
+            if change:
+                draft.text = editing.with_comments_of(draft.text, revised)
+                changes.append(change)
+        draft.text, added = with_entries(draft.text, runs, [*(new_entries(runs) if runs else ()), *drafted])
+        changes += added
+        written = draft.written()
+        changes += prove({path: written}) if changes else []
     if broken := [r.id for run in runs for r in run.results.values() if r.status == "error"]:
         changes.append(
             f"left {len(broken)} errors of the suite's own, which no entry excuses: see {broken[0]}"
@@ -66,21 +93,13 @@ def update_limitations(
     return changes
 
 
-def _updated(
-    text: str,
-    entries: Sequence[Limitation],
-    runs: Sequence[Run],
-    drafted: Sequence[tuple[str, dict[str, Any]]],
+def with_entries(
+    text: str, runs: Sequence[Run], drafted: Sequence[tuple[str, dict[str, Any]]]
 ) -> tuple[str, list[str]]:
     changes = []
-    for entry in entries:
-        revised, change = _revised(text, entry, runs)
-        if change:
-            text = editing.with_comments_of(text, revised)
-            changes.append(change)
     document = tomlkit.parse(text).unwrap()
     taken = {*document, *(name for run in runs for name in run.header.limitations)}
-    for wanted, body in [*(new_entries(runs) if runs else ()), *drafted]:
+    for wanted, body in drafted:
         present = {name: each for name, each in document.items() if isinstance(each, dict)}
         # The same runs, given twice, draft the same entry.
         if any(extended(each, body) == each for each in present.values()):
@@ -98,7 +117,7 @@ def _updated(
         taken.add(name)
         text = editing.with_entry(text, name, body)
         changes.append(f"added [{name}]: confirm the fault, and replace the draft reason with its cause")
-        if body["expect"] == "wrong" and "bound" not in body and (wanted, body) not in drafted:
+        if body["expect"] == "wrong" and "bound" not in body and "program" not in listed(body["match"])[0]:
             changes.append(f"[{name}] has no bound, as these results do not say how wrong; make a new run")
     return text, changes
 
@@ -108,7 +127,7 @@ def _unused_name(wanted: str, taken: set[str]) -> str:
     return next(name for name in itertools.chain([wanted], numbered) if name not in taken)
 
 
-def _staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
+def staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
     stale: Staleness = {}
     for run in runs:
         # A run that had other clauses under this name says nothing of these.
@@ -118,19 +137,19 @@ def _staleness(entry: Limitation, runs: Sequence[Run]) -> Staleness:
             excused = any(failure["limitation"] == entry.name for failure in result.failures)
             if excused or entry.name in result.limitations:
                 key = release_of(run), result.id
-                seen = _Seen.STALE if result.status == "stale" and not excused else _Seen.NEEDED
-                stale[key] = seen if stale.get(key, seen) is seen else _Seen.DISAGREE
+                seen = Seen.STALE if result.status == "stale" and not excused else Seen.NEEDED
+                stale[key] = seen if stale.get(key, seen) is seen else Seen.DISAGREE
     return stale
 
 
 def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, str]:
-    stale = _staleness(entry, runs)
-    if all(seen is _Seen.NEEDED for seen in stale.values()):
+    stale = staleness(entry, runs)
+    if all(seen is Seen.NEEDED for seen in stale.values()):
         return text, ""
     document = tomlkit.parse(text)
     table: Any = document[entry.name]
     keys = {key.lower(): key for key in table}
-    if _Seen.DISAGREE in stale.values():
+    if Seen.DISAGREE in stale.values():
         table[keys.get("intermittent", "intermittent")] = True
         return tomlkit.dumps(document), f"marked [{entry.name}] intermittent: the runs disagree"
     clauses = listed(table[keys["match"]].unwrap())
@@ -150,7 +169,7 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
             if (narrower := _replacement(written, clause, stale, runs)) != [written]
         }
     if not replacements and examples == before:
-        case_id = min(case_id for (_, case_id), seen in stale.items() if seen is _Seen.STALE)
+        case_id = min(case_id for (_, case_id), seen in stale.items() if seen is Seen.STALE)
         return text, (
             f"kept [{entry.name}]: it is stale in {case_id}, but others that it matches did not run; "
             "update from a --tier=full run of its functions, or exclude the stale cases with `unless`"
@@ -179,8 +198,8 @@ def _pruned(entry: Limitation, clauses: Sequence[Clause], stale: Staleness, runs
     return pruned(
         clauses,
         listed(entry.written.get("example", [])),
-        stale=[result for result, seen in ran if seen is _Seen.STALE],
-        excused=[result for result, seen in ran if seen is _Seen.NEEDED],
+        stale=[result for result, seen in ran if seen is Seen.STALE],
+        excused=[result for result, seen in ran if seen is Seen.NEEDED],
         cases={case.id: case for run in runs for case in every_case(run.header.settings().suite)},
         has_result=ids.__contains__,
         in_force=[any(_is_in_force(clause, run) for run in runs) for clause in entry.match],
@@ -205,7 +224,7 @@ def _replacement(written: Clause, clause: Match, stale: Staleness, runs: Sequenc
 
     def fixed_in(release: str) -> set[str]:
         """Those that cannot run stay in the clause for as long as any other does."""
-        fixed = {key for key in ran if stale.get((release, key)) is _Seen.STALE}
+        fixed = {key for key in ran if stale.get((release, key)) is Seen.STALE}
         return ids if fixed == ran else fixed
 
     releases = sorted(set(map(release_of, in_force)))

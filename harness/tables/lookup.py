@@ -1,74 +1,13 @@
-"""Which entries apply to a device, and to a case."""
+"""Which entries apply to a kind of device, and to a case."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
-import jax_conformance
 from jax_conformance.harness.model.accuracy import Accuracy, Function
-from jax_conformance.harness.model.declarations import BUILT_IN_SUITES, Case
-from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.model.loading import load_name, registered
+from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.uses import Uses, function_of
-from jax_conformance.harness.tables.parsing import SHARED_LAYERS, load_table
 from jax_conformance.harness.tables.schema import Limitation, Match
-
-FOLDER = Path(jax_conformance.__file__).parent / "limitations"
-# Stands for all the entries of a table, shared or not.
-_EVERY = (*SHARED_LAYERS, "")
-# For each device, the layers that it borrows from other tables. Any other device takes `jax` from the CPU's.
-_BORROWED: dict[str, dict[str, Sequence[str]]] = {
-    "cpu": {},
-    "gpu": {"cpu": ("jax", "xla")},
-    "tpu": {"tpu-lowering": ("tpu-lowering",), "cpu": ("jax", "xla")},
-    "tpu-lowering": {"cpu": ("jax", "xla", "xla-cpu")},
-    "tpu-model": {"tpu": _EVERY, "tpu-lowering": _EVERY, "cpu": ("jax", "xla", "xla-cpu")},
-    "tf": {"cpu": ("jax", "xla", "xla-cpu", "cpu-lowering")},
-}
-
-
-def built_in_tables() -> dict[str, Path]:
-    """By device name: this package's tables, and those that other packages register."""
-    others = {name: Path(load_name(name, "limitations")) for name in registered("limitations")}
-    return others | {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
-
-
-def load_tables(
-    device: str | None, user_files: Iterable[str], drafts: Mapping[str, str] | None = None
-) -> list[Limitation]:
-    """The user's entries, the built-in ones for `device`, and other devices' for code that it shares.
-
-    `drafts` gives, for a table's resolved path, the file to read in its place.
-    """
-
-    def entries_in(path: Path) -> Sequence[Limitation]:
-        source = Path((drafts or {}).get(str(path.resolve()), path))
-        return own_table(source) if path.parent == FOLDER else load_table(source)
-
-    built_in = built_in_tables()
-    paths = list(map(Path, user_files))
-    if device in built_in:
-        paths.append(built_in[device])
-    entries: dict[str, Limitation] = {}
-    for entry in (entry for path in dict.fromkeys(paths) for entry in entries_in(path)):
-        if entries.setdefault(entry.name, entry) is not entry:
-            raise UsageError(
-                f"{entries[entry.name].file}: entry [{entry.name}] is also in {entry.file}; rename it"
-            )
-    lenders = _BORROWED.get(device, {"cpu": ("jax",)}) if device else {}
-    for lender, layers in lenders.items():
-        # An entry of the same name takes the place of a borrowed one.
-        for entry in entries_in(built_in[lender]):
-            if entry.shared in layers:
-                entries.setdefault(entry.name, replace(entry, borrowed=True))
-    return list(entries.values())
-
-
-@cache
-def own_table(path: Path) -> Sequence[Limitation]:
-    """This package's tables are about JAX's functions, and not about others of the same name."""
-    return tuple(replace(entry, suites=BUILT_IN_SUITES) for entry in load_table(path))
 
 
 def in_force(entries: Iterable[Limitation], kind: str, jax_version: str) -> list[Limitation]:

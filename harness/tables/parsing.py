@@ -36,14 +36,15 @@ from jax_conformance.harness.tables.schema import (
     Limitation,
     Match,
     Range,
+    Table,
 )
 
 FORMAT = 1
 MAX_TABLE_BYTES = 5_000_000
 COMPARATORS = {"exact": Exact, "ulp": Ulp, "accumulated": Accumulated, "residual": Residual, "close": Close}
-# The layers of software that several devices run. Every device runs JAX's own Python.
-SHARED_LAYERS = ("jax", "xla", "xla-cpu", "cpu-lowering", "tpu-lowering")
+
 ACCURACY_KEYS = ("ulps", "ulps_at_highest", "float64")
+_TOP_KEYS = ("device_kind", "inherits", "kept_by")
 _ENTRY_KEYS = (
     "match",
     "expect",
@@ -59,6 +60,7 @@ _ENTRY_KEYS = (
     "link",
     "measured",
     "documented",
+    # Stored tables name an entry's layer so. It lends the entry to no other table.
     "shared",
     *ACCURACY_KEYS,
 )
@@ -75,7 +77,7 @@ class EntryError(Exception):
         super().__init__(f"key {key!r}: {problem}" if key else problem)
 
 
-def load_table(path: Path) -> list[Limitation]:
+def load_table(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise UsageError(f"{path}: a table may have at most {MAX_TABLE_BYTES:,} bytes")
@@ -88,20 +90,26 @@ def load_table(path: Path) -> list[Limitation]:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
     if (version := document.pop("format", FORMAT)) != FORMAT:
         raise UsageError(f"{path}: format {version!r} is unknown; this release reads format {FORMAT}")
-    # A table of that name is an entry.
-    kinds = None if isinstance(document.get("device_kind"), dict) else document.pop("device_kind", None)
+    loose = {key: document.pop(key) for key, value in list(document.items()) if not _has_keys(value)}
+    try:
+        top = {key: _globs(key, value) for key, value in _table("", loose, _TOP_KEYS).items()}
+    except EntryError as error:
+        raise UsageError(f"{path}: above the first entry, {error}") from error
     entries = []
     for name, body in document.items():
         try:
-            entries.append(_only_for(kinds, _entry(name, str(path), body)))
+            entries.append(_only_for(top.get("device_kind", ()), _entry(name, str(path), body)))
         except (EntryError, UsageError) as error:
             raise UsageError(f"{path}: entry [{name}], {error}") from error
-    return entries
+    return Table(path, entries, top.get("inherits", ()), top.get("kept_by", ()))
 
 
-def _only_for(kinds: Any, entry: Limitation) -> Limitation:
+def _has_keys(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_has_keys, value)))
+
+
+def _only_for(globs: Globs, entry: Limitation) -> Limitation:
     """The table's own `device_kind` goes into each clause that has none."""
-    globs = () if kinds is None else _globs("device_kind", kinds)
     return replace(
         entry, match=[replace(each, device_kind=each.device_kind or globs) for each in entry.match]
     )
@@ -153,6 +161,9 @@ def _globs(key: str, value: Any) -> Globs:
 
 
 def _entry(name: str, file: str, body: Any) -> Limitation:
+    _typed("", body, dict)
+    if misplaced := body.keys() & {"inherits", "kept_by"}:
+        raise EntryError(misplaced.pop(), "must stand above the first entry")
     table = _table("", body, _ENTRY_KEYS, required=("match", "expect", "reason"))
     expect = _choice("expect", table["expect"], EXPECTATIONS)
     bounds_accuracy = expect == "assert" and "bound" in table and "assert" not in table
@@ -199,7 +210,7 @@ def _entry(name: str, file: str, body: Any) -> Limitation:
         link=words["link"],
         measured=words["measured"],
         documented=documented,
-        shared=_optional_choice(table, "shared", SHARED_LAYERS),
+        layer=_typed("shared", table.get("shared", ""), str).lower(),
         # Results are JSON, which has no infinity and no dates.
         written=json.loads(json.dumps(written, default=str), parse_constant=str),
     )

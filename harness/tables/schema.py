@@ -1,8 +1,10 @@
 """A limitation, and which cases and failures it covers."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -21,6 +23,8 @@ EXPECTATIONS = ("skip", "error", "assert", "wrong", "crash", "timeout", "pass", 
 FATAL = ("crash", "timeout")
 # Keys of `match` that are compared with the case's field of the same name.
 CASE_KEYS = ("suite", "primitive", "aspect", "dtype", "variant", "id")
+# As in "JAX 0.10.2, 0.11.2 and 0.12.1". `measured` also names other packages' versions.
+_JAX_RELEASES = re.compile(r"JAX ((?:\d+\.\d+\.\d+(?:, | and )?)+)")
 _SUMMARY_KEYS = (
     "expect",
     "severity",
@@ -30,7 +34,7 @@ _SUMMARY_KEYS = (
     "measured",
     "documented",
     "intermittent",
-    "shared",
+    "layer",
     "unbounded",
 )
 
@@ -168,9 +172,9 @@ class Limitation:
     # What it was measured on, and whether JAX or the vendor documents it.
     measured: str = ""
     documented: bool = False
-    # The code that has the fault, where other devices run that code too.
-    shared: str = ""
-    # Taken from another device's table, whose own runs keep it true.
+    # The name of its table, if that is inherited.
+    layer: str = ""
+    # Inherited from a table that another device's runs keep true.
     borrowed: bool = False
     # The only suites that it is about, if not all.
     suites: Sequence[str] = ()
@@ -180,6 +184,12 @@ class Limitation:
     @property
     def only_documented(self) -> bool:
         return self.documented and not self.measured
+
+    @property
+    def releases(self) -> list[Version]:
+        """Those of JAX on which it was measured."""
+        lists = _JAX_RELEASES.findall(self.measured)
+        return [Version(release) for each in lists for release in re.findall(r"\d+\.\d+\.\d+", each)]
 
     @property
     def needs_trace(self) -> bool:
@@ -220,3 +230,13 @@ class Limitation:
 
     def summary(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _SUMMARY_KEYS} | dict(self.written)
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    entries: Sequence[Limitation]
+    # The names of built-in tables.
+    inherits: Sequence[str] = ()
+    # For a layer: the devices on which its entries can go stale.
+    kept_by: Sequence[str] = ()

@@ -18,6 +18,7 @@ from jax_conformance.harness.model.uses import any_glob, function_of
 from jax_conformance.harness.semantics.graph import Equation, Graph, Value
 from jax_conformance.harness.tables.bounds import within
 from jax_conformance.harness.tables.classification import FAULT
+from jax_conformance.harness.tables.layers import JAX_LAYER
 from jax_conformance.harness.tables.lookup import for_case, for_uses
 from jax_conformance.harness.tables.schema import FATAL, Limitation, Match
 
@@ -58,7 +59,7 @@ def about_constant(entries: Sequence[Limitation], equation: Equation, failure: F
 def inherited_faults(entries: Sequence[Limitation], graph: Graph) -> dict[str, list[str]]:
     """By function: the entries for wrong values that it gives on any device, in a dtype that it has here."""
     faults = [
-        e for e in entries if e.shared == "jax" and e.nature == FAULT and e.expect in ("wrong", "assert")
+        e for e in entries if e.layer == JAX_LAYER and e.nature == FAULT and e.expect in ("wrong", "assert")
     ]
     types = defaultdict[tuple[str, str], set[str]](set)
     for equation in graph.walk():

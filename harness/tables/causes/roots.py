@@ -1,4 +1,4 @@
-"""The root causes of new failures, worst first."""
+"""The root causes of new failures, worst first, and those that the CPU shares last."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -29,6 +29,11 @@ class RootCause:
     @property
     def severity(self) -> Severity:
         return self.smallest.severity
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the host's CPU has it too."""
+        return all(symptom.result.is_shared for symptom in self.symptoms)
 
     @property
     def is_partial(self) -> bool:
@@ -102,10 +107,13 @@ class RootCause:
 def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[RootCause]:
     """`results` are all of one device's, since those that passed are evidence too."""
     results = list(results)
-    causes: dict[tuple[str, str], RootCause] = {}
+    causes: dict[tuple[str, str, bool], RootCause] = {}
+
+    def is_shared(symptom: Symptom) -> bool:
+        return by_recheck and symptom.result.is_shared
 
     def add(symptom: Symptom, name: str, feature: Feature | None = None) -> None:
-        cause = causes.setdefault((symptom.kind, name), RootCause(symptom.kind, name))
+        cause = causes.setdefault((symptom.kind, name, is_shared(symptom)), RootCause(symptom.kind, name))
         cause.symptoms.append(symptom)
         if feature:
             cause.features.add(feature)
@@ -123,13 +131,15 @@ def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[R
                 if symptom.unspecified:
                     add(symptom, f"{symptom.unspecified}, which StableHLO leaves open")
                 else:
-                    by_kind[symptom.kind].append(symptom)
-    for kind, symptoms in by_kind.items():
+                    by_kind[symptom.kind, is_shared(symptom)].append(symptom)
+    for (kind, _), symptoms in by_kind.items():
         explained = (wrong_values if kind == "wrong" else refusals).explain(symptoms, results)
         for symptom in symptoms:
             add(symptom, _name(symptom, explained.get(symptom)), explained.get(symptom))
     _count_unblocked(list(causes.values()), results)
-    return sorted(causes.values(), key=lambda c: (c.severity, -c.unblocks, -len(c.results), c.name))
+    return sorted(
+        causes.values(), key=lambda c: (c.is_shared, c.severity, -c.unblocks, -len(c.results), c.name)
+    )
 
 
 def _name(symptom: Symptom, feature: Feature | None) -> str:

@@ -19,7 +19,8 @@ from jax_conformance.harness.model import dtypes, formats
 from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.settings import DEFAULT_TOPOLOGY, TPU_MODEL, TPUS
 from jax_conformance.harness.semantics.widening import RECIPROCAL
-from jax_conformance.harness.tables.lookup import accuracy_of, in_force, load_tables
+from jax_conformance.harness.tables.layers import load_tables
+from jax_conformance.harness.tables.lookup import accuracy_of, in_force
 
 # A platform that JAX has no rules for, and so gives its generic ones.
 _GENERIC = "generic"
