@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 # The variable that lists the chips that a process sees.
 _VISIBLE = {"gpu": "CUDA_VISIBLE_DEVICES", "tpu": "TPU_VISIBLE_CHIPS"}
-# What libtpu reads besides, to split a host.
+# What libtpu reads besides, to split a host. It does not document them, so no TPU host is split by default.
 _ONE_OF_SEVERAL = {
     "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
     "TPU_PROCESS_BOUNDS": "1,1,1",

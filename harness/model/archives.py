@@ -1,4 +1,23 @@
-"""Recordings on disk, one archive a case. docs/recordings.md has the format."""
+"""Recordings on disk, one archive a case: its arrays, and an index with `format`, `id` and `takes`.
+
+A case has several takes only if it was first traced alone, or if the full tier went on to its known crashes.
+A take has:
+  inputs              those that no entry withheld
+  uses, unsupported   the program's primitives and dtypes, and those that the backend declares missing
+  cost                the compiler's counts if the case has a budget, or null
+  ending              null, or the death or the fault of the suite that cut it short, with _FAILURE_KEYS
+  calls               in the order in which they were made
+A call has these, or only the first three if the process died in it:
+  name                how the keys of its arrays start. A derivative's directions follow its arguments
+  inputs              several in a batch
+  repeat              whether it is the first call once more
+  outputs             their structure: "array" for the next one, {"tuple": [...]}, {"list": [...]},
+                      {"dict": [[key, ...]]} or {"fields": [[name, ...]]}. Null if it raised, was only
+                      compiled, or is a repeat with the same bits
+  broken              the safety checks that failed, each with what was seen
+  error, error_text   null, or the exception with _FAILURE_KEYS; and its own text
+  left_out            only if it was right, and its arrays were not kept
+"""
 
 import json
 import pickle
@@ -27,6 +46,7 @@ INDEX = "index.json"
 MOST_BYTES = 500_000_000
 # Past this size, a case that failed only as expected keeps no array of the calls that were right.
 MOST_BYTES_WHOLE = 100_000
+# A longer id is cut here, and given a hash.
 LONGEST_NAME = 200
 _TAKE_KEYS = ("inputs", "uses", "unsupported", "cost")
 _FAILURE_KEYS = ("kind", "stage", "message", "inputs", "types", "untried")

@@ -89,7 +89,16 @@ class Deviation:
 
     @np.errstate(all="ignore")
     def extent(self) -> list[dict[str, Any]]:
-        """The failed elements in groups, by the kind of wrong value. docs/results.md has the fields."""
+        """The failed elements in groups, by the kind of wrong value. Results and findings store these.
+
+        A group has a `count` of elements out `of` all, and says whether values were `compared`. `observed` is
+        "nan", "inf" or "zero" for such a value, and `expected` "nan" or "inf". `error`, `absolute` and
+        `relative` each give the median and the worst, where those are finite.
+
+        If every argument broadcasts to the output, `args` has a list for each, which is empty for integers.
+        It holds the kinds of its failed values, and ranges with a `min`, a `max`, and the `count` that failed
+        out `of` all in that range. A complex value counts by its modulus.
+        """
         observed = _kind_of_each(self.observed, ("nan", "inf", "zero"), len(self.errors))
         expected = _kind_of_each(self.expected, ("nan", "inf"), len(self.errors))
         # Apart, so that a few large errors do not set the margin of many small ones.

@@ -74,6 +74,7 @@ def bits(dtype: DTypeLike) -> int:
 
 
 def finfo(dtype: DTypeLike) -> Any:
+    """As NumPy's, but for bfloat16 and float8 too."""
     return _finfo(np.dtype(dtype))
 
 

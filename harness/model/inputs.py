@@ -189,6 +189,7 @@ def integer_extremes(rng: Generator, shape: Shape, dtype: str) -> np.ndarray:
     return rng.choice(np.array(sorted(edges), dtype), shape)
 
 
+# The families from here on break hand-written kernels, and are in neither FINITE nor ALL.
 def scaled(factor: float) -> Family:
     """As far as the dtype has room for the sum of a few."""
 

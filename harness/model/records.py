@@ -111,6 +111,7 @@ class Harness:
     context: Callable[[Any], AbstractContextManager[Any]] | None = None
     derivative: Derivative = Derivative()
     budget: Budget | None = None
+    # This and `pointwise` are for the built-in suites, and are not public.
     # For the `sharded` variant, in place of a layout. The function then shards its own results.
     placement: Placement | None = None
     # For the `grad` variants, in place of `derivative`. They then judge derivatives alone.

@@ -1,7 +1,8 @@
 """What sets a program apart, as a set of words. The traits of a shrunk program name its cause.
 
-docs/fuzz.md lists them. Shrinking moves a program towards one that has none but its primitives: small,
-in int32, with arguments for operands and with params that change nothing.
+A trait is a primitive or one of FAMILIES; `abs>ge` or `constant>ge` for what makes an operand; `ge:float` for
+one of QUALITIES; or one of the words below. Shrinking moves a program towards one that has none but its
+primitives: small, in int32, with arguments for operands and with params that change nothing.
 """
 
 from collections.abc import Iterable
@@ -38,8 +39,13 @@ FAMILIES = {
 }
 FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
 Traits = frozenset[str]
+# Narrow is under 32 bits. A large array has an axis of 16 or more, and a long one of over 128.
 _OF_TYPES = ("unsigned", "float", "complex", "narrow", "4-bit", "float8", "64-bit", "empty", "large", "long")
+# zero: a first operand of float zeros. lowest: the least value of a signed type. wraps: an integer product
+# or convolution overflows. clamped, outside: an index is out of range. short: a loop of at most one trip.
 _OF_VALUES = ("non-finite", "zero", "lowest", "wraps", "clamped", "outside", "short")
+# returned: an operand is both an argument and an output. A param that is not neutral goes by its own name,
+# but padding is "cropping", "padding" or "interior".
 QUALITIES = {*_OF_TYPES, *_OF_VALUES, "same-operand", "returned", "cropping", "interior", *NEUTRAL}
 
 

@@ -61,6 +61,7 @@ def _sampled(cases: list[Case], every: int) -> list[Case]:
 
 
 def in_shard(cases: Iterable[Case], shard: str) -> list[Case]:
+    """By id alone, so that a case stays in its shard when others come and go."""
     index, count = map(int, shard.split("/"))
     return [case for case in cases if stable_hash(case.id) % count == index - 1]
 

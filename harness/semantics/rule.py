@@ -23,14 +23,15 @@ class Unjudged(Exception):
 class Rule:
     """Each function is also given, by keyword, those of the equation's params that it names.
 
-    It may name `operand_dtypes` too, since floats arrive widened to double or to long double.
+    It may name `operand_dtypes` too, since floats arrive widened to double or to long double. Other dtypes
+    arrive unchanged, and typed PRNG keys as structured arrays.
     """
 
     # `reference(*operands)` gives the unrounded result, or several. Masked elements are left open by JAX.
     # None where all values are.
     reference: Callable[..., Any] | None
     # A comparator, one for each result, or a function of the params that gives either.
-    # None where the contract alone judges.
+    # The default means correctly rounded. None where the contract alone judges.
     bound: Tolerance | Callable[..., Tolerance] | None = field(default_factory=Exact)
     _: KW_ONLY
     # `contract(operands, results)` yields measures of the device's results, where several are right.
@@ -38,6 +39,7 @@ class Rule:
     # `align(exact, observed)` makes the same free choices as the device, such as the signs of eigenvectors.
     align: Callable[..., Sequence[Any]] | None = None
     # `noise(*operands)` is the size of a typical error, where the bound is a worst case far above that.
+    # It is infinite where only some orders of evaluation overflow.
     noise: Callable[..., Any] | None = None
 
 

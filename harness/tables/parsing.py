@@ -352,6 +352,7 @@ def _custom_assert(value: Any) -> Callable[[Measure], bool]:
         if not (isinstance(factory, type) and issubclass(factory, Comparator)):
             raise EntryError("assert.comparator", f"{name} is not a subclass of jax_conformance.Comparator")
     elif (name := _choice("assert.comparator", name, [*COMPARATORS, "limit"])) == "limit":
+        # Stored tables have it. As `error` in a bound, it limits any check in that check's own unit.
         table = _table("assert", value, ("comparator", "error"), required=("error",))
         limit = _typed("assert.error", table["error"], float)
         return lambda measure: measure.error <= limit

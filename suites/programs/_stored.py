@@ -1,4 +1,9 @@
-"""Programs that are kept as text, in the TOML files beside this one. docs/fuzz.md has their fields."""
+"""Programs that are kept as text in the TOML files beside this one, so that no new generator changes a case.
+
+A record has the `source` of a function `f`, an expression for the arguments of each of its `calls`, and the
+`dtype` for its id. It may have a `tier`, `x64`, and the sizes of a `mesh` with the arguments' `specs`.
+Integers must wrap, and unlike in `lax`, a failure to do so is not marked unspecified.
+"""
 
 import math
 import re

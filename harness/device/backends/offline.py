@@ -116,7 +116,7 @@ class AsOnDevice(Backend):
 
 
 class _HostsTpuCompiler(AsOnDevice, TpuCompiler):
-    """For the chips of this very host."""
+    """For the chips of this very host. Whether its cache keys are those of a real chip is not known."""
 
 
 def tpu_compiler_for(kind: str, devices: Sequence[Any]) -> Callable[[], Backend] | None:

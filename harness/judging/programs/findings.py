@@ -1,4 +1,4 @@
-"""What `check` found. docs/check.md describes the fields, which `check.json` holds too."""
+"""What `check` found. `check.json` has `format`, `program`, and every field of `Findings` but `parts`."""
 
 import re
 from collections import Counter
@@ -76,6 +76,7 @@ class Row:
     source: str
     # "right", "limited", "wrong", "unjudged", or "open" where JAX leaves its values to the device.
     status: str
+    # The error over the bound.
     excess: float | None
     limitations: list[str] = field(default_factory=list)
     # How many decimal digits of its result are right, with all the rounding before it.
@@ -86,10 +87,13 @@ class Row:
 class Output:
     """Errors are root mean squares over that of the exact output; for integers, shares of the elements."""
 
+    # Its path in the function's result, and its dtype and shape.
     name: str
     type: str
+    # The device's, and what rounding explains. None if it is zero, not finite or not judged.
     error: float | None
     rounding: float | None
+    # In one element, and absolute.
     largest_error: float | None
     is_float: bool
     # Whether it depends on values that no rule gives, such as a sampler's, so that the device's own stood in.
@@ -156,8 +160,9 @@ class Findings:
     doubts: list[str] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     equations: list[Row] = field(default_factory=list)
-    # The device, its kind and the version of JAX.
+    # The backend's `name` and `kind`, and the version of `jax`.
     device: dict[str, Any] = field(default_factory=dict)
+    # A warning that the table has accuracy figures only for other kinds of this device.
     notice: str = ""
     # What was measured of the device, where nothing documents it.
     measured: str = ""
@@ -166,6 +171,7 @@ class Findings:
     # For each function of JAX's that the program calls, the entries that know a fault in its formula.
     inherited: dict[str, list[str]] = field(default_factory=dict)
     unstable: list[Unstable] = field(default_factory=list)
+    # Only with `--against`, where the one culprit is the whole kernel.
     inputs: list[Tried] = field(default_factory=list)
     # By a culprit's number: what is at fault, as a program of its own. Only the command asks for these.
     parts: dict[int, Any] = field(default_factory=dict)

@@ -111,7 +111,10 @@ def _elementwise_functions() -> set[str]:
 
 
 def _spans_by_argument(result: Result, check: str, group: Mapping[str, Any]) -> dict[str, list[Span]]:
-    """For each argument that tells where the fault lies, if one does."""
+    """For each argument that tells where the fault lies, if one does.
+
+    Each is taken alone, so a fault that needs a relation, such as x near y, gets a wider bound than it needs.
+    """
     is_primitive = result.suite == "lax" and not result.aspect and check == "values"
     if not is_primitive or result.primitive not in _elementwise_functions():
         return {}
