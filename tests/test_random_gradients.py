@@ -1,5 +1,6 @@
 """The samplers' slopes agree with SciPy's quantiles and with mpmath, and slightly wrong ones are rejected."""
 
+import jax
 import mpmath
 import numpy as np
 import pytest
@@ -116,3 +117,18 @@ def test_a_count_past_its_type_may_not_look_drawn():
     check = discrete.count_past_its_type.build(dtype="float32").check
     verdicts = [next(check((), np.array([draw], np.int32))).ok for draw in (2**31 - 1, -1, 0, 2**31 - 2)]
     assert verdicts == [True, True, False, False]
+
+
+@pytest.mark.parametrize("form", ["broadcast", "vmap"])
+def test_a_shared_parameter_whose_gradient_is_a_mean_fails(form, monkeypatch):
+    harness = gradients.gradient_of_arrays.build(primitive="pareto", dtype="float32", form=form)
+    assert not failed_checks(observe(harness))
+    pareto = jax.random.pareto
+
+    def averaging(key, b, **options):
+        held = jax.lax.stop_gradient(b)
+        return pareto(key, held + (b - held) / gradients.SHARED, **options)
+
+    monkeypatch.setattr(jax.random, "pareto", averaging)
+    harness = gradients.gradient_of_arrays.build(primitive="pareto", dtype="float32", form=form)
+    assert failed_checks(observe(harness)) == {"slope-forward", "slope-reverse"}

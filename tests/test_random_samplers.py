@@ -39,6 +39,18 @@ def test_every_sampler_of_jax_has_a_harness():
     assert samplers == judged
 
 
+@pytest.mark.parametrize("option", ["mode", "method", "axis", "unroll", "replace"])
+def test_every_option_of_a_sampler_meets_arrays_of_parameters(option):
+    forms = [case for case in CASES.values() if case.aspect == "forms" and "form" in case.params]
+    offered = {
+        case.primitive
+        for case in forms
+        if option in inspect.signature(getattr(jax.random, case.primitive)).parameters
+    }
+    # The mode of a triangular distribution is a parameter.
+    assert offered - {"triangular"} <= {case.primitive for case in forms if case.params[option] is not None}
+
+
 def test_another_stream_of_the_right_law_reads_as_stream_changed():
     harness = CASES["random.normal.float32.jit"].harness()
     assert not failed_checks(observe(harness))

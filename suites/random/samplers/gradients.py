@@ -18,12 +18,14 @@ from jax_conformance.harness.semantics.rules.generators import KEY_WORDS
 from jax_conformance.suites.random._keys import DEFAULT, flags, random_words
 from jax_conformance.suites.random.samplers import _slopes, gamma, multivariate, transforms
 from jax_conformance.suites.random.samplers._arguments import given, keywords_of, wrap
-from jax_conformance.suites.random.samplers._elementwise import Parameters, log_spaced
+from jax_conformance.suites.random.samplers._elementwise import Parameters, Shape, log_spaced
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, stream
 
 INF = np.inf
 # Each key has parameters of its own, and draws one vector of this size, or as many scalars.
 KEYS, SIZE = 515, 3
+# Arrays of parameters have this many rows, each of which is shared by this many vectors.
+ROWS, SHARED = 67, 2
 FORMULA_ULPS = 16
 # How far a draw may lie from the point at which the device took its slope.
 DRAW_ULPS = 8
@@ -206,6 +208,21 @@ def _draw(primitive: str, dtype: str, options: Mapping[str, Any], key: Any, para
     return sampler(shape=(SIZE,), **dict(zip(SCALAR[primitive].names, parameters, strict=True)))
 
 
+def _draw_broadcast(primitive: str, dtype: str, key: Any, parameters: Any) -> Any:
+    """One call, whose parameters lack the first axis of the draws. A scalar's have one of size 1 too."""
+    shape: Shape = (SHARED, ROWS)
+    sampler = partial(getattr(jax.random, primitive), key, dtype=dtype)
+    if primitive == "multivariate_normal":
+        return sampler(parameters[:, :SIZE], _slopes.symmetric(parameters[:, SIZE:], SIZE), shape)
+    if primitive == "dirichlet":
+        return sampler(parameters, shape)
+    columns, shape = parameters.T[..., None], (*shape, SIZE)
+    if primitive == "double_sided_maxwell":
+        # It puts `shape` in front of the parameters' shape.
+        columns, shape = columns.repeat(SIZE, -1), (SHARED,)
+    return sampler(shape=shape, **dict(zip(SCALAR[primitive].names, columns, strict=True)))
+
+
 def judge_slopes(
     pathwise: Pathwise,
     observed: Mapping[str, np.ndarray],
@@ -243,10 +260,10 @@ def judge_slopes(
 
 
 def _check(
-    primitive: str, dtype: str, impl: str, mode: str | None, args: Sequence[np.ndarray], outputs: Any
+    primitive: str, mode: str | None, source: Source, rows: np.ndarray, outputs: Any
 ) -> Iterator[Measure]:
-    pathwise, source = PATHWISE[primitive], Source.whole(args[0][:, None], (SIZE,), dtype, impl)
-    (draws, slopes), parameters = outputs, list(args[1].T[..., None])
+    """`rows` has the parameters of each vector of draws."""
+    pathwise, (draws, slopes), parameters = PATHWISE[primitive], outputs, list(rows.T[..., None])
     exact = list(map(source.exactly, parameters))
     parts = pathwise.parts(source, *exact)
     if not mode and (formula := STREAMS.get(primitive)):
@@ -255,7 +272,7 @@ def _check(
         # With another stream the parts are other ones, and nothing is known of the slopes.
         if parts and not same.ok:
             return
-    yield from judge_slopes(pathwise, slopes, draws, parts, parameters, dtype)
+    yield from judge_slopes(pathwise, slopes, draws, parts, parameters, source.dtype)
 
 
 own_grad = partial(grid, variant=["own_grad"])
@@ -287,12 +304,73 @@ def pathwise_gradient(primitive: str, dtype: str, impl: str = DEFAULT, mode: str
         parameters = np.resize(np.array(rows, dtype), (KEYS, len(rows[0])))
         return random_words(rng, KEYS, KEY_WORDS[impl]), parameters
 
+    def check(args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
+        return _check(primitive, mode, Source.whole(args[0][:, None], (SIZE,), dtype, impl), args[1], outputs)
+
     count = len(next(iter(regions.values()))[0])
     return Harness(
         fn=jax.vmap(jacobians),
         inputs={name: partial(arguments, rows) for name, rows in regions.items()},
-        check=partial(_check, primitive, dtype, impl, mode),
+        check=check,
         returns=[Spec(dtype, (KEYS, SIZE)), *[Spec(dtype, (KEYS, SIZE, count))] * 2],
         requires=keywords_of(primitive, options),
+        context=flags(jax_default_matmul_precision="highest"),
+    )
+
+
+@harnesses(
+    list(PATHWISE),
+    own_grad(dtype=["float32"], form=["vmap"], tier="full"),
+    # JAX documents the p of a ball as a scalar.
+    own_grad(
+        primitive=[name for name in PATHWISE if name != "ball"],
+        dtype=["float32"],
+        form=["broadcast"],
+        tier="full",
+    ),
+    aspect="pathwise",
+)
+def gradient_of_arrays(primitive: str, dtype: str, form: str) -> Harness:
+    """Several draws share each parameter, by broadcasting or under `vmap`, so its gradient is a sum."""
+    # The further regions test the formula, which is the same in every form.
+    region, rows = next(iter(PATHWISE[primitive].regions.items()))
+    vectors, count = SHARED * ROWS, len(rows[0])
+
+    def draw(data: Any, parameters: Any) -> Any:
+        keys = wrap(data, QUICK_IMPL)
+        if form == "broadcast":
+            return _draw_broadcast(primitive, dtype, keys, parameters)
+        each_row = jax.vmap(partial(_draw, primitive, dtype, {}))
+        return jax.vmap(each_row, (0, None))(keys, parameters)
+
+    def jacobians(data: Any, parameters: Any) -> Any:
+        """A row's draws depend on its own parameters alone, so one tangent or cotangent serves all rows."""
+        draws, push = jax.linearize(partial(draw, data), parameters)
+        tangents = np.eye(count, dtype=dtype)[:, None].repeat(ROWS, 1)
+        cotangents = np.eye(SHARED * SIZE, dtype=dtype).reshape(-1, SHARED, 1, SIZE).repeat(ROWS, 2)
+        forward = jax.vmap(push, out_axes=-1)(tangents)
+        (reverse,) = jax.vmap(jax.linear_transpose(push, parameters))(cotangents)
+        slopes = {"forward": forward, "reverse": reverse.reshape(SHARED, SIZE, ROWS, count).swapaxes(1, 2)}
+        return jax.tree.map(lambda each: each.reshape(vectors, *each.shape[2:]), (draws, slopes))
+
+    def arguments(rng: Generator) -> tuple[np.ndarray, ...]:
+        keys = () if form == "broadcast" else (SHARED, ROWS)
+        return random_words(rng, *keys, KEY_WORDS[QUICK_IMPL]), np.resize(
+            np.array(rows, dtype), (ROWS, count)
+        )
+
+    def check(args: Sequence[np.ndarray], outputs: Any) -> Iterator[Measure]:
+        data, parameters = args
+        key, shape = (
+            (data, (vectors, SIZE)) if form == "broadcast" else (data.reshape(vectors, 1, -1), (SIZE,))
+        )
+        source = Source.whole(key, shape, dtype, QUICK_IMPL)
+        return _check(primitive, None, source, np.tile(parameters, (SHARED, 1)), outputs)
+
+    return Harness(
+        fn=jacobians,
+        inputs={region: arguments},
+        check=check,
+        returns=[Spec(dtype, (vectors, SIZE)), *[Spec(dtype, (vectors, SIZE, count))] * 2],
         context=flags(jax_default_matmul_precision="highest"),
     )

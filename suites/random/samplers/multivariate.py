@@ -23,6 +23,7 @@ from jax_conformance.suites.random.samplers._arguments import (
     sampler_harness,
     wrap,
 )
+from jax_conformance.suites.random.samplers._elementwise import Shape
 from jax_conformance.suites.random.samplers._laws import Root, Table, TwoSided
 from jax_conformance.suites.random.samplers._statistics import judge
 from jax_conformance.suites.random.samplers._streams import QUICK_IMPL, Source, rejection_logarithms, stream
@@ -32,6 +33,8 @@ DRAWS = 2**15 + 3
 GAMMA_DRAWS = {DEFAULT: 2**13 + 3, QUICK_IMPL: 2**8 + 3}
 # How many of the first vectors are recomputed on the host.
 COMPARED = 256
+# One draw alone, and a batch on several axes that is small enough to be recomputed whole.
+BATCHES = [(), (2, 1, 5, 3)]
 # LAPACK's threshold for a factorisation, in units of n · eps.
 FACTORISATION = 30
 
@@ -249,19 +252,23 @@ def ball_stream(source: Source, p: Interval, d: int) -> Interval:
     grid(dtype=["float32"], d=[3]),
     grid(dtype=dtypes.FLOAT, d=[3], tier="full"),
     grid(dtype=["float32"], d=[1, 33], tier="full"),
+    grid(dtype=["float32"], d=[3], batch=BATCHES, impl=[QUICK_IMPL], tier="full"),
 )
-def ball(dtype: str, d: int, impl: str = DEFAULT) -> Harness:
+def ball(dtype: str, d: int, impl: str = DEFAULT, batch: Shape | None = None) -> Harness:
+    shape = (GAMMA_DRAWS[impl],) if batch is None else batch
+
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
+        draws = draws.reshape(-1, d)
         yield from check_ball(draws, float(args[1]), dtype)
-        source = Source.whole(args[0], (COMPARED,), dtype, impl)
+        source = Source.whole(args[0], (min(COMPARED, len(draws)),), dtype, impl)
         expected = ball_stream(source, source.exactly(args[1]), d)
         yield stream(draws[:COMPARED], expected, source.vectors(d).places)
 
     return sampler_harness(
-        fn=lambda data, p: jax.random.ball(wrap(data, impl), d, p, (GAMMA_DRAWS[impl],), dtype),
+        fn=lambda data, p: jax.random.ball(wrap(data, impl), d, p, shape, dtype),
         inputs=_inputs({"ordinary": [2], "ordinary#2": [1], "small": [0.5], "large": [50]}, dtype, impl),
         check=check,
-        returns=Spec(dtype, (GAMMA_DRAWS[impl], d)),
+        returns=Spec(dtype, (*shape, d)),
     )
 
 
@@ -290,13 +297,15 @@ def check_orthogonal(tall: np.ndarray, dtype: str) -> Iterator[Measure]:
     grid(dtype=["complex64", "float64"], n=[3], m=[3]),
     grid(dtype=["float32"], n=[2], m=[5]),
     grid(dtype=["float32", "float64", *dtypes.COMPLEX], n=[5, 37], m=[2, 37], tier="full"),
+    grid(dtype=["float32"], n=[3], m=[2, None, 5], batch=BATCHES, tier="full"),
 )
-def orthogonal(dtype: str, n: int, m: int) -> Harness:
-    count = DRAWS if max(n, m) < 10 else 2**11 + 3
-    real = dtypes.real_of(dtype)
+def orthogonal(dtype: str, n: int, m: int | None, batch: Shape | None = None) -> Harness:
+    columns, real = m or n, dtypes.real_of(dtype)
+    long, short = max(n, columns), min(n, columns)
+    shape = (DRAWS if long < 10 else 2**11 + 3,) if batch is None else batch
 
     def check(args: Sequence[np.ndarray], draws: np.ndarray) -> Iterator[Measure]:
-        tall = draws.mT if n < m else draws
+        tall = (draws.mT if n < columns else draws).reshape(-1, long, short)
         yield from check_orthogonal(tall, dtype)
         # A draw is the Q of a normal matrix Z, so QᴴZ is triangular with a positive diagonal.
         tall = tall[: COMPARED // 4]
@@ -306,16 +315,16 @@ def orthogonal(dtype: str, n: int, m: int) -> Harness:
         normals = middles[0] + 1j * middles[1] if real != dtype else middles[0]
         uncertainty = sum((part.high - part.low).sum(1, keepdims=True) for part in parts)
         norms = np.linalg.norm(normals, axis=1, keepdims=True)
-        slack = uncertainty + FACTORISATION * max(n, m) * dtypes.eps(real) * norms
+        slack = uncertainty + FACTORISATION * long * dtypes.eps(real) * norms
         r = tall.conj().mT @ normals
-        misfit = np.abs(np.tril(r) - np.abs(r) * np.eye(min(n, m)))
-        yield stream(misfit, Interval(0 * slack, slack, real), np.arange(misfit.size) // min(n, m) ** 2)
+        misfit = np.abs(np.tril(r) - np.abs(r) * np.eye(short))
+        yield stream(misfit, Interval(0 * slack, slack, real), np.arange(misfit.size) // short**2)
 
     return sampler_harness(
-        fn=lambda data: jax.random.orthogonal(wrap(data), n, (count,), dtype, m),
+        fn=lambda data: jax.random.orthogonal(wrap(data), n, shape, dtype, m),
         inputs={"ordinary": keyed()},
         check=check,
-        returns=Spec(dtype, (count, n, m)),
+        returns=Spec(dtype, (*shape, n, columns)),
     )
 
 

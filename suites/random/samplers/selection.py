@@ -268,6 +268,13 @@ def all_orders(primitive: str, dtype: str) -> Harness:
     grid(dtype=dtypes.ALL, shape=[(1031,)], tier="full"),
     grid(dtype=["int32"], shape=[(3_000_001,)], tier="full"),
     grid(dtype=["float32"], shape=[(32, 64)], independent=[True], variant=["vmap", "sharded"], tier="full"),
+    grid(
+        dtype=["float32"],
+        shape=[(5, 7, 9), (3, 6, 1, 4)],
+        axis=[0, 1, -1],
+        independent=[False, True],
+        tier="full",
+    ),
 )
 def permutation(dtype: str, shape: Shape, axis: int = 0, independent: bool = False) -> Harness:
     def check(args: Sequence[np.ndarray], mixed: np.ndarray) -> Iterator[Measure]:
@@ -322,3 +329,46 @@ def choice_of_slices(dtype: str, axis: int, replace: bool = True) -> Harness:
         check=check,
         returns=Spec(dtype, (*before, *shape, *after)),
     )
+
+
+@harnesses(
+    "choice",
+    grid(
+        dtype=["float32"],
+        population=[(), (13,), (2, 13, 1)],
+        shape=[(), (2, 1, 3)],
+        replace=[True, False],
+        weighted=[False, True],
+        tier="full",
+    ),
+    aspect="forms",
+)
+def choice_forms(dtype: str, population: Shape, shape: Shape, replace: bool, weighted: bool) -> Harness:
+    """Each form of the population and the result picks the same members. One of no shape is a count."""
+    size, axis, count = 13, len(population) // 2, math.prod(shape)
+    members = np.arange(math.prod(population or (size,)), dtype="int32").reshape(population or size)
+    result = (*population[:axis], *shape, *population[axis + 1 :])
+
+    def draw(data: Any, p: Any) -> Any:
+        a = members if population else size
+        return jax.random.choice(wrap(data), a, shape, replace, p if weighted else None, axis)
+
+    def check(args: Sequence[np.ndarray], slices: np.ndarray) -> Iterator[Measure]:
+        (key, weights), picks = args, slices.ravel()[:count]
+        whole = members.take(picks, axis, mode="clip").reshape(result)
+        yield holds("support", slices == whole, "a slice was not taken whole")
+        source = Source.whole(key, (count if replace else size,), dtype)
+        if weighted and replace:
+            yield _inverted_stream(source, picks, weights)
+        elif weighted:
+            yield ranked_stream(picks[None], (source.gumbel() + source.exactly(weights).log())[None])
+        else:
+            order = source.offsets(size, 32) if replace else shuffled(key, np.arange(size), axis=0, size=size)
+            yield same_stream(picks, order[:count], np.arange(count))
+
+    def arguments(rng: Generator) -> tuple[np.ndarray, ...]:
+        return key_data(rng), rng.dirichlet(np.ones(size)).astype(dtype)
+
+    # A call makes few picks, and a wrong one may be right by chance.
+    keys = {f"ordinary#{number}": arguments for number in range(1, 9)}
+    return sampler_harness(fn=draw, inputs=keys, check=check, returns=Spec("int32", result))
