@@ -127,3 +127,12 @@ def test_scipy_passes_and_a_relative_error_of_a_thousandth_does_not(case, contro
 
     assert not failing_on_host(harness, case.dtype, control)
     assert failing_on_host(harness, case.dtype, spoiled)
+
+
+def test_a_solver_that_calls_nan_a_success_is_told_so():
+    harness = CASES["linalg.gmres.info.float32.jit"].harness()
+    args = harness.inputs["inconsistent"](np.random.default_rng(0))
+    measures = harness.check(args, (np.full_like(args[1], np.nan), np.True_))
+    failed = {measure.check: measure.detail for measure in measures if not measure.ok}
+    assert set(failed) == {"finite", "info"}
+    assert "info is 0, and the solution is NaN" in failed["finite"]

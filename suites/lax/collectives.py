@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec
 from jax_conformance import Exact, Harness, Requires, dtypes, families, harnesses, inputs, oracle_for
 from jax_conformance.suites.lax._families import moved
 from jax_conformance.suites.lax._folds import fold_families
-from jax_conformance.suites.lax._grids import full, smoke, standard
+from jax_conformance.suites.lax._grids import Shape, full, smoke, standard
 
 # Every block has at least as many rows as there are devices, and its width divides among them too.
 ROWS, MOST_DEVICES = 64, 8
@@ -160,6 +160,80 @@ def exchange(
     )
 
 
+def _rearranging(
+    primitive: str, split: int | None, join: int | None, tiled: bool
+) -> tuple[Callable[..., Any], Callable[[np.ndarray], Any]]:
+    """On a device, and on a group's blocks. Each is dealt out along `split`, and shares meet along `join`."""
+    axes = {
+        "all_gather": {"axis": join},
+        "psum_scatter": {"scatter_dimension": split},
+        "all_to_all": {"split_axis": split, "concat_axis": join},
+    }[primitive]
+
+    def on_device(block: Any, names: Any, **options: Any) -> Any:
+        if split is not None and not tiled:
+            # Without tiles, that axis must be as long as the group.
+            count = lax.axis_size(names) // len(options.get("axis_index_groups", [None]))
+            block = lax.slice_in_dim(block, 0, count, axis=split)
+        return getattr(lax, primitive)(block, names, tiled=tiled, **axes, **options)
+
+    def share(block: np.ndarray, receiver: int, count: int) -> np.ndarray:
+        if split is None:
+            return block
+        return np.split(block, count, split)[receiver] if tiled else block.take(receiver, split)
+
+    def on_blocks(blocks: np.ndarray) -> np.ndarray:
+        received = ([share(block, i, len(blocks)) for block in blocks] for i in range(len(blocks)))
+        meet = np.concatenate if tiled else np.stack
+        return np.stack([np.sum(shares, 0) if join is None else meet(shares, join) for shares in received])
+
+    return on_device, on_blocks
+
+
+def _every_arrangement(**axes: Any) -> list[Any]:
+    each = partial(full, tiled=[False, True], **axes)
+    return [
+        each(primitive=["all_gather"], join=[0, 1, -1]),
+        each(primitive=["psum_scatter"], split=[0, 1]),
+        each(primitive=["all_to_all"], split=[0, 1], join=[0, 1]),
+    ]
+
+
+def _whole_numbers(shape: Shape, dtype: str) -> dict[str, Any]:
+    return {"whole_numbers": lambda rng: (inputs.normal(rng, shape, "int8").astype(dtype),)}
+
+
+@harnesses(
+    ["all_gather", "psum_scatter", "all_to_all"],
+    *_every_arrangement(over=["y", "yx"], variant=["sharded"]),
+    *_every_arrangement(over=["xy"], grouped=[True], variant=["sharded"]),
+    *_every_arrangement(over=["xy"], variant=["sharded_grad"]),
+    aspect="arranged",
+)
+def arranged(
+    primitive: str,
+    dtype: str,
+    over: str,
+    tiled: bool,
+    split: int | None = None,
+    join: int | None = None,
+    grouped: bool = False,
+) -> Harness:
+    on_device, on_blocks = _rearranging(primitive, split, join, tiled)
+
+    def in_groups(blocks: np.ndarray) -> np.ndarray:
+        # The groups take turns, device by device.
+        return np.concatenate(np.stack([on_blocks(blocks[group]) for group in _groups(over, grouped)], 1))
+
+    return Harness(
+        fn=_on_each_device(on_device, over, grouped),
+        inputs=_whole_numbers((ROWS, MOST_DEVICES), dtype),
+        reference=partial(_on_host, in_groups, over),
+        tolerance=Exact(signed_zero=False),
+        requires=_requirements(over),
+    )
+
+
 # Over named axes of `vmap`: on the device, and on the blocks of all members in the order of the names.
 BATCHED: dict[str, tuple[Callable[..., Any], Callable[[np.ndarray], Any]]] = {
     **{
@@ -170,18 +244,9 @@ BATCHED: dict[str, tuple[Callable[..., Any], Callable[[np.ndarray], Any]]] = {
         lambda x, names: lax.pmean(x, names) * lax.axis_size(names),
         lambda blocks: blocks.sum(0) + 0 * blocks,
     ),
-    "psum_scatter": (
-        partial(lax.psum_scatter, scatter_dimension=1, tiled=True),
-        lambda blocks: np.stack(np.split(blocks.sum(0), len(blocks), 1)),
-    ),
-    "all_gather": (
-        partial(lax.all_gather, axis=1),
-        lambda blocks: np.stack([blocks.swapaxes(0, 1)] * len(blocks)),
-    ),
-    "all_to_all": (
-        partial(lax.all_to_all, split_axis=1, concat_axis=0, tiled=True),
-        lambda blocks: np.stack(np.split(np.concatenate(blocks), len(blocks), 1)),
-    ),
+    "psum_scatter": _rearranging("psum_scatter", split=1, join=None, tiled=True),
+    "all_gather": _rearranging("all_gather", split=None, join=1, tiled=False),
+    "all_to_all": _rearranging("all_to_all", split=1, join=0, tiled=True),
     "axis_index": (
         lambda block, names: block * lax.axis_index(names),
         lambda blocks: blocks * np.arange(len(blocks))[:, None, None],
@@ -200,10 +265,20 @@ BATCHED: dict[str, tuple[Callable[..., Any], Callable[[np.ndarray], Any]]] = {
     smoke(primitive=["pmean"], over=["y"]),
     full(over=["x", "y", "xy", "yx"]),
     full(primitive=["psum", "pmean", "psum_scatter", *SEND_DATA], over=["y", "yx"], variant=["grad"]),
+    *_every_arrangement(over=["x", "y"], variant=["grad"]),
     aspect="named_axes",
 )
-def over_named_axes(primitive: str, dtype: str, over: str) -> Harness:
-    on_device, on_blocks = BATCHED[primitive]
+def over_named_axes(
+    primitive: str,
+    dtype: str,
+    over: str,
+    tiled: bool | None = None,
+    split: int | None = None,
+    join: int | None = None,
+) -> Harness:
+    on_device, on_blocks = (
+        BATCHED[primitive] if tiled is None else _rearranging(primitive, split, join, tiled)
+    )
     inner = jax.vmap(lambda block: on_device(block, tuple(over) if len(over) > 1 else over), 1, axis_name="y")
 
     def reference(x: np.ndarray) -> np.ndarray:
@@ -214,5 +289,6 @@ def over_named_axes(primitive: str, dtype: str, over: str) -> Harness:
         results = np.stack(list(map(on_blocks, groups)))
         return results.reshape(*members.shape[:2], *results.shape[2:]).swapaxes(0, order[0])
 
-    whole_numbers = {"whole_numbers": lambda rng: (inputs.normal(rng, (2, 3, 4, 8), "int8").astype(dtype),)}
+    # Rows that are dealt out must divide among the members.
+    whole_numbers = _whole_numbers((2, 12 if split == 0 else 3, 4, 8), dtype)
     return Harness(jax.vmap(inner, axis_name="x"), whole_numbers, reference, Exact(signed_zero=False))

@@ -1,5 +1,6 @@
 """Branches and loops. The arithmetic is on whole numbers, so that only the flow is judged."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax import lax
 from numpy.random import Generator
 
 from jax_conformance import Exact, Harness, Ulp, families, harnesses, inputs
+from jax_conformance.suites.lax._families import special
 from jax_conformance.suites.lax._grids import (
     BATCHED_GRADS,
     MATRIX,
@@ -106,6 +108,54 @@ def switch(dtype: str, index: str = "int32") -> Harness:
         reference=lambda i, x: BRANCHES[min(max(int(i), 0), len(BRANCHES) - 1)](x),
         tolerance=WHOLE,
     )
+
+
+# Each gives the operand of that number.
+CHOICES: dict[str, Callable[..., Any]] = {
+    "select": lambda i, *cases: lax.select(i == 0, *cases),
+    "where": lambda i, *cases: jnp.where(i == 0, *cases),
+    "cond": lambda i, *cases: lax.cond(i == 0, lambda: cases[0], lambda: cases[1]),
+    "select_n": lambda i, *cases: lax.select_n(i, *cases),
+    "switch": lambda i, *cases: lax.switch(i, [lambda x=x: x for x in cases]),
+}
+each_way = partial(full, rows=["vmap", "map"], constant=[False, True], variant=["own_grad"])
+
+
+@harnesses(
+    ["select", "select_n", "cond", "switch"],
+    each_way(),
+    each_way(primitive=["select"], through=["where"]),
+    aspect="unselected",
+)
+def unselected(primitive: str, dtype: str, rows: str, constant: bool, through: str = "") -> Harness:
+    """A derivative that is chosen by multiplying with a mask lets a NaN or an infinity through.
+
+    Each row makes its own choice. With `constant`, the first operand has no tangent at all.
+    """
+    choose, count = CHOICES[through or primitive], 3 if primitive in ("select_n", "switch") else 2
+    shapes = {"primal": (count, *MATRIX), "tangent": (count, *MATRIX), "cotangent": MATRIX}
+
+    def fn(which: Any, cases: Any, tangents: Any, cotangent: Any) -> Any:
+        def chosen(cases: Any) -> Any:
+            args = which, lax.stop_gradient(cases[0]) if constant else cases[0], *cases[1:]
+            return jax.vmap(choose)(*args) if rows == "vmap" else lax.map(lambda row: choose(*row), args)
+
+        (gradients,) = jax.vjp(chosen, list(cases))[1](cotangent)
+        return *jax.jvp(chosen, (list(cases),), (list(tangents),)), jnp.stack(gradients)
+
+    def reference(which: np.ndarray, cases: np.ndarray, tangents: np.ndarray, cotangent: np.ndarray) -> Any:
+        is_chosen = np.arange(count)[:, None, None] == which[:, None]
+        has_slope = is_chosen.copy()
+        has_slope[0] &= not constant
+        value, slope = np.where(is_chosen, cases, 0).sum(0), np.where(has_slope, tangents, 0).sum(0)
+        return value, slope, np.where(has_slope, cotangent, 0)
+
+    def operands(spoilt: str, rng: Generator) -> tuple[np.ndarray, ...]:
+        which = rng.permutation(np.arange(MATRIX[0], dtype=np.int32) % count)
+        drawn = dict.fromkeys(shapes, inputs.normal) | {spoilt: special}
+        return which, *(drawn[part](rng, shape, dtype) for part, shape in shapes.items())
+
+    return Harness(fn, {f"special_{part}": partial(operands, part) for part in shapes}, reference, WHOLE)
 
 
 @harnesses(

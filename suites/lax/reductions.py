@@ -81,6 +81,9 @@ def named_reduction(primitive: str, dtype: str, shape: Shape, axes: Shape, varia
     standard(op=["and", "or", "xor"], dtype=["uint8"], shape=[(9, 13)]),
     standard(op=["max"], shape=[HIGH_RANK], axes=[(0, 4, 6)]),
     *every_variant(op=["sum"], shape=[MATRIX], grad=False),
+    # The derivative halves the axes again and again, and pads an odd length with the initial value.
+    full(op=["sum", "prod", "max", "min"], shape=[(9, 3), (3, 6)], variant=["grad"]),
+    full(op=["prod", "max"], shape=[(3, 2, 5)], axes=[(0, 2)], variant=["grad", "grad_vmap"]),
 )
 def reduce(op: str, dtype: str, shape: Shape, variant: str, axes: Shape = (1,)) -> Harness:
     def fn(x: Any) -> Any:
@@ -97,14 +100,22 @@ def reduce(op: str, dtype: str, shape: Shape, variant: str, axes: Shape = (1,)) 
     standard(dtype=["float32", "int8"], shape=[(9, 13), (3, 5003), (5003, 3)]),
     *every_variant(["y"], shape=[MATRIX], grad=False),
     full(shape=[(3, 5)], variant=["vmap_each", "grad", "grad_vmap"]),
+    full(first=["prod", "max"], second=["sum", "prod"], shape=[(9, 3), (3, 6)], variant=["grad"]),
     aspect="variadic",
 )
-def variadic_reduce(dtype: str, variant: str, shape: Shape) -> Harness:
+def variadic_reduce(
+    dtype: str, variant: str, shape: Shape, first: str = "sum", second: str = "min"
+) -> Harness:
     """Two operands at once, each with an operator of its own."""
-    starts = identity("sum", dtype), identity("min", dtype)
+    ops = first, second
+    starts = tuple(identity(op, dtype) for op in ops)
+
+    def combine(left: Any, right: Any) -> Any:
+        return tuple(getattr(lax, OPERATORS[op])(a, b) for op, a, b in zip(ops, left, right, strict=True))
+
     return judged_by(
-        from_identities("reduce", ["sum", "min"], dtype, dimensions=(1,)),
-        fn=lambda *args: lax.reduce(args, starts, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (1,)),
+        from_identities("reduce", ops, dtype, dimensions=(1,)),
+        fn=lambda *args: lax.reduce(args, starts, combine, (1,)),
         inputs=families(
             shape,
             dtype,
