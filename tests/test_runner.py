@@ -248,3 +248,8 @@ def test_programs_are_cached_only_on_request(cli, tmp_path):
     assert cli(*words, env=env).returncode == 0
     assert cli(*words, f"--compilation-cache={asked}").returncode == 0
     assert list(asked.iterdir()) and not list(inherited.glob("*"))
+
+
+def test_a_selection_may_be_longer_than_a_variable_can_hold(cli, tmp_path):
+    done = cli("--device=cpu", TOY, *[only(*[20] * 1000)] * 6, "--workers=1", f"--out={tmp_path}")
+    assert done.returncode == 0, done.stdout

@@ -73,6 +73,8 @@ def _parameters(build: Callable[..., Harness]) -> tuple[dict[str, inspect.Parame
 class Grid:
     tier: str
     axes: Mapping[str, Sequence[Any]]
+    # Further variants, made of each case as a `Crossing` makes them.
+    crossed: Sequence[str] = ()
 
 
 def grid(*, tier: str = "standard", **axes: Sequence[Any]) -> Grid:
@@ -134,7 +136,8 @@ class Declaration:
             if unread or unset:
                 raise HarnessError(f"{self.build.__name__} and its grid disagree on {sorted(unread | unset)}")
             for row in itertools.product(*axes.values()):
-                yield self._case(suite, each.tier, dict(zip(axes, row, strict=True)), defaults)
+                case = self._case(suite, each.tier, dict(zip(axes, row, strict=True)), defaults)
+                yield from (case, *map(case.under, each.crossed))
 
     def _case(self, suite: str, tier: str, row: dict[str, Any], defaults: Mapping[str, Any]) -> Case:
         has_64_bits = any(value in dtypes.NEEDS_X64 for value in row.values())

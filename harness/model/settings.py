@@ -141,7 +141,8 @@ class Settings:
         return Target(**{f.name: getattr(self, f.name) for f in fields(Target)})
 
     def export(self) -> None:
-        os.environ[ENVIRONMENT_KEY] = json.dumps(asdict(self))
+        # Workers read their ids from the scratch folder, since a variable holds at most 128 KB.
+        os.environ[ENVIRONMENT_KEY] = json.dumps(asdict(self) | ({"only": []} if self.scratch else {}))
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any]) -> "Settings":

@@ -16,8 +16,9 @@ from jax_conformance.harness.reports.baseline import since
 from jax_conformance.harness.tables.parsing import ACCURACY_KEYS
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
-# The packages whose versions are left to the end of a report.
-_LESSER = re.compile("python|numpy|scipy|ml-dtypes|mpmath|jax-conformance|nvidia-(?!driver).*")
+# The packages whose versions stand on the first screen, for any device and for some. All are at the end.
+_MAIN_PACKAGES = "jax|jaxlib|jax-(?!conformance).*|.*pjrt.*|libtpu.*|nvidia-driver"
+_OWN_PACKAGES = {"iree": "|iree-base-compiler", "tf": "|tensorflow(-cpu)?"}
 
 
 class _Verbatim(str):
@@ -100,12 +101,12 @@ def render(
 
 
 def _run_view(run: Run) -> dict[str, Any]:
-    versions = run.header.versions.items()
+    shown = re.compile(_MAIN_PACKAGES + _OWN_PACKAGES.get(run.header.name, ""))
     return {
         "verdict": summary.verdict(run),
         "caveat": summary.caveat(run),
         "date": run.header.date[:10] or "not recorded",
-        "versions": {name: each for name, each in versions if not _LESSER.fullmatch(name)},
+        "versions": {name: each for name, each in run.header.versions.items() if shown.fullmatch(name)},
         "header": run.header,
         "cases": len(run.results),
         "inputs": sum(result.inputs for result in run.results.values()),

@@ -41,7 +41,8 @@ def plan(selection: Selection) -> list[Case]:
     """The selected cases of all shards, in the order of their ids or, on request, of `--only`."""
     cases = _candidates(selection)
     if selection.only:
-        cases = [case for item in selection.only for case in _named_by(item, cases)]
+        exact = {case.id: [case] for case in cases}
+        cases = [case for item in selection.only for case in exact.get(item) or _named_by(item, cases)]
     within = (EXHAUSTIVE,) if selection.exhaustive else tiers_up_to(selection.tier)
     by_id = {case.id: case for case in cases if case.tier in within}
     if not by_id:

@@ -4,7 +4,7 @@ import importlib
 import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -168,6 +168,9 @@ class _Call:
             # On a coarse grid, a threshold is met or missed in any precision.
             chosen = [smooth, *row.values] if ORDINARY[0] in row.values else row.values
             fitting = [each for each in chosen if each(0).fits(self.dtype) and each(1).fits(self.other)]
+            if variant == "vmap_each" and row.accuracy == "exact":
+                # It has only the first input, and an option of a search or a set shows only at ties.
+                fitting.sort(key=lambda each: each(0).name not in ("quarters", "with_ties"))
             return {each(0).name: partial(self.draw, each) for each in fitting}
 
         def at_seams(points: Sequence[tuple[float | None, ...]], rng: Generator) -> tuple[np.ndarray, ...]:
@@ -179,6 +182,8 @@ class _Call:
             return args
 
         found = {name: partial(self.draw, smooth) for name in ("spaced", "spaced#2")}
+        if self.name.startswith("nan"):
+            found["with_nan"] = partial(at_seams, [(None,), (np.nan,)])
         if row.seams is None and row.domain[0] < 0 < row.domain[1]:
             plain = [place for place, array in enumerate(self.arrays) if array.draw is Drawing.values]
             return found | {f"zero#{i + 1}": partial(at_seams, [(*[None] * i, 0)]) for i in plain}
@@ -205,6 +210,13 @@ def _harness(
         if isinstance(x, Array | Named)
     }
     options = {**row.base, **{name: values.get((name, label), label) for name, label in labels.items()}}
+    if sizes == "broadcast":
+        row, sizes = (
+            replace(
+                row, args=[replace(x, axes=axes) for x, axes in zip(row.arrays, ("k1n", "m1"), strict=True)]
+            ),
+            "",
+        )
     changed = {"": {}, "ones": dict.fromkeys(SIZES, 1), "long": {"n": row.long}}.get(sizes, {sizes[:1]: 0})
     call = _Call(row, primitive, dtype, other or dtype, SIZES | changed, options)
     if (requires := call.requirement()).api:

@@ -1,7 +1,8 @@
 """A row says how some functions are called, and the library that they copy gives the answer."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -51,7 +52,12 @@ class Row:
     # The kinds of dtype that it takes, or else a list of them.
     kinds: str = "biufc"
     dtypes: Sequence[str] = ()
+    # Each group is tried alone, under each transformation, and with each other group.
     options: Sequence[Options] = ()
+    # Pairs of options that do not go together, such as "ddof correction".
+    apart: Sequence[str] = ()
+    # The values of options at which the result is not finite, and has no derivative.
+    rough: Options = field(default_factory=dict)
     # The options of every call, where a case does not set them.
     base: Mapping[str, Any] = field(default_factory=dict)
     # `call(function, *args, **options)`, for JAX's function and for the library's.
@@ -107,16 +113,38 @@ class Row:
         has_floats = "float32" in self.types and any(each.is_data for each in self.arrays)
         return "" if transformation == "vmap" else self.no_slope or "it takes no float" * (not has_floats)
 
+    @property
+    def broadcasts(self) -> bool:
+        return self.empty is not None and len(self.args) > 1 and all(each.axes == "e" for each in self.arrays)
+
     def grids(self) -> Iterator[Grid]:
         first, *others = self.types
         plain = partial(grid, primitive=self.functions, variant=["eager" if self.is_eager else "jit"])
         full = partial(plain, tier="full", dtype=[first])
+        variants = [
+            variant for name, variant in (("vmap", "vmap_each"), ("grad", "grad")) if not self.why_not(name)
+        ]
         yield plain(dtype=[first], tier="full" if self.aspect or self.is_eager else "standard")
+        yield replace(full(), crossed=variants[:1])
         yield full(primitive=[*self.functions, *self.aliases])
         yield full(dtype=[first, *others])
-        for options in self.options:
-            labels = {name: [getattr(x, "name", x) for x in values] for name, values in options.items()}
-            yield full(dtype=[each for each in self.types if each in (first, "int32")], **labels)
+        groups = [
+            {name: [getattr(x, "name", x) for x in values] for name, values in each.items()}
+            for each in self.options
+        ]
+        for group in groups:
+            smooth = {
+                name: [x for x in each if x not in self.rough.get(name, ())] for name, each in group.items()
+            }
+            yield replace(full(**group), crossed=variants[:1])
+            yield replace(full(**smooth), crossed=variants[1:])
+            yield full(dtype=[each for each in self.types if each in (first, "int32")], **group)
+        for one, another in itertools.combinations(groups, 2):
+            names = one.keys() | another.keys()
+            if one.keys().isdisjoint(another) and not any(names >= set(pair.split()) for pair in self.apart):
+                yield full(**one, **another)
+        if self.broadcasts:
+            yield replace(full(sizes=["broadcast"]), crossed=variants[1:])
         if self.empty is not None and (
             letters := {x for each in self.arrays for x in each.axes if x.isalpha()}
         ):
@@ -130,6 +158,7 @@ class Row:
             yield from (full(dtype=[a], other=[b]) for a, b in pairs if {a, b} <= {first, *others})
         if not self.why_not("grad"):
             floats = [each for each in ("float32", "complex64") if each in self.types]
+            yield replace(full(variant=["grad"]), crossed=["grad_vmap"])
             yield full(dtype=floats, variant=["grad"])
 
 

@@ -106,7 +106,11 @@ ROWS = [
     once(
         "indices",
         base={"dimensions": (2, 3)},
-        options=each(dimensions=[(), (0, 2), (4,)], sparse=[True]),
+        options=[
+            *each(dimensions=[(), (0, 2), (4,)], sparse=[True]),
+            {"dimensions": [(0, 2), (4,)], "sparse": [True]},
+        ],
+        apart=["dimensions sparse"],
     ),
     once("diag_indices", base={"n": 4}, options=each(n=[0], ndim=[1, 3])),
     once(

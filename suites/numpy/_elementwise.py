@@ -223,9 +223,10 @@ ROWS = [
         base={"rtol": 0.25, "atol": 0.5},
         options=[{"rtol": [0, 2.0], "atol": [0, 4.0]}],
     ),
-    with_a_constant("add subtract multiply divide maximum hypot arctan2 logaddexp", "e"),
+    with_a_constant("add subtract multiply maximum hypot arctan2 logaddexp", "e"),
+    with_a_constant("divide", "e", rough={"constant": [0]}),
     # NumPy takes a square root for the power 0.5, which makes NaN of -inf.
-    with_a_constant("power float_power", "e", open_at=np.isneginf),
+    with_a_constant("power float_power", "e", open_at=np.isneginf, rough={"constant": [-1, -0.5, -2.0]}),
     elementwise(
         "floor_divide remainder fmod",
         "e",

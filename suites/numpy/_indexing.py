@@ -62,6 +62,13 @@ def _update(method: str, function: None, x: Any, i: Any, j: Any, y: Any, index: 
     return x
 
 
+def _repeated(function: None, x: Any, places: Any, y: Any, method: str) -> Any:
+    if not isinstance(x, np.ndarray):
+        return getattr(x.at[places], method)(y)
+    UFUNCS[method].at(x, places, y)
+    return x
+
+
 def _outside(function: None, x: Any, i: Any, y: Any, mode: Any = None) -> Any:
     """By default a read is clamped and a write is dropped."""
     if not isinstance(x, np.ndarray):
@@ -127,6 +134,20 @@ ROWS = [
             ("min", "iuf", ANY),
             ("max", "iuf", ANY),
         ]
+    ),
+    rounded(
+        "ndarray.at",
+        "n",
+        index("p", "n"),
+        "p",
+        aspect="repeated",
+        kinds="f",
+        base={"method": "add"},
+        options=each(method=["subtract", "multiply", "divide", "min", "max"]),
+        call=_repeated,
+        values=ORDINARY,
+        no_slope="JAX has none for a product at repeated places",
+        empty=None,
     ),
     rounded(
         "ndarray.at",

@@ -1,5 +1,6 @@
 """Reductions, running totals, statistics and histograms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_conformance import inputs
+from jax_conformance import dtypes, inputs
 from jax_conformance.suites._calls.arguments import (
     ANY,
     COARSE,
@@ -22,6 +23,7 @@ from jax_conformance.suites._calls.arguments import (
     TIED,
     WITH_NAN,
     Array,
+    Drawing,
     ascending,
     eighths,
     mask,
@@ -37,12 +39,26 @@ LAST = {"axis": -1}
 ONE_AXIS = [{"axis": [0, None, -2], "keepdims": [False, True]}]
 SOME_AXES = [{"axis": [0, None, (0, -1)], "keepdims": [False, True]}]
 AXES = [*SOME_AXES, *each(axis=[(), (2, 1, 0)], keepdims=[True])]
-MASKS = named(mask=mask("kmn"), broadcast=mask("m1"))
+
+
+def _kept(d: Drawing) -> np.ndarray:
+    """Where derivatives are taken, every slice keeps several elements, since a mean of none has no slope."""
+    if d.family.name != "spaced":
+        return mask("").draw(d)
+    return (np.arange(math.prod(d.shape)).reshape(d.shape) % 4 != 1) | (d.shape[-1] == 1)
+
+
+MASKS = named(mask=Array("kmn", _kept, is_data=False), broadcast=Array("m1", _kept, is_data=False))
 WHERE = [{"where": MASKS, "axis": [-1, (0, 1)]}]
 INITIAL = [*each(initial=[0, 3]), {"where": MASKS, "initial": [0, 3]}]
 METHODS = ["lower", "higher", "midpoint"]
 PRODUCTS = (*ORDINARY, *TIED, *COARSE, *NANS, INFINITIES, INTEGER_ENDS)
 TWO_ZEROS = [(0,), (0,), *[(None,)] * 5, (0,)]
+
+
+@inputs.family("f")
+def near_overflow(rng: np.random.Generator, shape: inputs.Shape, dtype: str) -> np.ndarray:
+    return rng.uniform(0.6, 0.9, shape) * dtypes.huge(dtype)
 
 
 def _extremes(function: Function, x: np.ndarray, **options: Any) -> Any:
@@ -57,6 +73,13 @@ def _place_or_minus_one(function: Function, x: np.ndarray, **options: Any) -> An
         np.where(is_nan.all(**options), -1, places),
         mask=is_nan.any(**options) & (is_nan | np.isinf(x)).all(**options) & ~is_nan.all(**options),
     )
+
+
+def _spread(function: Function, x: np.ndarray, **options: Any) -> Any:
+    """With no degree of freedom it is NaN, as the array API standard says. NumPy may give an infinity."""
+    over = {name: options[name] for name in options.keys() & {"axis", "keepdims", "where"}}
+    has_freedom = np.sum(np.ones(x.shape), **over) > options.get("ddof", options.get("correction", 0))
+    return np.where(has_freedom, function(x, **options), np.nan)
 
 
 def _about_a_mean(function: Function, x: Any, mean: Any) -> Any:
@@ -104,6 +127,8 @@ ROWS = [
         "kmn",
         base=LAST,
         options=[*SOME_AXES, *WHERE, *each(ddof=[1, 4, 0.5], correction=[0, 1])],
+        apart=["ddof correction"],
+        oracle=_spread,
         newer=["correction"],
         values=(*ANY, lambda position: inputs.large_mean),
     ),
@@ -171,6 +196,16 @@ ROWS = [
     ),
     # JAX refuses the median of nothing.
     rounded("median", "kmn", kinds="iuf", base=LAST, options=SOME_AXES, values=WITH_NAN, empty="km"),
+    exact(
+        "median nanmedian",
+        "mn",
+        kinds="f",
+        aspect="near_overflow",
+        base=LAST,
+        values=[lambda position: near_overflow],
+        empty=None,
+        no_slope="its differences overflow",
+    ),
     rounded("nanmedian", "kmn", kinds="iuf", base=LAST, options=SOME_AXES, values=WITH_NAN),
     *(
         rounded(
@@ -243,6 +278,7 @@ ROWS = [
             {"rowvar": [False], "y": [None, *named(columns=Array("k2"))]},
             {"fweights": [whole("p", 1, 3)], "aweights": [eighths("p", 1, 3)], "ddof": [0, 2]},
         ],
+        apart=["rowvar fweights", "rowvar aweights"],
         values=FINITE,
         empty=None,
     ),
@@ -250,6 +286,7 @@ ROWS = [
         "corrcoef",
         "kp",
         options=each(rowvar=[False], y=[Array("p")]),
+        apart=["rowvar y"],
         kinds="ifc",
         values=ORDINARY,
         empty=None,
@@ -258,6 +295,7 @@ ROWS = [
         "diff",
         "mn",
         options=[{"n": [0, 2, 7], "axis": [0, -1]}, *each(prepend=[0, Array("m2")], append=[1, Array("")])],
+        apart=["axis prepend"],
         kinds="iufc",
     ),
     rounded("ediff1d", "mn", kinds="iufc", options=each(to_begin=[0, Array("k")], to_end=[0, Array("k2")])),
@@ -268,7 +306,9 @@ ROWS = [
         options=[
             *each(axis=[0, -1, (1, 0)], spacing=[0.5, (2.0, 0.25)]),
             {"axis": [1], "spacing": [ascending("n")]},
+            {"axis": [(1, 0)], "spacing": [0.5, (2.0, 0.25)]},
         ],
+        apart=["axis spacing"],
         call=_of_spacing,
         values=FINITE,
         empty="",
@@ -278,6 +318,7 @@ ROWS = [
         "mn",
         kinds="ifc",
         options=each(axis=[0], dx=[0.25, 0], x=named(vector=ascending("n"), full=Array("mn"))),
+        apart=["axis x"],
         values=FINITE,
         to_float=True,
     ),
@@ -311,6 +352,18 @@ ROWS = [
         options=each(length=[0, 1, 9]),
         oracle=_counts,
         values=ORDINARY,
+    ),
+    # A count passes what its values' dtype can hold.
+    discrete(
+        "bincount",
+        whole("n", 0, 1, "uint8"),
+        dtypes=["int32"],
+        aspect="narrow",
+        base={"length": 3},
+        oracle=_counts,
+        values=ORDINARY,
+        long=1031,
+        empty="",
     ),
     rounded(
         "bincount",

@@ -138,6 +138,7 @@ ROWS = [
             {"pad_width": WIDTHS, "mode": ["constant", "edge", "wrap", "reflect", "symmetric"]},
             *each(constant_values=[3, (1, 0), ((1, 2), (3, 4))]),
         ],
+        apart=["mode constant_values"],
     ),
     exact(
         "pad",

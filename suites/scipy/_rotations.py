@@ -33,6 +33,11 @@ def near_half_turn(rng: Generator, shape: inputs.Shape, dtype: str) -> np.ndarra
     return values
 
 
+@inputs.family("f")
+def about_z(rng: Generator, shape: inputs.Shape, dtype: str) -> np.ndarray:
+    return rng.standard_normal(shape) * [0, 0, 1, 1]
+
+
 def _rotation(like: Any) -> Any:
     if isinstance(like, np.ndarray):
         return transform.Rotation
@@ -101,6 +106,15 @@ ROWS = [
         options=each(scalar_first=[True], canonical=[False]),
     ),
     rotation("Rotation.as_euler", "n4", base={"seq": "zyx"}, options=EULER, values=ORDINARY, seams=()),
+    rotation(
+        "Rotation.as_euler",
+        "n4",
+        aspect="gimbal_lock",
+        base={"seq": "zxz"},
+        options=each(seq=["ZYZ"]),
+        values=[lambda position: about_z],
+        no_slope="its angles jump there",
+    ),
     rotation("Rotation.apply", "n4", "n3", options=each(inverse=[True])),
     rotation("Rotation.apply", "4", "n3", aspect="single"),
     rotation("Rotation.mean", "n4", options=each(weights=[weights("n")]), values=ORDINARY),

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from jax_conformance import inputs
 from jax_conformance.suites._calls.arguments import (
     COARSE,
     FINITE,
     ORDINARY,
     QUARTERS,
+    SOME_NANS,
     TIED,
+    VARIED,
     WITH_NAN,
+    Array,
     ascending,
     eighths,
     named,
@@ -24,13 +28,14 @@ MODES = ["full", "same", "valid"]
 TRANSFORMED = ["float32", "complex64", "float64"]
 WINDOWS = ["boxcar", "hamming", *named(tukey=("tukey", 0.25), given=np.arange(1.0, 9.0))]
 SEGMENTS = [
-    *each(fs=[2.5], window=WINDOWS, nperseg=[7, 43], noverlap=[0, 1, 7], nfft=[11, 16], axis=[1]),
+    *each(fs=[2.5], window=WINDOWS, nperseg=[7, 43], noverlap=[0, 1, 7], nfft=[11, 16]),
     *each(detrend=[False, "constant", "linear"], return_onesided=[False]),
 ]
+OF_ONE_LENGTH = ["nperseg window", "nperseg noverlap", "nperseg nfft"]
 # JAX documents that these are SciPy's modes of another name.
 GRID_MODES = {"wrap": "grid-wrap", "constant": "grid-constant"}
 
-signal = partial(normwise, module="scipy.signal", dtypes=TRANSFORMED, values=FINITE[:-1], empty=None)
+signal = partial(normwise, module="scipy.signal", dtypes=TRANSFORMED, values=VARIED, empty=None)
 convolution = partial(signal, dtypes=[*TRANSFORMED, "int32"], to_float=True)
 cosine = partial(normwise, module="scipy.fft", dtypes=[*TRANSFORMED, "int32"], values=FINITE, empty="")
 
@@ -81,19 +86,23 @@ ROWS = [
     ),
     convolution("convolve2d correlate2d", "pn", "m2", options=each(mode=MODES[1:])),
     convolution("fftconvolve", "pn", "mn", options=[{"mode": MODES, "axes": [None, 0, (-1, 0)]}]),
-    convolution("detrend", "kt", options=each(axis=[0], type=["constant"], bp=[10, (5, 30)])),
+    convolution(
+        "detrend", "kt", options=each(axis=[0], type=["constant"], bp=[10, (5, 30)]), apart=["axis bp"]
+    ),
     signal(
         "welch",
         "2t",
         base={"nperseg": 8},
-        options=[*SEGMENTS, *each(scaling=["spectrum"], average=["median"])],
+        options=[*SEGMENTS, *each(axis=[1], scaling=["spectrum"], average=["median"])],
+        apart=OF_ONE_LENGTH,
     ),
     signal(
         "csd",
         "2t",
         "1t",
         base={"nperseg": 8},
-        options=[*SEGMENTS[:-3], *SEGMENTS[-2:], *each(scaling=["spectrum"], average=["median"])],
+        options=[*SEGMENTS, *each(scaling=["spectrum"], average=["median"])],
+        apart=OF_ONE_LENGTH,
     ),
     # Long enough for several segments of the default length.
     signal("welch", "2n", aspect="defaults", long=700, empty=""),
@@ -103,7 +112,8 @@ ROWS = [
         "stft",
         "2t",
         base={"nperseg": 8},
-        options=[*SEGMENTS, *each(boundary=[None, "even", "odd", "constant"], padded=[False])],
+        options=[*SEGMENTS, *each(axis=[1], boundary=[None, "even", "odd", "constant"], padded=[False])],
+        apart=OF_ONE_LENGTH,
     ),
     signal(
         "istft",
@@ -114,6 +124,7 @@ ROWS = [
             *each(fs=[2.5], window=WINDOWS, nperseg=[7], noverlap=[2, 6], nfft=[11, 16], boundary=[False]),
             {"window": ["boxcar"], "noverlap": [0]},
         ],
+        apart=["nperseg window"],
         call=_of_a_signal,
     ),
     signal(
@@ -173,7 +184,8 @@ ROWS = [
         "mn",
         module="scipy.integrate",
         kinds="ifc",
-        options=each(axis=[0], dx=[0.25], x=[ascending("n")]),
+        options=each(axis=[0], dx=[0.25], x=[ascending("n"), *named(unordered=Array("mn"))]),
+        apart=["axis x"],
         values=FINITE,
         to_float=True,
     ),
@@ -187,6 +199,7 @@ ROWS = [
         dtypes=["float32", "float64"],
         base={"fill_value": 0.0},
         options=[{"method": ["linear", "nearest"], "fill_value": [None, np.nan]}],
+        rough={"fill_value": [np.nan]},
         call=_interpolated,
         values=(*ORDINARY, *QUARTERS),
         domain=(-2.03, 1.97),
@@ -199,7 +212,7 @@ ROWS = [
         "nk",
         module="scipy.cluster.vq",
         dtypes=["float32", "float64"],
-        values=(*ORDINARY, *TIED),
+        values=(*ORDINARY, *TIED, lambda position: inputs.large_mean),
         call=_with_32_bit_codes,
         empty=None,
     ),
@@ -240,7 +253,7 @@ ROWS = [
         module="scipy.stats",
         kinds="if",
         options=each(axis=[1, None], ddof=[0, 2], keepdims=[True], nan_policy=["omit"]),
-        values=WITH_NAN[:-1],
+        values=(*FINITE, SOME_NANS),
         empty=None,
     ),
 ]

@@ -99,7 +99,8 @@ def differentiated(subject: Subject, inner: Form, sample: Arguments, batched: Ha
 def _directions(rng: np.random.Generator, args: Arguments, wrt: Sequence[int]) -> list[dict[int, np.ndarray]]:
     def direction(arg: np.ndarray) -> np.ndarray:
         noise = dtypes.widen(inputs.normal(rng, arg.shape, arg.dtype.name))
-        return formats.held(dtypes.cast(noise * (_largest(arg) or 1.0) / 4, arg.dtype))
+        size = _largest(arg[np.isfinite(arg)]) or 1.0
+        return formats.held(dtypes.cast(noise * size / 4, arg.dtype))
 
     return [{i: direction(args[i]) for i in wrt} for _ in range(ADJOINT_DIRECTIONS)]
 
