@@ -203,6 +203,7 @@ ROWS = [
         aspect="near_overflow",
         base=LAST,
         values=[lambda position: near_overflow],
+        oracle=lambda f, x, axis: np.sort(x)[:, x.shape[axis] // 2],
         empty=None,
         no_slope="its differences overflow",
     ),

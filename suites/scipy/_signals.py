@@ -253,6 +253,8 @@ ROWS = [
         module="scipy.stats",
         kinds="if",
         options=each(axis=[1, None], ddof=[0, 2], keepdims=[True], nan_policy=["omit"]),
+        # With no degree of freedom SciPy divides by zero, and JAX gives NaN as its `std` does.
+        oracle=lambda f, x, **options: np.nan_to_num(f(x, **options), nan=np.nan, posinf=np.nan),
         values=(*FINITE, SOME_NANS),
         empty=None,
     ),

@@ -70,11 +70,11 @@ def differentiated(subject: Subject, inner: Form, sample: Arguments, batched: Ha
         ):
             _, pushed, outputs = push_forward(chosen, tangents)
         primal, pull_back, own = jax.vjp(varied, *chosen, has_aux=True)
-        return (
-            own if pushed is None else outputs,
-            pushed,
-            pull_back([c.astype(p.dtype) for c, p in zip(cotangents, primal, strict=True)]),
-        )
+        # An output of the wrong shape is for the judge to report.
+        fitting = [
+            c.astype(p.dtype) if c.shape == p.shape else p for c, p in zip(cotangents, primal, strict=True)
+        ]
+        return own if pushed is None else outputs, pushed, pull_back(fitting)
 
     def extend(call: Call, member: Member) -> Call:
         rng, dtype = subject.rng(call.inputs[0], "directions", *member), subject.case.dtype
