@@ -14,6 +14,8 @@ from jax_conformance.harness.judging.cases.subject import Subject
 from jax_conformance.harness.judging.cases.variants import Variant
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.declarations import TIER_ORDER
+from jax_conformance.harness.semantics import graph, shards
+from jax_conformance.harness.semantics.registry import built_in_rules
 
 # How many cases of one name are traced before the search moves on.
 ATTEMPTS = 12
@@ -93,6 +95,14 @@ def test_every_exported_primitive_is_either_covered_or_left_out():
     primitives = {label: each for label, each in exported().items() if label not in LEFT_OUT}
     assert len(primitives) > 100
     assert [label for label, each in primitives.items() if not _name_that_reaches(label, each)] == []
+
+
+def test_every_covered_primitive_has_a_rule():
+    names = {each.name for label, each in exported().items() if label not in LEFT_OUT}
+    assert {"scatter-add", "svd"} <= names
+    # `graph_of` puts the jaxpr of a linear solve's solver in its place.
+    assert names - {*built_in_rules(), *graph.CONTROL_FLOW, *graph.CALLS, "custom_linear_solve"} == set()
+    assert set(shards.COLLECTIVES) <= set(built_in_rules())
 
 
 def test_the_trace_decides_and_not_the_name():
