@@ -159,7 +159,8 @@ def test_quick_commands_run(page, tmp_path, monkeypatch):
         for option, language in (("limitations", "toml"), ("suite", "python")):
             for path in map(Path, vars(options).get(option) or []):
                 if not path.exists():
-                    path.write_text("\n".join(blocks(page, language)), encoding="utf-8")
+                    shown = sorted(blocks(page, language), key=lambda text: not text.startswith("inherits"))
+                    path.write_text("\n".join(shown), encoding="utf-8")
         assert main(words) == 0, shlex.join(words)
 
 
