@@ -27,6 +27,8 @@ from jax_conformance.harness.reduction.resizing import smaller_sizes
 from jax_conformance.harness.reduction.short_script import _ending
 from jax_conformance.harness.runs.bug_reports import unreported_faults
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x> [a](b) **c** ```"
 
 

@@ -13,6 +13,8 @@ from support import ROOT, read_results
 
 from jax_conformance import check
 
+pytestmark = pytest.mark.slow
+
 FILE = "tests/fixtures/programs.py"
 MARKED = next(
     f"programs.py:{n}"

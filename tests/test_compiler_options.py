@@ -14,6 +14,8 @@ from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.reduction.script import script_of
 
+pytestmark = pytest.mark.slow
+
 FAST_MATH = "--compiler-option=xla_cpu_enable_fast_min_max=true"
 
 

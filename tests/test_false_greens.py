@@ -6,6 +6,8 @@ import sys
 import pytest
 from support import ROOT, TOY, deceitful, double, faulty, only, read_results, statuses
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(cli, tmp_path):

@@ -19,6 +19,8 @@ from jax_conformance.harness.reduction.script import files_of
 from jax_conformance.harness.reduction.shrinking import Remote, Shrinker
 from jax_conformance.harness.tables.parsing import load_table
 
+pytestmark = pytest.mark.slow
+
 
 def device(name):
     return f"{ROOT}/tests/fixtures/miscompiling.py:{name}"

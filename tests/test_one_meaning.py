@@ -20,6 +20,8 @@ from jax_conformance.harness.judging.sources.attempts import Executor, Solved
 from jax_conformance.harness.judging.sources.program import Program
 from jax_conformance.harness.runs.campaign import TILED_SHARE_ON_A_CPU
 
+pytestmark = pytest.mark.slow
+
 UNSAFE = "tests/fixtures/unsafe.py"
 NEG = "lax.neg.float32.jit"
 ONLY_FOR_HUGE_INPUTS = """

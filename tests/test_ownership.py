@@ -16,6 +16,8 @@ from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.reports.campaign import Folder
 
+pytestmark = pytest.mark.slow
+
 MINE = "# Mine.\n"
 
 

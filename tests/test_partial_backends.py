@@ -16,6 +16,8 @@ from jax_conformance.harness.model.observations import Failure, Observation
 from jax_conformance.harness.tables.lint import lint
 from jax_conformance.harness.tables.lookup import for_case
 
+pytestmark = pytest.mark.slow
+
 REFUSAL = Failure("error", "compile", "NotImplementedError: no such thing", types=("NotImplementedError",))
 
 

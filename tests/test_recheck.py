@@ -9,6 +9,8 @@ from support import TOY, deceitful, double, faulty, only, read_results, statuses
 
 from jax_conformance.harness.model.minimising import minimised
 
+pytestmark = pytest.mark.slow
+
 KNOWN_ERROR = """
 [illegal-address]
 match = { primitive = "double", params = { n = 22 } }

@@ -17,6 +17,8 @@ from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.files import checksum
 from jax_conformance.harness.model.recordings import Call, Recording, Take
 
+pytestmark = pytest.mark.slow
+
 BATCH = "toy.batched.bfloat16.n-21.vmap"
 SELECTION = [only(20, 21, 22, 23, 24, 27), f"--only={BATCH},cluster,broken", "--recheck=0"]
 

@@ -8,6 +8,8 @@ from support import ROOT, TOY, faulty
 
 from jax_conformance.harness.model.archives import load_arrays
 
+pytestmark = pytest.mark.slow
+
 # Runs the script as on a machine that has JAX, NumPy and SciPy, and nothing else of ours.
 BARE = """
 import runpy, sys

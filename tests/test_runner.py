@@ -11,6 +11,8 @@ from xml.etree import ElementTree
 import pytest
 from support import ROOT, TOY, double, faulty, only, read_results, statuses
 
+pytestmark = pytest.mark.slow
+
 # Long enough that a busy machine does not make a hang of an honest case.
 TIMEOUT = "--timeout=10"
 
@@ -136,7 +138,7 @@ def test_an_interrupted_run_resumes_to_the_same_results(cli, unbroken, tmp_path,
     assert b"Traceback" not in process.communicate()[1]
     if how == signal.SIGKILL:
         results.write_text(results.read_text() + '{"id": "toy.double.fl')
-        assert "line 9" in cli("report", tmp_path).stderr
+        assert "has 7 of 16 results" in cli("report", tmp_path).stderr
     else:
         assert process.returncode == 2
         assert sorted(status for _, status in statuses(tmp_path).values()) == ["not-run"] * 9 + ["pass"] * 7

@@ -17,6 +17,8 @@ from jax_conformance.harness.judging.cases.running import run_case
 from jax_conformance.harness.model.catalogue import cases_by_id
 from jax_conformance.harness.model.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 
 def each_function_worse(worker):
     statuses = {}

@@ -11,6 +11,8 @@ from jax_conformance.harness.device.supervisor import Supervisor
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 
 def on_mock(cli, folder, name, *words, **env):
     device = f"--device=tests/fixtures/chips.py:{name}"
