@@ -117,6 +117,10 @@ def ascending(axes: str, start: float = -2) -> Array:
     return Array(axes, draw)
 
 
+def descending(axes: str) -> Array:
+    return Array(axes, lambda d: ascending(axes).draw(d)[..., ::-1].copy(), name="descending")
+
+
 weights = partial(of_family, family=inputs.positive)
 
 # Gives the family of the argument at a position.

@@ -211,12 +211,8 @@ def _harness(
     }
     options = {**row.base, **{name: values.get((name, label), label) for name, label in labels.items()}}
     if sizes == "broadcast":
-        row, sizes = (
-            replace(
-                row, args=[replace(x, axes=axes) for x, axes in zip(row.arrays, ("k1n", "m1"), strict=True)]
-            ),
-            "",
-        )
+        first, second = row.arrays
+        row, sizes = replace(row, args=[replace(first, axes="k1n"), replace(second, axes="m1")]), ""
     changed = {"": {}, "ones": dict.fromkeys(SIZES, 1), "long": {"n": row.long}}.get(sizes, {sizes[:1]: 0})
     call = _Call(row, primitive, dtype, other or dtype, SIZES | changed, options)
     if (requires := call.requirement()).api:

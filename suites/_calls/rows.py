@@ -115,7 +115,7 @@ class Row:
 
     @property
     def broadcasts(self) -> bool:
-        return self.empty is not None and len(self.args) > 1 and all(each.axes == "e" for each in self.arrays)
+        return self.empty is not None and [each.axes for each in self.arrays] == ["e", "e"]
 
     def grids(self) -> Iterator[Grid]:
         first, *others = self.types

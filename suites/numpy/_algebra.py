@@ -157,7 +157,7 @@ ROWS = [
             names,
             "kmn",
             base=base,
-            options=[{"s": [(2, 7), (6, 4)], "axes": [(0, 1), (-1, 0)]}, *NORMS],
+            options=[{"s": [(2, 7), (6, 4)], "axes": [(0, 1), (-1, 0)]}, *each(axes=[(2, 1)]), *NORMS],
             empty=None,
             **more,
         )

@@ -18,6 +18,7 @@ from jax_conformance.suites._calls.arguments import (
     WITH_NAN,
     Array,
     ascending,
+    descending,
     eighths,
     named,
 )
@@ -184,7 +185,7 @@ ROWS = [
         "mn",
         module="scipy.integrate",
         kinds="ifc",
-        options=each(axis=[0], dx=[0.25], x=[ascending("n"), *named(unordered=Array("mn"))]),
+        options=each(axis=[0], dx=[0.25], x=[ascending("n"), descending("n"), *named(unordered=Array("mn"))]),
         apart=["axis x"],
         values=FINITE,
         to_float=True,
