@@ -27,12 +27,12 @@ def since(baselines: Sequence[Run], run: Run) -> Since:
         return Since("several baselines fit this device" if own else "no baseline for this device")
     (old,) = own
     when = ", ".join(filter(None, [f"JAX {old.header.versions.get('jax')}", old.header.date[:10]]))
+    if not (common := len(old.results.keys() & run.results.keys())):
+        return Since(f"no case in common with the baseline ({when})")
     counts = [
         f"{title.lower()}: {cases_text(len({each.result.id for each in changes}))}"
         for title, changes in changes_by_section(old, run).items()
         if changes
     ]
-    if not (common := len(old.results.keys() & run.results.keys())):
-        return Since(f"no case in common with the baseline ({when})")
     words = "; ".join(counts) or f"no change in {cases_text(common)}"
     return Since(f"{words} (against {when})", diff(old, run, every_case=False)[0] if counts else "")

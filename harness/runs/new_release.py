@@ -47,8 +47,9 @@ def update_built_in(runs: Sequence[Run], prove: Callable[[Mapping[Path, Path]], 
         for path, draft in drafts.items():
             for entry in kept[path]:
                 revised, change = _ended(draft.text, entry, runs, release)
-                draft.text = editing.with_comments_of(draft.text, revised)
-                changes += [f"{path.name}: {change}"] if change else []
+                if change:
+                    draft.text = editing.with_comments_of(draft.text, revised)
+                    changes.append(f"{path.name}: {change}")
         drafts[own].text, added = with_entries(drafts[own].text, runs, drafted)
         changes += [f"{own.name}: {change}" for change in added]
         written = {path: draft.written() for path, draft in drafts.items()}

@@ -42,6 +42,8 @@ Staleness = dict[tuple[str, str], Seen]
 class Redraft:
     """The next text of a table, and the file that will replace it."""
 
+    # Those that it has now.
+    entries: Sequence[Limitation]
     text: str
     newline: str
     file: Path
@@ -58,8 +60,9 @@ def redrafting(path: Path) -> Iterator[Redraft]:
     """The table is replaced at the end, unless there is an exception."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with exclusive(path), replacing(path) as file:
+        entries = load_table(path).entries if path.exists() else []
         stored = path.read_bytes().decode("utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
-        yield Redraft(stored.replace("\r\n", "\n"), "\r\n" if "\r\n" in stored else "\n", file)
+        yield Redraft(entries, stored.replace("\r\n", "\n"), "\r\n" if "\r\n" in stored else "\n", file)
 
 
 def update_limitations(
@@ -75,9 +78,9 @@ def update_limitations(
     drafted = [entry for each in findings for entry in entries_for(each)]
     if len(devices := {run.header.device for run in runs}) > 1:
         raise UsageError(f"a table is for one device, and these runs are of {' and '.join(sorted(devices))}")
-    entries, changes = load_table(path).entries if path.exists() else [], []
+    changes = []
     with redrafting(path) as draft:
-        for entry in entries:
+        for entry in draft.entries:
             revised, change = _revised(draft.text, entry, runs)
             if change:
                 draft.text = editing.with_comments_of(draft.text, revised)
