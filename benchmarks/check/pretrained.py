@@ -19,7 +19,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from fused_faults import FaultyFusion, Program, Scaled, width_of
+from defects import Scaled, width_of
+from faulty_fusion import FaultyFusion
+from fused_layers import Program
 from jax.extend import core
 
 from jax_conformance.harness.device.supervisor import Opener, Supervisor

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jax_conformance.harness.commands.arguments import Parser
 from jax_conformance.harness.model.errors import UsageError
-from jax_conformance.harness.reports.diff import diff
+from jax_conformance.harness.reports.diff import REGRESSIONS, changes_by_section, diff_text
 from jax_conformance.harness.reports.merge import load_one_run
 from jax_conformance.harness.reports.summary import why_incomplete
 
@@ -19,8 +19,9 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     old, new = load_one_run(parsed.old), load_one_run(parsed.new)
     if old.results.keys().isdisjoint(new.results):
         raise UsageError(f"{parsed.old} and {parsed.new} have no case in common")
-    text, regressed = diff(old, new, every_case=parsed.all)
-    print(text)
+    sections = changes_by_section(old, new)
+    print(diff_text(old, new, sections, every_case=parsed.all))
+    regressed = bool(sections[REGRESSIONS])
     for folder, run in ((parsed.old, old), (parsed.new, new)):
         if (problem := why_incomplete(run)) and not regressed:
             raise UsageError(f"{folder} {problem}")

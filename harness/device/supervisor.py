@@ -8,12 +8,13 @@ import shutil
 import signal
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jax_conformance.harness.device.backend import Backend
 from jax_conformance.harness.device.crash_log import OPENING, WorkerState
@@ -21,8 +22,9 @@ from jax_conformance.harness.device.forking import PRELOAD, context_of
 from jax_conformance.harness.device.worker import Worker, opening_timeout
 from jax_conformance.harness.model.errors import HarnessError, UsageError, one_line
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Observation
-from jax_conformance.harness.model.settings import Settings
+from jax_conformance.harness.model.settings import Settings, usable_cores
 
+T = TypeVar("T")
 POLL_SECONDS = 0.1
 Opener = Callable[[], Backend]
 
@@ -208,3 +210,27 @@ def in_threads(
         finally:
             for each in supervisors:
                 each.is_interrupted = True
+
+
+def share_out(
+    items: Sequence[T],
+    work: Callable[[Supervisor, T], None],
+    new_supervisor: Callable[[], Supervisor],
+    *,
+    per_process: int,
+    on_progress: Callable[[int], None],
+) -> None:
+    """Works through `items` in order on the host's cores. `on_progress` gets the number begun.
+
+    A process takes seconds to load the suites, so it needs `per_process` items to pay for itself.
+    """
+    queue = deque(items)
+
+    def drain(supervisor: Supervisor) -> None:
+        with suppress(IndexError):
+            while True:
+                work(supervisor, queue.popleft())
+
+    count = min(usable_cores(), len(items) // per_process + 1)
+    with in_threads(drain, [new_supervisor() for _ in range(count)]) as finish:
+        finish(lambda: on_progress(len(items) - len(queue)))

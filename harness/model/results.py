@@ -150,6 +150,11 @@ class Result:
         return {failure["kind"] for failure in self.new_failures} == {"error"}
 
     @property
+    def passed_alone(self) -> bool:
+        """Whether its failure went away in a recheck."""
+        return self.recheck not in ("", "confirmed")
+
+    @property
     def is_shared(self) -> bool:
         """Whether its failures are JAX's or XLA's, and not the backend's."""
         return self.on_cpu == ALIKE

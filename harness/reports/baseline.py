@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jax_conformance.harness.model.results import Run
-from jax_conformance.harness.reports.diff import changes_by_section, diff
+from jax_conformance.harness.reports.diff import changes_by_section, diff_text
 from jax_conformance.harness.reports.summary import cases_text
 
 
@@ -29,10 +29,13 @@ def since(baselines: Sequence[Run], run: Run) -> Since:
     when = ", ".join(filter(None, [f"JAX {old.header.versions.get('jax')}", old.header.date[:10]]))
     if not (common := len(old.results.keys() & run.results.keys())):
         return Since(f"no case in common with the baseline ({when})")
+    sections = changes_by_section(old, run)
     counts = [
         f"{title.lower()}: {cases_text(len({each.result.id for each in changes}))}"
-        for title, changes in changes_by_section(old, run).items()
+        for title, changes in sections.items()
         if changes
     ]
     words = "; ".join(counts) or f"no change in {cases_text(common)}"
-    return Since(f"{words} (against {when})", diff(old, run, every_case=False)[0] if counts else "")
+    return Since(
+        f"{words} (against {when})", diff_text(old, run, sections, every_case=False) if counts else ""
+    )

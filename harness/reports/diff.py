@@ -66,7 +66,7 @@ def _changes(old: Result, new: Result, same_inputs: bool, same_device: bool) -> 
     )
     worse = same_inputs and before and (fresh or grew) and not new.status == old.status == "limited"
     # A case that passed alone may only have been another's victim.
-    now_fails_alone = new.recheck == "confirmed" and old.recheck not in ("", "confirmed")
+    now_fails_alone = new.recheck == "confirmed" and old.passed_alone
     is_new_failure = new.status in FAILING and (old.status not in FAILING or now_fails_alone)
     if (was_right and _is_faulty(new)) or is_new_failure or worse:
         yield Change(REGRESSIONS, new, _why(new))
@@ -166,8 +166,7 @@ def changes_by_section(old: Run, new: Run) -> dict[str, list[Change]]:
     return sections
 
 
-def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
-    """The text, and whether there is a regression."""
+def diff_text(old: Run, new: Run, sections: Mapping[str, Sequence[Change]], *, every_case: bool) -> str:
     before, after = _setup(old.header), _setup(new.header)
     differing = [name for name in before | after if before.get(name) != after.get(name)]
     lines = ["Versions and flags" + ("" if differing else ": the same")]
@@ -175,11 +174,11 @@ def diff(old: Run, new: Run, *, every_case: bool) -> tuple[str, bool]:
     same_inputs, same_device = _likeness(old, new)
     if not same_inputs:
         lines.append("  The seeds differ, so bits and errors are not compared.")
-    pairs, sections = _pairs(old, new), changes_by_section(old, new)
+    pairs = _pairs(old, new)
     for title, listed in sections.items():
         lines += _section(title, listed, every_case)
     if same_inputs and not same_device:
         lines += _agreement([pair for pair in pairs if _comparable(*pair, same_inputs)], every_case)
     only_old, only_new = (len(run.results) - len(pairs) for run in (old, new))
     lines.append(f"\n{cases_text(len(pairs))} compared; {only_old:,} only in OLD, {only_new:,} only in NEW")
-    return printable("\n".join(lines)), bool(sections[REGRESSIONS])
+    return printable("\n".join(lines))

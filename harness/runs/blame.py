@@ -1,13 +1,14 @@
 """Runs a device's failed cases on the host's CPU, to tell the backend's faults from JAX's and XLA's."""
 
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from jax_conformance.harness.device.supervisor import Died, Supervisor, in_threads
+from jax_conformance.harness.device.supervisor import Died, Supervisor, share_out
 from jax_conformance.harness.judging.cases.running import run_by_id
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.results import (
@@ -19,12 +20,11 @@ from jax_conformance.harness.model.results import (
     error_size,
     gist,
 )
-from jax_conformance.harness.model.settings import Settings, usable_cores
+from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.tables.schema import family_of
 
 # A backend that lacks a feature raises in thousands of cases. So many with one message settle it.
 TRIES_OF_A_MESSAGE = 3
-# A worker takes seconds to load the suites, so it needs this many cases to pay for itself.
 CASES_PER_WORKER = 50
 
 Failure = Mapping[str, Any]
@@ -38,34 +38,36 @@ def compare_with_cpu(
 ) -> None:
     """Amends `results`. The full tier tries even the cases in which the CPU is known to crash."""
     host = Settings(suite=settings.suite, seed=settings.seed, timeout=settings.timeout, tier="full")
-    queue = deque(each for each in results.values() if _is_steady_failure(each) and not each.on_cpu)
-    if not queue:
-        return
-    total, differing = len(queue), Counter[str]()
+    failures = [each for each in results.values() if _is_steady_failure(each) and not each.on_cpu]
+    differing = Counter[str]()
 
-    def on_cpu(supervisor: Supervisor, failed: Result) -> str:
+    def compare(supervisor: Supervisor, failed: Result) -> None:
+        if failed.only_raised and differing[failed.cause] >= TRIES_OF_A_MESSAGE:
+            return
         try:
             there: Result = supervisor.call(run_by_id, failed.id)
         except Died as death:
             there = crash_report(host, failed.id, death)
         has_all = all(any(_is_alike(each, other) for other in there.failures) for each in failed.new_failures)
-        return ALIKE if has_all else DIFFERS
+        results[failed.id] = replace(failed, on_cpu=ALIKE if has_all else DIFFERS)
+        differing[failed.cause] += not has_all
 
-    def work(supervisor: Supervisor) -> None:
-        with suppress(IndexError, UsageError):
-            while failed := queue.popleft():
-                if not failed.only_raised or differing[failed.cause] < TRIES_OF_A_MESSAGE:
-                    results[failed.id] = tried = replace(failed, on_cpu=on_cpu(supervisor, failed))
-                    differing[failed.cause] += not tried.is_shared
-
-    count = min(usable_cores(), math.ceil(total / CASES_PER_WORKER))
-    with in_threads(work, [Supervisor(host) for _ in range(count)]) as finish:
-        finish(lambda: on_status(f"trying failure {total - len(queue)} of {total} on the host's CPU"))
+    # A host whose CPU cannot be opened leaves the question open.
+    with suppress(UsageError):
+        share_out(
+            failures,
+            compare,
+            partial(Supervisor, host),
+            per_process=CASES_PER_WORKER,
+            on_progress=lambda begun: on_status(
+                f"trying failure {begun} of {len(failures)} on the host's CPU"
+            ),
+        )
 
 
 def _is_steady_failure(result: Result) -> bool:
     is_the_devices = result.status in FAILING and result.status != "error"
-    return is_the_devices and bool(result.new_failures) and result.recheck in ("", "confirmed")
+    return is_the_devices and bool(result.new_failures) and not result.passed_alone
 
 
 def _is_alike(own: Failure, cpus: Failure) -> bool:

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from jax_conformance.harness.device.description import Description
 from jax_conformance.harness.model.catalogue import every_case
+from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.results import Run
 from jax_conformance.harness.runs.update import Seen, redrafting, staleness, with_entries
@@ -41,12 +42,13 @@ def update_built_in(runs: Sequence[Run], prove: Callable[[Mapping[Path, Path]], 
         (name, body | {"match": [limited_to(clause, from_now) for clause in listed(body["match"])]})
         for name, body in new_entries(runs)
     ]
+    cases = {case.id: case for case in every_case()}
     changes: list[str] = []
     with ExitStack() as stack:
         drafts = {path: stack.enter_context(redrafting(path)) for path in kept}
         for path, draft in drafts.items():
             for entry in kept[path]:
-                revised, change = _ended(draft.text, entry, runs, release)
+                revised, change = _ended(draft.text, entry, runs, release, cases)
                 if change:
                     draft.text = editing.with_comments_of(draft.text, revised)
                     changes.append(f"{path.name}: {change}")
@@ -56,11 +58,12 @@ def update_built_in(runs: Sequence[Run], prove: Callable[[Mapping[Path, Path]], 
         return changes + prove(written) if changes else []
 
 
-def _ended(text: str, entry: Limitation, runs: Sequence[Run], release: Version) -> tuple[str, str]:
+def _ended(
+    text: str, entry: Limitation, runs: Sequence[Run], release: Version, cases: Mapping[str, Case]
+) -> tuple[str, str]:
     seen = {case_id: each for (_, case_id), each in staleness(entry, runs).items()}
     if not (stale := {case_id for case_id, each in seen.items() if each is Seen.STALE}):
         return text, ""
-    cases = {case.id: case for case in every_case()}
     uses = {key: result.uses for run in runs for key, result in run.results.items()}
 
     def replacement(written: Clause, clause: Match) -> list[Clause]:

@@ -1,8 +1,6 @@
 """Gives a stored run the results that it would have had with other tables. No device is opened."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,14 +9,14 @@ from typing import Any
 import jax
 
 from jax_conformance.harness.device.description import Description, StandIn
-from jax_conformance.harness.device.supervisor import Died, Supervisor, in_threads
+from jax_conformance.harness.device.supervisor import Died, Supervisor, share_out
 from jax_conformance.harness.device.worker import Worker, opening_timeout
 from jax_conformance.harness.judging.cases.running import result_of
 from jax_conformance.harness.judging.cases.stored import Stored, Undecided
 from jax_conformance.harness.model.catalogue import cases_by_id, every_case
 from jax_conformance.harness.model.errors import HarnessError, UsageError
 from jax_conformance.harness.model.results import FAILING, Header, Result, Run, wholly_skipped
-from jax_conformance.harness.model.settings import Settings, usable_cores
+from jax_conformance.harness.model.settings import Settings
 from jax_conformance.harness.runs.preflight import Preflight, require_valid_tables
 from jax_conformance.harness.tables.layers import load_tables
 from jax_conformance.harness.tables.lookup import by_function, for_case, for_uses, in_force
@@ -37,7 +35,6 @@ _DECISIVE = (
     "documented",
     *ACCURACY_KEYS,
 )
-# A worker takes seconds to load the suites, so it needs this many cases to pay for itself.
 CASES_PER_WORKER = 20
 
 
@@ -124,18 +121,19 @@ class Rejudging:
         return len({any("float64" in entry for entry in table.values()) for table in tables}) > 1
 
     def _judged(self, chosen: list[Result], tier: str, on_status: Callable[[str], None]) -> dict[str, Result]:
-        # The slowest first, so that the workers end together.
-        queue, judged = deque(sorted(chosen, key=lambda each: -each.seconds)), dict[str, Result]()
+        judged: dict[str, Result] = {}
 
-        def work(supervisor: Supervisor) -> None:
-            with suppress(IndexError):
-                while old := queue.popleft():
-                    judged[old.id] = self._one(supervisor, old, tier)
+        def judge(supervisor: Supervisor, old: Result) -> None:
+            judged[old.id] = self._one(supervisor, old, tier)
 
-        count = min(usable_cores(), len(chosen) // CASES_PER_WORKER + 1)
-        opener = partial(StandIn, self.checked.device)
-        with in_threads(work, [Supervisor(self.settings, opener) for _ in range(count)]) as finish:
-            finish(lambda: on_status(f"judged {len(judged):,} of {len(chosen):,} cases again"))
+        share_out(
+            # The slowest first, so that the workers end together.
+            sorted(chosen, key=lambda each: -each.seconds),
+            judge,
+            partial(Supervisor, self.settings, partial(StandIn, self.checked.device)),
+            per_process=CASES_PER_WORKER,
+            on_progress=lambda begun: on_status(f"judging case {begun:,} of {len(chosen):,} again"),
+        )
         return judged
 
     def _one(self, supervisor: Supervisor, old: Result, tier: str) -> Result:

@@ -122,7 +122,7 @@ def root_causes(results: Iterable[Result], *, by_recheck: bool = True) -> list[R
     for result in sorted((each for each in results if each.status in FAILING), key=lambda each: each.id):
         symptoms = symptoms_of(result)
         # A recheck has said more of these than their programs can.
-        is_unstable = result.recheck not in ("", "confirmed") or not symptoms
+        is_unstable = result.passed_alone or not symptoms
         if result.status == "error" or (by_recheck and is_unstable):
             for symptom in symptoms or [Symptom(result, "wrong", ())]:
                 add(symptom, result.cause)

@@ -39,7 +39,7 @@ class Evidence:
     def is_steady(self, symptom: Symptom) -> bool:
         """Whether the case failed in this way each time that it ran on that release."""
         return any(each.get("recurred", True) for each in symptom.failures) and all(
-            result.recheck in ("", "confirmed") and any(f["kind"] == symptom.kind for f in result.failures)
+            not result.passed_alone and any(f["kind"] == symptom.kind for f in result.failures)
             for result in self.tried[self.release(symptom)][symptom.result.id]
         )
 
