@@ -30,7 +30,7 @@ CONTROL_FLOW = ("cond", "while", "scan", "shard_map")
 DEEPEST_LOWERING = 20
 _INSTALLED = tuple(sysconfig.get_path(name) + "/" for name in ("purelib", "platlib"))
 _OWN = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (jax, jax_conformance))
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), *_INSTALLED, *_OWN, "<frozen", "<string")
+NOT_THE_USERS = (sysconfig.get_path("stdlib"), *_INSTALLED, *_OWN, "<frozen", "<string")
 
 Line = tuple[str, str]
 
@@ -294,7 +294,7 @@ def _line_in(frames: Sequence[Any]) -> Line:
     library = ""
     for frame in frames:
         name = frame.file_name
-        if not name.startswith(_NOT_THE_USERS):
+        if not name.startswith(NOT_THE_USERS):
             return f"{name}:{frame.line_num}", library
         if not library and name.startswith(_INSTALLED) and not name.startswith(_OWN):
             library = f"{name.removeprefix(_INSTALLED[0]).removeprefix(_INSTALLED[1])}:{frame.line_num}"

@@ -42,7 +42,8 @@ _UNLIKE = (
     *((inputs.shifted(by), inputs.shifted(-by)) for by in (1.5, 6, 128)),
     (inputs.scaled(2**-9), inputs.shifted(3)),
 )
-_ALONE = (inputs.shifted(-(2**15)), inputs.scaled(2**17), inputs.scaled(2**-17))
+# Around 1000 bfloat16 still has a spread, and a variance from float32's mean square loses most of it.
+_ALONE = (inputs.shifted(-(2**15)), inputs.scaled(2**17), inputs.scaled(2**-17), inputs.shifted(1000))
 
 # For the places of some arguments, the family that each is drawn from.
 Recipe = Mapping[int, Family]

@@ -45,14 +45,14 @@ class Kernel:
         while isinstance(fn, partial) or hasattr(fn, "fun"):
             fn = inspect.unwrap(fn.func if isinstance(fn, partial) else fn.fun)
         primitive = next((each for each in _HAND_WRITTEN if each in self.primitives), "jit")
-        code = getattr(fn, "__code__", None)
+        code, name = getattr(fn, "__code__", None), getattr(fn, "__name__", "kernel")
         return Culprit(
             primitive=primitive,
             source=f"{code.co_filename}:{code.co_firstlineno}" if code else "",
             number=1,
             dtype=self.outputs[0].dtype_name,
             shapes=[list(value.shape) for value in inputs],
-            equation=f"{primitive}({', '.join(map(str, inputs))}) -> {', '.join(map(str, self.outputs))}",
+            equation=f"{name}({', '.join(map(str, inputs))}) -> {', '.join(map(str, self.outputs))}",
             kind=failure.kind,
             miscompiled=False,
             message=failure.message,

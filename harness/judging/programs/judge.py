@@ -156,7 +156,8 @@ class _Judgement:
             if equation in self.samples
         }
         rows = [replace(row, digits=digits.get(row.number)) for row in findings.equations]
-        return replace(findings, unstable=unstable, equations=rows)
+        headline = findings.headline + "; but the program loses its own answer" * bool(unstable)
+        return replace(findings, headline=headline, unstable=unstable, equations=rows)
 
     def _so_far(self, whole_fails: bool) -> Findings:
         culprits, doubts = list(self.culprits), [*self.doubts, *self.whole.doubts]

@@ -1,6 +1,7 @@
 """Turns a user's function and arguments into a graph, and refuses what cannot be judged here."""
 
 import math
+import traceback
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jax_conformance.harness.model.errors import UsageError, one_line
 from jax_conformance.harness.model.settings import host_memory
-from jax_conformance.harness.semantics.graph import Graph, Value, ends_of, graph_of, on_host
+from jax_conformance.harness.semantics.graph import NOT_THE_USERS, Graph, Value, ends_of, graph_of, on_host
 from jax_conformance.harness.semantics.ill_typed import require_well_typed
 from jax_conformance.harness.semantics.leaves import staged
 from jax_conformance.harness.semantics.steadying import steadied
@@ -77,7 +78,10 @@ def require_program(fn: Any, args: Any) -> None:
 
 
 def brief(error: BaseException) -> str:
-    return one_line(error)[:LONGEST_MESSAGE]
+    """With the last line of the user's own that it passed through."""
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    places = (f" ({x.filename}:{x.lineno})" for x in frames if not x.filename.startswith(NOT_THE_USERS))
+    return one_line(error)[:LONGEST_MESSAGE] + next(places, "")
 
 
 def _named(sharding: Any) -> NamedSharding | None:

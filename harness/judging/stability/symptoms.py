@@ -60,7 +60,10 @@ def call_at(equation: Equation, operands: Arrays, result: np.ndarray, place: int
         elements = [np.broadcast_to(dtypes.widen(x), result.shape).flat[place] for x in operands]
     except ValueError:
         return str(equation)
-    return f"{equation.name}({', '.join(map(number, elements))})"
+    # Operands that cancel must not look equal.
+    distinct = len(set(elements))
+    digits = next((n for n in range(7, 17) if len({number(x, n) for x in elements}) == distinct), 7)
+    return f"{equation.name}({', '.join(number(x, digits) for x in elements)})"
 
 
 def _range_of(x: np.ndarray, value: Value) -> str:
