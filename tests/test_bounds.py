@@ -7,6 +7,7 @@ from support import case_of, table
 from jax_conformance import Harness, Ulp, at_most, holds
 from jax_conformance.harness.judging.cases.verdict import decide
 from jax_conformance.harness.judging.oracle import judge
+from jax_conformance.harness.model.deviations import Values
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Observation
 from jax_conformance.harness.tables.layers import built_in_tables, load_tables
@@ -131,3 +132,8 @@ def test_only_a_users_entries_apply_to_a_users_suite(tmp_path):
     for device in ("cpu", "a-plugin"):
         entries = load_tables(device, [tmp_path / "table.toml"])
         assert [each.name for each in for_case(entries, own_qr)] == ["known"]
+
+
+def test_a_negative_zero_may_be_either_part():
+    values = np.array([complex(-4, -0.0), complex(-0.0, 2), complex(-4, 0.0), complex(-4, -1)])
+    assert Values(values, np.dtype("complex64")).are("negative-zero").tolist() == [True, True, False, False]

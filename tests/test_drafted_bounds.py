@@ -118,3 +118,9 @@ def test_results_without_the_arguments_draft_by_input_family(tmp_path):
         del group["args"]
     (entry,) = drafted_from(tmp_path, result)
     assert [(each.scope.input, each.limits.args) for each in entry.bounds] == [(("any",), {})]
+
+
+def test_a_draft_for_an_early_overflow_excuses_no_earlier_one(tmp_path):
+    x = np.linspace(1, 89, 4000, dtype="float32")
+    entries = drafted_from(tmp_path, verdict_on_abs(x, x > 88))
+    assert [verdict_on_abs(x, x > edge, entries).status for edge in (87, 60)] == ["limited", "fail"]

@@ -36,7 +36,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     changes = (
         update_built_in(runs, proof)
         if parsed.built_in
-        else update_limitations(runs, parsed.file, findings, proof)
+        else update_limitations(runs, parsed.file, findings, proof, proof.rejudged)
     )
     print(printable("\n".join(changes)) or "nothing to change")
     return 1 if proof.still_failing else 0

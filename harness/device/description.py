@@ -1,11 +1,15 @@
 """What a controller knows of a device, which it never opens, and the CPU in the place of an absent one."""
 
+import hashlib
 import importlib.metadata
+import inspect
 import pickle
 import platform
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -79,7 +83,7 @@ def describe(worker: Worker) -> Description:
         len(backend.devices),
         is_platform=type(backend) is Backend,
         product_bits=backend.product_bits,
-        versions=_versions() | (_driver() if runs and backend.name == "gpu" else {}),
+        versions=_versions() | _source(backend) | (_driver() if runs and backend.name == "gpu" else {}),
         notice=worker.notice if runs else "",
         workers=backend.workers,
         chips=len(places) if runs and backend.name in ("gpu", "tpu") else 0,
@@ -101,6 +105,17 @@ def _versions() -> dict[str, str]:
         if name in _ORACLES or any(word in name for word in _PARTS_OF_JAX):
             versions.setdefault(name, package.version)
     return dict(sorted(versions.items()))
+
+
+def _source(backend: Backend) -> dict[str, str]:
+    """A user's file has no version, and results from before an edit must not pass for its own."""
+    module = type(backend).__module__
+    if module.partition(".")[0] == "jax_conformance":
+        return {}
+    with suppress(OSError, KeyError, TypeError):
+        text = inspect.getsource(sys.modules[module])
+        return {"backend-source": hashlib.sha256(text.encode()).hexdigest()[:12]}
+    return {}
 
 
 def _driver() -> dict[str, str]:

@@ -25,12 +25,15 @@ class Values:
             return np.asarray((self.array != 0) & (np.abs(self.array) < tiny))
         if kind == "on-axis":
             return np.asarray(np.minimum(np.abs(self.array.real), np.abs(self.array.imag)) < tiny)
+        if kind == "negative-zero":
+            parts = self.array.real, self.array.imag
+            return np.asarray(np.any([np.signbit(x) & (np.abs(x) < tiny) for x in parts], axis=0))
         if kind == "nan":
             return np.asarray(np.isnan(self.array) & ~np.isinf(self.array))
         return np.asarray(np.isinf(self.array) if kind == "inf" else self.array == 0)
 
 
-KINDS = ("nan", "inf", "zero", "subnormal", "on-axis")
+KINDS = ("nan", "inf", "zero", "subnormal", "on-axis", "negative-zero")
 # A relative error that no draft's margin can turn into a gross one.
 SLIGHT = 2.0**-10
 

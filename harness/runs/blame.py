@@ -26,6 +26,8 @@ from jax_conformance.harness.tables.schema import family_of
 # A backend that lacks a feature raises in thousands of cases. So many with one message settle it.
 TRIES_OF_A_MESSAGE = 3
 CASES_PER_WORKER = 50
+# Other rounding moves some elements across the tolerance.
+MORE_ELEMENTS, SPARE_ELEMENTS = 1.1, 2
 
 Failure = Mapping[str, Any]
 
@@ -77,6 +79,11 @@ def _is_alike(own: Failure, cpus: Failure) -> bool:
     if own["kind"] != "wrong":
         return own["kind"] != "error" or gist(own["message"]) == gist(cpus["message"])
     if set(map(family_of, own["inputs"])) != set(map(family_of, cpus["inputs"])):
+        return False
+    # The backend has the entry that knows the CPU's failure, and went past it.
+    if f"[{cpus['limitation']}]" in own["message"]:
+        return False
+    if own.get("elements", 0) > MORE_ELEMENTS * cpus.get("elements", 0) + SPARE_ELEMENTS:
         return False
     if math.isinf(error_size(cpus)):
         # An error of no size, such as a NaN, is the same only if its worst element and its count are.

@@ -10,15 +10,17 @@ from typing import Any
 
 import tomlkit
 
+from jax_conformance.harness.model.accuracy import Function
 from jax_conformance.harness.model.catalogue import every_case
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.files import replacing
 from jax_conformance.harness.model.ownership import exclusive
 from jax_conformance.harness.model.results import Run
 from jax_conformance.harness.tables.drafting import editing
-from jax_conformance.harness.tables.drafting.clauses import Clause
+from jax_conformance.harness.tables.drafting.clauses import Clause, one_or_list
 from jax_conformance.harness.tables.drafting.drafts import extended, is_draft, new_entries
 from jax_conformance.harness.tables.drafting.evidence import release_of
+from jax_conformance.harness.tables.drafting.figures import figure_entries
 from jax_conformance.harness.tables.drafting.findings import entries_for
 from jax_conformance.harness.tables.drafting.narrowing import listed, matched_cases, narrowed
 from jax_conformance.harness.tables.drafting.pruning import Pruned, pruned
@@ -70,10 +72,12 @@ def update_limitations(
     path: Path,
     findings: Sequence[Path] = (),
     prove: Callable[[Mapping[Path, Path]], list[str]] = lambda drafts: [],
+    rejudged: Callable[[Mapping[Path, Path]], Sequence[Run] | None] = lambda drafts: None,
 ) -> list[str]:
     """Returns a line for each change, and for each stale entry or failure that had to stay.
 
-    `prove` is given the new table before it replaces the old one, and may refuse it.
+    `prove` is given the new table before it replaces the old one, and may refuse it. `rejudged` gives the
+    runs as they would be with a table, if it can.
     """
     drafted = [entry for each in findings for entry in entries_for(each)]
     if len(devices := {run.header.device for run in runs}) > 1:
@@ -85,7 +89,14 @@ def update_limitations(
             if change:
                 draft.text = editing.with_comments_of(draft.text, revised)
                 changes.append(change)
-        draft.text, added = with_entries(draft.text, runs, [*(new_entries(runs) if runs else ()), *drafted])
+        left, plain = runs, draft.text
+        draft.text, added = _with_figures(draft, runs)
+        # Only judging shows which failures a figure leaves.
+        if added and (judged := rejudged({path: draft.written()})):
+            left, changes = judged, changes + added
+        else:
+            draft.text = plain
+        draft.text, added = with_entries(draft.text, runs, [*(new_entries(left) if left else ()), *drafted])
         changes += added
         written = draft.written()
         changes += prove({path: written}) if changes else []
@@ -125,6 +136,26 @@ def with_entries(
     return text, changes
 
 
+def _with_figures(draft: Redraft, runs: Sequence[Run]) -> tuple[str, list[str]]:
+    """A figure of the owner's stands, and what goes past it gets a bound."""
+    text, changes = draft.text, []
+    present = tomlkit.parse(text).unwrap()
+    for name, body in figure_entries(runs):
+        figures = {Function(function, dtype) for dtype, row in body["ulps"].items() for function in row}
+        stated = {x.name for x in draft.entries if x.accuracy and not figures.isdisjoint(x.accuracy.figures)}
+        if name in present and is_draft(old := present[name]) and stated <= {name}:
+            edited: Any = tomlkit.parse(text)
+            examples = one_or_list([*listed(old.get("example", [])), *listed(body["example"])])
+            edited[name]["ulps"] = editing.inline(old.get("ulps", {}) | body["ulps"])
+            edited[name]["example"] = editing.inline(examples)
+            text = editing.with_comments_of(text, tomlkit.dumps(edited))
+            changes.append(f"extended the draft [{name}]")
+        elif not stated:
+            text, added = with_entries(text, runs, [(name, body)])
+            changes += added
+    return text, changes
+
+
 def _unused_name(wanted: str, taken: set[str]) -> str:
     numbered = (f"{wanted}-{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([wanted], numbered) if name not in taken)
@@ -149,6 +180,8 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
     stale = staleness(entry, runs)
     if all(seen is Seen.NEEDED for seen in stale.values()):
         return text, ""
+    if entry.accuracy:
+        return _revised_figures(text, entry, stale)
     document = tomlkit.parse(text)
     table: Any = document[entry.name]
     keys = {key.lower(): key for key in table}
@@ -188,6 +221,16 @@ def _revised(text: str, entry: Limitation, runs: Sequence[Run]) -> tuple[str, st
         return tomlkit.dumps(document), f"gave [{entry.name}] an example: only some of its cases fail"
     editing.replace_clauses(table, keys["match"], replacements)
     return tomlkit.dumps(document), f"narrowed [{entry.name}] to the cases that still fail"
+
+
+def _revised_figures(text: str, entry: Limitation, stale: Staleness) -> tuple[str, str]:
+    mended = {case_id for (_, case_id), seen in stale.items() if seen is Seen.STALE}
+    if set(stale.values()) == {Seen.STALE} and mended >= set(entry.examples):
+        return editing.without_entry(text, entry.name), f"removed [{entry.name}]: no case needs it now"
+    return (
+        text,
+        f"kept [{entry.name}]: some cases may need it; delete the figures and examples that are stale",
+    )
 
 
 def _pruned(entry: Limitation, clauses: Sequence[Clause], stale: Staleness, runs: Sequence[Run]) -> Pruned:

@@ -60,8 +60,13 @@ class Limits:
         return admitted
 
 
-@np.errstate(all="ignore")
 def within(bounds: Sequence[Limits], deviation: Deviation) -> bool:
+    return not outside(bounds, deviation).any()
+
+
+@np.errstate(all="ignore")
+def outside(bounds: Sequence[Limits], deviation: Deviation) -> np.ndarray:
+    """For each failed element, whether no bound admits it."""
     left = np.ones(deviation.errors.shape, bool)
     admitted = [(limits.admits(deviation), limits.share) for limits in bounds]
     # A share counts only the elements that no other bound admits, so one may make room in another.
@@ -69,7 +74,7 @@ def within(bounds: Sequence[Limits], deviation: Deviation) -> bool:
         for elements, share in admitted:
             if share is None or (left & elements).sum() <= share * deviation.size:
                 left &= ~elements
-    return not left.any()
+    return left
 
 
 def _is_in(item: str | Interval, values: Values, deviation: Deviation) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import cache
 
 from jax_conformance.harness.model.accuracy import Accuracy, Function
 from jax_conformance.harness.model.declarations import Case
-from jax_conformance.harness.model.uses import Uses, function_of
+from jax_conformance.harness.model.uses import Uses, any_glob, function_of
 from jax_conformance.harness.tables.schema import Limitation, Match
 
 
@@ -57,7 +57,9 @@ def for_case(entries: Iterable[Limitation], case: Case) -> list[Limitation]:
     def bears_on_it(entry: Limitation) -> bool:
         # What another device measured of a function's accuracy gives way to this device's own figure.
         is_superseded = has_figure and entry.borrowed and entry.expect == "assert"
-        return not (entry.accuracy or is_superseded) and (not entry.suites or case.suite in entry.suites)
+        # A figure is an entry only of the cases in which it can go stale.
+        is_elsewhere = entry.accuracy and not any_glob(entry.examples, case.id)
+        return not (is_elsewhere or is_superseded) and (not entry.suites or case.suite in entry.suites)
 
     return _narrowed(filter(bears_on_it, entries), lambda clause: clause.covers_case(case))
 

@@ -158,7 +158,7 @@ class Limitation:
     custom_assert: Callable[[Measure], bool] | None = None
     # None excuses any wrong value, and an empty list none.
     bounds: Sequence[Bound] | None = None
-    # An entry that has this is about the device, and matches no case.
+    # An entry that has this is about the device, and matches only its examples.
     accuracy: Accuracy | None = None
     # Why garbage can pass for this fault.
     unbounded: str = ""

@@ -1,13 +1,17 @@
 """Turns an observation and the limitations that match its case into a result."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
+
+import numpy as np
 
 from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.deviations import Deviation
 from jax_conformance.harness.model.measures import ACCURACY, DERIVATIVE_CHECK
 from jax_conformance.harness.model.observations import BACKEND_STAGES, Failure, Observation
 from jax_conformance.harness.model.results import Result, bare_result, finite_or_none, gist
+from jax_conformance.harness.tables.bounds import outside
 from jax_conformance.harness.tables.lookup import for_uses
 from jax_conformance.harness.tables.schema import FATAL, Limitation
 
@@ -29,6 +33,11 @@ def decide(
     entries = for_uses(entries, uses)
     excuses = [excusing(failure, entries) for failure in observation.failures]
     failures = [*map(failure_fields, observation.failures, excuses), *observation.before_death]
+    for fields, failure in zip_longest(failures, observation.failures):
+        if fields["kind"] == "wrong" and not fields["limitation"]:
+            known = [e for e in entries if e.names("wrong", fields["inputs"], fields.get("check", ""))]
+            if known:
+                fields["message"] += _worse_than([e.name for e in known]) + _element_outside(known, failure)
     failures.sort(key=lambda failure: (SEVERITY.index(failure["kind"]), "unspecified" in failure))
     new_failures = [failure for failure in failures if not failure["limitation"]]
     applied = {name for names in excuses for name in names}
@@ -69,12 +78,6 @@ def decide(
     if blocked_by and not cause:
         cause = f"blocked by {', '.join(blocked_by)}"
 
-    for failure in new_failures:
-        known = [
-            e.name for e in entries if e.names(failure["kind"], failure["inputs"], failure.get("check", ""))
-        ]
-        if known and failure["kind"] == "wrong":
-            failure["message"] += _worse_than(known)
     return bare_result(
         case,
         observed,
@@ -104,6 +107,22 @@ def excusing(failure: Failure, entries: Sequence[Limitation]) -> list[str]:
 
 def _worse_than(names: Sequence[str]) -> str:
     return f"; worse than [{'], ['.join(names)}] allows"
+
+
+def _element_outside(entries: Sequence[Limitation], failure: Failure | None) -> str:
+    """Empty, unless the worst element, which the message shows, is only the known fault."""
+    if not failure or not failure.measure:
+        return ""
+    deviation = Deviation.of(failure.measure)
+    left = outside([limits for entry in entries for limits in entry.limits_on(failure)], deviation)
+    if not deviation.observed or not deviation.expected or not left.any() or left[deviation.errors.argmax()]:
+        return ""
+    place = np.flatnonzero(left)[deviation.errors[left].argmax()]
+    args = ", ".join(f"{each.array[place]:.8g}" if each else "_" for each in deviation.operands)
+    got, right = deviation.observed.array[place], deviation.expected.array[place]
+    return f": {left.sum()} elements, such as {got:.8g} for {right:.8g}" + f" at ({args})" * any(
+        deviation.operands
+    )
 
 
 def _is_suite_fault(kind: str, stage: str) -> bool:
@@ -143,6 +162,8 @@ def failure_fields(failure: Failure, excuses: Sequence[str]) -> dict[str, Any]:
     fields: dict[str, Any] = {"kind": failure.kind, "stage": failure.stage, "inputs": list(failure.inputs)}
     if measure := failure.measure:
         fields |= {"check": measure.check, "error": finite_or_none(measure.error)}
+        if measure.errors is not None:
+            fields["elements"] = int(np.count_nonzero(~(measure.errors <= measure.tolerance)))
         if measure.unspecified:
             fields["unspecified"] = measure.unspecified
         # Only a draft reads it, and a known fault needs none.

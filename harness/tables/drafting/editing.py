@@ -17,7 +17,7 @@ _STRING_OR_COMMENT = re.compile(
 )
 
 
-def inline(value: Any) -> Any:
+def inline(value: Any, *, is_nested: bool = False) -> Any:
     """As one line of TOML, or one for each of several tables."""
     if isinstance(value, str):
         # tomlkit spells some control characters as only TOML 1.1 does.
@@ -28,11 +28,11 @@ def inline(value: Any) -> Any:
             return inline(value[0])
         array = tomlkit.array()
         array.extend(map(inline, value))
-        return array.multiline(of_tables)
+        return array.multiline(of_tables and not is_nested)
     if not isinstance(value, Mapping):
         return value
     table = tomlkit.inline_table()
-    table.update({key: inline(item) for key, item in value.items()})
+    table.update({key: inline(item, is_nested=True) for key, item in value.items()})
     return table
 
 

@@ -24,6 +24,8 @@ from jax_conformance.harness.tables.schema import family_of
 LEAST_MARGIN = 4
 SCALAR_MARGIN = 8
 MOST_MARGIN = 64
+# For the arguments at which a result becomes NaN, infinite or zero. An error that grows has no such edge.
+SUDDEN_MARGIN = 1.2
 MANY_ELEMENTS = 8
 # A share has room for this many elements besides its margin.
 SPARE_ELEMENTS = 8
@@ -100,7 +102,8 @@ def _intervals(spans: Iterable[Span]) -> list[dict[str, float]]:
             joined[-1]["max"] = max(joined[-1]["max"], high)
         else:
             joined.append({"min": low, "max": high})
-    return joined
+    unlimited = {"min": -math.inf, "max": math.inf}
+    return [{end: at for end, at in each.items() if at != unlimited[end]} or each for each in joined]
 
 
 @cache
@@ -129,7 +132,7 @@ def _spans_by_argument(result: Result, check: str, group: Mapping[str, Any]) -> 
         is_dense = all(LEAST_MARGIN * each["count"] >= each["of"] for each in ranges)
         if not members or "nan" in members or not is_dense or (ranges and group["count"] < MANY_ELEMENTS):
             continue
-        spans = [_span(each, dtypes.huge(result.dtype)) for each in ranges]
+        spans = [_span(each, dtypes.huge(result.dtype), is_sudden="observed" in group) for each in ranges]
         spans += [(0.0, 0.0)] if "zero" in members else []
         spans += [(-math.inf, -math.inf), (math.inf, math.inf)] if "inf" in members else []
         if not all(any(low <= mark <= high for low, high in spans) for mark in landmarks):
@@ -137,13 +140,17 @@ def _spans_by_argument(result: Result, check: str, group: Mapping[str, Any]) -> 
     return found
 
 
-def _span(seen: Mapping[str, float], huge: float) -> Span:
+def _span(seen: Mapping[str, float], huge: float, *, is_sudden: bool) -> Span:
     """With a margin of several times the gap between failed values, which are drawn by their exponents."""
     near, far = sorted([abs(seen["min"]), abs(seen["max"])])
-    margin = LEAST_MARGIN * (far / near) ** min(SPARE_ELEMENTS / seen["count"], 1)
+    gaps = (far / near) ** min(SPARE_ELEMENTS / seen["count"], 1)
+    margin = (SUDDEN_MARGIN if is_sudden else LEAST_MARGIN) * gaps
     near, far = near / margin, far * margin
-    near = float(f"{1 / _rounded_up(1 / near):.1g}") if near > 1e-300 else 0.0
-    far = _rounded_up(far) if far < huge / LEAST_MARGIN else math.inf
+    if is_sudden:
+        near, far = float(f"{near:.2g}"), float(f"{far:.2g}")
+    else:
+        near, far = float(f"{1 / _rounded_up(1 / max(near, 1e-300)):.1g}"), _rounded_up(far)
+    near, far = near if near > 1e-300 else 0.0, far if far < huge / LEAST_MARGIN else math.inf
     return (near, far) if seen["min"] > 0 else (-far, -near)
 
 

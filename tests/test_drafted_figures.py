@@ -1,0 +1,40 @@
+"""A function that is slightly off is drafted as one figure, which covers what is built on it."""
+
+import shutil
+import tomllib
+
+import pytest
+from support import read_results
+
+SELECTION = "--only=lax.exp.float32.jit,nn.softmax.float32.*.jit"
+
+
+@pytest.mark.slow
+def test_a_figure_is_drafted_raised_and_removed(cli, tmp_path, monkeypatch):
+    table = tmp_path / "table.toml"
+    table.write_text('inherits = ["cpu"]\n')
+
+    def run(bits, *flags):
+        monkeypatch.setenv("EXP_BITS", str(bits))
+        out = tmp_path / f"bits-{bits}{''.join(flags)}"
+        device = "--device=tests/fixtures/sloppy.py:Sloppy", "--workers=1", "--recheck=0"
+        return cli(*device, SELECTION, f"--limitations={table}", "--strict", f"--out={out}", *flags), out
+
+    def update(out, file=table):
+        done = cli("update-limitations", out, f"--file={file}")
+        assert done.returncode == 0 and "proved: with the draft, no" in done.stdout, done.stdout
+        return tomllib.loads(file.read_text())
+
+    _, first = run(17)
+    assert sum(case["status"] == "fail" for case in read_results(first)[1].values()) > 1
+    drafted = update(first)
+    assert drafted.keys() == {"inherits", "exp-accuracy"}
+    assert 33 < drafted["exp-accuracy"]["ulps"]["float32"]["exp"] < 64
+    assert run(17, "--seed=1")[0].returncode == 0
+    done, worse = run(16)
+    assert done.returncode == 1
+    # A copy of the run's table takes its place in the proof.
+    raised = update(worse, tmp_path / shutil.copy(table, tmp_path / "copy.toml"))
+    assert raised.keys() == drafted.keys() and raised["exp-accuracy"]["ulps"]["float32"]["exp"] > 64
+    done, mended = run(23)
+    assert done.returncode == 1 and update(mended).keys() == {"inherits"}
