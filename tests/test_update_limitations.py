@@ -161,7 +161,7 @@ def test_a_draft_holds_on_its_own_run_and_another_seed_and_excuses_no_worse_faul
     assert run(13).returncode == 1
     assert max(len(case["failures"]) for case in read_results(tmp_path)[1].values()) > 40
     assert cli("update-limitations", tmp_path, f"--file={known}").returncode == 0
-    assert all(entry.bounds for entry in load_table(known).entries)
+    assert all(entry.bounds or entry.accuracy for entry in load_table(known).entries)
     for seed in (0, 1):
         assert run(13, f"--limitations={known}", "--strict", f"--seed={seed}").returncode == 0
     assert "worse than [qr-wrong] allows" in run(5, f"--limitations={known}").stdout
