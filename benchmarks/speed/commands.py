@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+SCRIPT = HERE.parents[1] / "run_conformance.py"
 WORKERS = 2
 
 
@@ -22,8 +23,12 @@ class Usage:
 
 
 def conformance(*words: object, **variables: str) -> Usage:
-    """The CPU time includes that of the workers."""
-    command = [sys.executable, str(HERE.parents[1] / "run_conformance.py"), *map(str, words)]
+    return python(SCRIPT, *words, **variables)
+
+
+def python(*words: object, **variables: str) -> Usage:
+    """The CPU time includes that of the workers, but for those of a fork server."""
+    command = [sys.executable, *map(str, words)]
     # A child's peak memory starts at its parent's size, so a small process stands between.
     answer = subprocess.check_output([sys.executable, __file__, *command], env=os.environ | variables)
     usage = Usage(*json.loads(answer))

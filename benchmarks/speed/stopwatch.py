@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_conformance import Backend
-from jax_conformance.harness.device.survey import survey
+from jax_conformance.harness.device import survey
 from jax_conformance.harness.device.worker import Worker
 from jax_conformance.harness.judging.cases.judge import CaseJudge
 from jax_conformance.harness.model.declarations import Case

@@ -196,7 +196,8 @@ class Caller:
             self._executables[signature] = program
         if only_compile:
             return Recording(call)
-        self.enter("run", call.inputs)
+        if is_new:
+            self.enter("run", call.inputs)
         held = self.backend.run(self._executables.get(signature, self.fn), placed)
         outputs, leaves = jax.tree.map(np.array, held), jax.tree.leaves(held)
         broken, dissent = self._misplacement(leaves), tuple[np.ndarray, ...]()

@@ -1,6 +1,6 @@
 """Finds a device's tables, and those that they inherit."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -31,10 +31,10 @@ def load_tables(
     """The user's entries and, given a device, its built-in ones and all that these tables inherit."""
     built_in = built_in_tables()
     paths = [*map(Path, user_files), *([built_in[device]] if device in built_in else [])]
-    tables = [_read(path, drafts) for path in dict.fromkeys(paths)]
+    tables = [_read(path, built_in, drafts) for path in dict.fromkeys(paths)]
     own = [entry for table in tables for entry in table.entries]
     borrowed: list[Limitation] = []
-    for name, layer in _inherited(tables, drafts).items() if device else ():
+    for name, layer in _inherited(tables, built_in, drafts).items() if device else ():
         is_kept = device in layer.kept_by
         (own if is_kept else borrowed).extend(
             replace(entry, layer=name, borrowed=not is_kept) for entry in layer.entries
@@ -51,23 +51,23 @@ def load_tables(
     return list(entries.values())
 
 
-def _inherited(tables: list[Table], drafts: Drafts | None) -> dict[str, Table]:
+def _inherited(tables: list[Table], built_in: Mapping[str, Path], drafts: Drafts | None) -> dict[str, Table]:
     """The nearest first. One that a run already has is not inherited again."""
-    built_in, seen = built_in_tables(), {table.path for table in tables}
+    seen = {table.path for table in tables}
 
     def below(names: Iterable[str]) -> Iterator[tuple[str, Table]]:
         for name in names:
             if built_in[name] not in seen:
                 seen.add(built_in[name])
-                yield name, (table := _read(built_in[name], drafts))
+                yield name, (table := _read(built_in[name], built_in, drafts))
                 yield from below(table.inherits)
 
     return dict(below([*(name for table in tables for name in table.inherits), JAX_LAYER]))
 
 
-def _read(path: Path, drafts: Drafts | None) -> Table:
+def _read(path: Path, known: Collection[str], drafts: Drafts | None) -> Table:
     source = Path((drafts or {}).get(str(path.resolve()), path))
-    table, known = _own_table(source) if path.parent == FOLDER else load_table(source), built_in_tables()
+    table = _own_table(source) if path.parent == FOLDER else load_table(source)
     for name in table.inherits:
         if name not in known:
             raise UsageError(f"{path} inherits {name!r}, which is no built-in table{suggestion(name, known)}")
