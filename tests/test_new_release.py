@@ -1,6 +1,7 @@
 """`update-limitations --built-in` changes what the tables say of one release of JAX, and of no other."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 from packaging.version import Version
@@ -11,7 +12,7 @@ from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.results import bare_result
 from jax_conformance.harness.runs.new_release import update_built_in
 from jax_conformance.harness.tables import layers
-from jax_conformance.harness.tables.drafting.releases import limited_to, sides
+from jax_conformance.harness.tables.drafting.releases import Releases
 from jax_conformance.harness.tables.lookup import for_case, in_force
 from jax_conformance.harness.tables.parsing import load_table
 
@@ -72,14 +73,28 @@ def test_runs_of_two_releases_are_refused(run):
         update_built_in([run, older], lambda drafts: [])
 
 
-@pytest.mark.parametrize(
-    ("written", "seen_on", "expected"),
-    [
-        (">=0.10.1,<0.12", ["0.10.2"], ">=0.10.1,<0.11"),
-        (">=0.10.1", ["0.12.2"], ">0.11.0"),
-        ("!=0.11.2", ["0.10.2", "0.12.2"], "!=0.11.2,!=0.11.0"),
-    ],
-)
-def test_a_range_keeps_the_releases_that_showed_the_fault(written, seen_on, expected):
-    others, _ = sides(Version("0.11.0"), list(map(Version, seen_on)))
-    assert limited_to({"jax": written}, others) == {"jax": expected}
+@pytest.mark.parametrize("is_excused", [True, False])
+def test_a_range_takes_in_the_release_only_if_that_excuses_a_failure(run, tmp_path, is_excused):
+    old = f'[old]\nmatch = {{ id = "{IDS[3]}", jax = "<0.11" }}\n{REST}'
+    (tmp_path / "jax.toml").write_text(LAYER + old)
+
+    def rejudged(drafts):
+        entries = in_force(load_table(drafts[tmp_path / "jax.toml"]).entries, "cpu", "0.13.0")
+        if not is_excused or "old" not in [each.name for each in entries]:
+            return [run]
+        limited = replace(run.results[IDS[3]], status="limited", limitations=["old"], failures=[])
+        return [replace(run, results=run.results | {IDS[3]: limited})]
+
+    update_built_in([run], lambda drafts: [], rejudged)
+    assert [IDS[3] in excused(each) for each in ("0.10.2", "0.12.2", "0.13.0")] == [True, False, True]
+    assert (old in (tmp_path / "jax.toml").read_text()) != is_excused
+    assert bool(load_table(tmp_path / "cpu.toml").entries) != is_excused
+
+
+def test_every_set_of_releases_has_a_range():
+    releases = Releases.up_to([Version("0.10.2"), Version("0.11.1"), Version("0.12.0")])
+    assert len(releases.known) == 6
+    for count in range(1, 7):
+        for held in map(set, combinations(releases.known, count)):
+            assert releases.of(releases.limited({"jax": "<0.11"}, held)) == held
+    assert releases.limited({}, set(releases.known[1:5])) == {"jax": ">=0.10.1,<0.12"}

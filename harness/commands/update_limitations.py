@@ -34,7 +34,7 @@ def command(parser: Parser, argv: Sequence[str]) -> int:
     proof = Proof({folder: load_run(folder) for folder in folders})
     runs = list(proof.runs.values())
     changes = (
-        update_built_in(runs, proof)
+        update_built_in(runs, proof, proof.rejudged)
         if parsed.built_in
         else update_limitations(runs, parsed.file, findings, proof, proof.rejudged)
     )
