@@ -33,7 +33,7 @@ def run(tmp_path, monkeypatch):
     (tmp_path / "jax.toml").write_text(LAYER)
     (tmp_path / "cpu.toml").write_text("format = 1\n")
     monkeypatch.setattr(layers, "FOLDER", tmp_path)
-    monkeypatch.setattr(layers, "_own_table", load_table)
+    monkeypatch.setattr(layers, "_remembered_table", load_table)
     exp, log, log64, sin = cases_by_id([], IDS)
     return run_of(
         bare_result(exp, "ok", "stale", limitations=["fixed"]),

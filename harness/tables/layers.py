@@ -67,15 +67,19 @@ def _inherited(tables: list[Table], built_in: Mapping[str, Path], drafts: Drafts
 
 def _read(path: Path, known: Collection[str], drafts: Drafts | None) -> Table:
     source = Path((drafts or {}).get(str(path.resolve()), path))
-    table = _own_table(source) if path.parent == FOLDER else load_table(source)
+    # A draft may be written several times, so it is never remembered.
+    load_own = _remembered_table if source == path else _own_table
+    table = load_own(source) if path.parent == FOLDER else load_table(source)
     for name in table.inherits:
         if name not in known:
             raise UsageError(f"{path} inherits {name!r}, which is no built-in table{suggestion(name, known)}")
     return replace(table, path=path)
 
 
-@cache
 def _own_table(path: Path) -> Table:
     """This package's tables are about JAX's functions, and not about others of the same name."""
     table = load_table(path)
     return replace(table, entries=[replace(entry, suites=BUILT_IN_SUITES) for entry in table.entries])
+
+
+_remembered_table = cache(_own_table)
