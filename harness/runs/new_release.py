@@ -88,13 +88,8 @@ class _Revision:
         while True:
             extended = self._extended(names, failed)
             judged = (rejudged(self.written()) or ()) if extended else self.runs
-            applied = {
-                name
-                for run in judged
-                for x in failed
-                if (y := run.results.get(x.id))
-                for name in y.limitations
-            }
+            after = (run.results[x.id] for run in judged for x in failed if x.id in run.results)
+            applied = {name for result in after for name in _excusing(result)}
             if extended.keys() <= applied:
                 self.runs = judged
                 return [
@@ -158,8 +153,9 @@ class _Revision:
                 own = {
                     x.id for x in tried if scope.covers_case(self.cases[x.id]) and scope.covers_uses(x.uses)
                 }
-                # Where no case needs the entry, the clauses that no case has tried end too.
-                ends = stale == seen.keys() or (bool(own) and own <= stale)
+                is_amid = any(x < self.release for x in held) and any(x > self.release for x in held)
+                # Where no case needs the entry, an untried clause ends too, unless that would leave a hole.
+                ends = own <= stale if own else stale == seen.keys() and not is_amid
                 splits = not ends and not own.isdisjoint(stale) and not scope.uses
                 if not (ends or splits) or not scope.covers_device(self._kind, str(self.release)):
                     yield place, clause, held
@@ -194,3 +190,9 @@ class _Revision:
         revised = tomlkit.dumps(document) if joined else editing.without_entry(draft.text, name)
         draft.text = editing.with_comments_of(draft.text, revised)
         return bool(replacements)
+
+
+def _excusing(result: Result) -> set[str]:
+    """The `limitations` of a stale case are those that it did not need."""
+    own = {failure["limitation"] for failure in result.failures}
+    return own if result.status == "stale" else own | set(result.limitations)
