@@ -162,7 +162,9 @@ class _Revision:
                     continue
                 yield place, clause, held - {self.release}
                 if splits:
-                    rest = narrowed(clause, matched_cases(clause, self.cases.values()), {"": stale})
+                    # A crossed case follows its origin, and would go stale if a clause named it.
+                    plain = (x for x in self.cases.values() if not (x.origin and scope.covers_case(x.origin)))
+                    rest = narrowed(clause, matched_cases(clause, plain), {"": stale})
                     yield from ((place, each, {self.release}) for each in rest)
 
         if not self._edit(draft, entry.name, "match", parts):
