@@ -1,10 +1,13 @@
 """A function that is slightly off is drafted as one figure, which covers what is built on it."""
 
+import os
 import shutil
+import subprocess
+import sys
 import tomllib
 
 import pytest
-from support import read_results
+from support import ROOT, read_results
 
 SELECTION = "--only=lax.exp.float32.jit,nn.softmax.float32.*.jit"
 
@@ -38,3 +41,18 @@ def test_a_figure_is_drafted_raised_and_removed(cli, tmp_path, monkeypatch):
     assert raised.keys() == drafted.keys() and raised["exp-accuracy"]["ulps"]["float32"]["exp"] > 64
     done, mended = run(23)
     assert done.returncode == 1 and update(mended).keys() == {"inherits"}
+
+
+@pytest.mark.slow
+def test_a_short_script_still_fails_after_half_a_fix(cli, tmp_path):
+    device = "--device=tests/fixtures/sloppy.py:Sloppy"
+    cli(device, "--only=lax.exp.float32.jit", "--recheck=0", f"--out={tmp_path}/run", env={"EXP_BITS": "10"})
+    cli("repro", "lax.exp.float32.jit", f"--from={tmp_path}/run", f"--out={tmp_path}/fault")
+
+    def exit_code(bits):
+        environment = os.environ | {"EXP_BITS": str(bits), "PYTHONPATH": str(ROOT)}
+        return subprocess.run(
+            [sys.executable, tmp_path / "fault/short.py"], env=environment, capture_output=True
+        ).returncode
+
+    assert [exit_code(bits) for bits in (10, 15, 23)] == [1, 1, 0]

@@ -1,5 +1,6 @@
 """Drafts scripts that make a failing case's own call, on literal values. This runs in a fresh worker."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -33,6 +34,8 @@ from jax_conformance.harness.reduction.script import assertion, error_between, s
 from jax_conformance.harness.semantics.composites.pointwise import PointwiseJudge
 from jax_conformance.harness.semantics.rule import Arrays
 
+# A script allows half of so many times a check's tolerance, since its right value is rounded too.
+TOLERANCES = 4
 # The most elements of an output that is judged whole.
 MOST_SHOWN = 16
 # An error mostly recurs with no more than this many elements along each axis.
@@ -217,7 +220,7 @@ def _one_element(
     call = replace(whole, calls=[point])
     draft = _calling(fn, call, fidelity)
     fidelity.require_values(draft, fidelity.outputs_of_case(fn, call))
-    return draft, _judging(observed, expected, dtypes.cast(right, compared.dtype))
+    return draft, _judging(observed, expected, dtypes.cast(right, compared.dtype), measure)
 
 
 def _gives(harness: Harness, point: Arrays, expected: Any) -> bool:
@@ -259,12 +262,16 @@ def _one_output(
     if observed.size > MOST_SHOWN or not ((observed == expected) | (errors > measure.tolerance)).all():
         place = _worst_place(replace(measure, errors=errors))
         observed, expected, index = observed[place], expected[place], f"{index}{list(place)}"
-    ending = _judging(observed, expected, dtypes.cast(expected, compared.dtype))
+    ending = _judging(observed, expected, dtypes.cast(expected, compared.dtype), measure)
     return draft, [f"got = np.asarray(got{index})", *ending] if index else ending
 
 
-def _judging(observed: Any, expected: Any, right: np.ndarray) -> list[str]:
+def _judging(observed: Any, expected: Any, right: np.ndarray, measure: Measure) -> list[str]:
     """`observed` and `expected` say how it is wrong. They may be a multiple of `got` and `right`."""
     is_rounded = dtypes.is_inexact(right.dtype) and np.isfinite(right).all()
-    check = assertion("got", "right", right, error_between(observed, expected) if is_rounded else None)
+    error = error_between(observed, expected) if is_rounded else None
+    if error and right.size == 1 and 0 < TOLERANCES * measure.tolerance < measure.error < math.inf:
+        # Half of the error would let half a fix pass. Only the worst element's tolerance is known here.
+        error *= TOLERANCES * measure.tolerance / measure.error
+    check = assertion("got", "right", right, error)
     return [f"right = {array_source(right)}", 'print("got", got, "but right is", right)', check]

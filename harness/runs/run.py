@@ -19,6 +19,7 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.results import FORMAT, Header, Result, Run, bare_result, wholly_skipped
 from jax_conformance.harness.model.settings import ENVIRONMENT_KEY, Settings
+from jax_conformance.harness.reports.summary import cases_text
 from jax_conformance.harness.runs.ahead import compiling_ahead, default_compilers
 from jax_conformance.harness.runs.blame import compare_with_cpu
 from jax_conformance.harness.runs.plan import plan_digest
@@ -154,7 +155,8 @@ class Runner:
             seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
         )
         if rechecker.total and confirmations:
-            counts = f"{rechecker.total} failures, of {len(rechecker.root_causes)} causes"
+            causes = len(rechecker.root_causes)
+            counts = f"{cases_text(rechecker.total)}, of {causes} cause{'s' * (causes != 1)}"
             print(f"rechecking {counts}, in fresh processes", flush=True)
             with self.status_line() as on_status:
                 # Each opens all of the chips.

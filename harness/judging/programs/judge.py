@@ -156,7 +156,7 @@ class _Judgement:
             if equation in self.samples
         }
         rows = [replace(row, digits=digits.get(row.number)) for row in findings.equations]
-        headline = findings.headline + "; but the program loses its own answer" * bool(unstable)
+        headline = findings.headline + ". The program itself loses its answer" * bool(unstable)
         return replace(findings, headline=headline, unstable=unstable, equations=rows)
 
     def _so_far(self, whole_fails: bool) -> Findings:
