@@ -1,6 +1,7 @@
 """A function that is slightly off is drafted as one figure, which covers what is built on it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def test_a_figure_is_drafted_raised_and_removed(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_short_script_still_fails_after_half_a_fix(cli, tmp_path):
+def test_a_short_script_allows_rounding_and_not_half_the_error(cli, tmp_path):
     device = "--device=tests/fixtures/sloppy.py:Sloppy"
     cli(device, "--only=lax.exp.float32.jit", "--recheck=0", f"--out={tmp_path}/run", env={"EXP_BITS": "10"})
     cli("repro", "lax.exp.float32.jit", f"--from={tmp_path}/run", f"--out={tmp_path}/fault")
@@ -55,4 +56,9 @@ def test_a_short_script_still_fails_after_half_a_fix(cli, tmp_path):
             [sys.executable, tmp_path / "fault/short.py"], env=environment, capture_output=True
         ).returncode
 
-    assert [exit_code(bits) for bits in (10, 15, 23)] == [1, 1, 0]
+    assert [exit_code(bits) for bits in (10, 23)] == [1, 0]
+    script = (tmp_path / "fault/short.py").read_text()
+    right, atol = (
+        float(re.search(pattern, script)[1]) for pattern in (r"right = .*\((.*)\)", r"atol=(.*)\)")
+    )
+    assert atol < 1e-6 * right
