@@ -1,4 +1,4 @@
-"""Results from before an edit to a backend's file do not pass for its own."""
+"""Shards from before and after an edit to a backend's file are not merged."""
 
 import pytest
 

@@ -25,6 +25,7 @@ from jax_conformance.harness.model.settings import table_name
 _ORACLES = ("numpy", "scipy", "ml-dtypes", "mpmath")
 _PARTS_OF_JAX = ("jax", "libtpu", "pjrt", "iree", "tensorflow", "nvidia-")
 # The fields that results keep, so that they can be judged again without the device.
+BACKEND_SOURCE = "backend-source"
 _STORED = ("name", "features", "lowering", "devices", "is_platform", "product_bits")
 
 
@@ -108,13 +109,13 @@ def _versions() -> dict[str, str]:
 
 
 def _source(backend: Backend) -> dict[str, str]:
-    """A user's file has no version, and results from before an edit must not pass for its own."""
+    """A user's file has no version, and a shard from before an edit must not be merged with later ones."""
     module = type(backend).__module__
     if module.partition(".")[0] == "jax_conformance":
         return {}
     with suppress(OSError, KeyError, TypeError):
         text = inspect.getsource(sys.modules[module])
-        return {"backend-source": hashlib.sha256(text.encode()).hexdigest()[:12]}
+        return {BACKEND_SOURCE: hashlib.sha256(text.encode()).hexdigest()[:12]}
     return {}
 
 

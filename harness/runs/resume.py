@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from jax_conformance.harness.device.description import BACKEND_SOURCE
 from jax_conformance.harness.model.errors import UsageError
 from jax_conformance.harness.model.observations import Failure
 from jax_conformance.harness.model.results import FAILING, WORSE_FACTOR, Header, Result, error_size, load_run
@@ -21,7 +22,9 @@ def still_valid(out: Path, header: Header, settings: Settings, checked: Prefligh
     Until then a failed one is `not-run` and keeps its failures, so that not even a kill can lose them.
     """
     earlier = load_run(out, allow_torn_end=True)
-    if differing := [name for name in header.differences(earlier.header) if name != "limitations"]:
+    # Whoever resumes has chosen to, and may have edited the backend just to let the run end.
+    editable = ("limitations", f"version of {BACKEND_SOURCE}")
+    if differing := [name for name in header.differences(earlier.header) if name not in editable]:
         raise UsageError(f"cannot resume {out}: it was run with another {differing[0]}; use a new --out")
 
     def stands(result: Result) -> bool:
