@@ -24,8 +24,8 @@ from jax_conformance.harness.model.settings import table_name
 
 _ORACLES = ("numpy", "scipy", "ml-dtypes", "mpmath")
 _PARTS_OF_JAX = ("jax", "libtpu", "pjrt", "iree", "tensorflow", "nvidia-")
-# The fields that results keep, so that they can be judged again without the device.
 BACKEND_SOURCE = "backend-source"
+# The fields that results keep, so that they can be judged again without the device.
 _STORED = ("name", "features", "lowering", "devices", "is_platform", "product_bits")
 
 
