@@ -47,10 +47,17 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
         return ""
 
     for entry in entries:
-        found = [problem("match", clause, cases) for clause in entry.match]
+        # What holds among the cases of a clause's own functions holds among all, and is quicker to see.
+        suspects = [x for x in entry.match if problem("match", x, list(_of_its_functions(x, by_primitive)))]
+        found = [problem("match", clause, cases) for clause in suspects]
         scopes = [bound.scope for bound in entry.bounds or () if bound.scope != Match()]
         if scopes or entry.examples:
-            own = [case for each in entry.match for case in _covered(each, by_primitive)]
+            own = [
+                case
+                for x in entry.match
+                for case in _of_its_functions(x, by_primitive)
+                if x.covers_case(case)
+            ]
             # Building a case to learn its inputs is slow, and the entry's own are likely to have them.
             doubtful = [each for each in scopes if problem("bound", each, own)]
             found += [problem("bound", each, cases) for each in doubtful]
@@ -60,10 +67,11 @@ def lint(entries: Iterable[Limitation], cases: Sequence[Case]) -> list[str]:
     return problems
 
 
-def _covered(clause: Match, by_primitive: Mapping[str, Sequence[Case]]) -> Iterator[Case]:
+def _of_its_functions(clause: Match, by_primitive: Mapping[str, Sequence[Case]]) -> Iterator[Case]:
+    globs = clause.fields.get("primitive", ("*",))
     for primitive, cases in by_primitive.items():
-        if any_glob(clause.fields.get("primitive", ("*",)), primitive):
-            yield from filter(clause.covers_case, cases)
+        if any_glob(globs, primitive):
+            yield from cases
 
 
 def _require_each(key: str, globs: Iterable[str], known: set[str]) -> None:
