@@ -150,6 +150,7 @@ def test_a_draft_names_the_parameter_that_explains_the_failures(tmp_path, fails,
     assert drafted(tmp_path, run)["qr-wrong"]["match"]["params"] == params
 
 
+@pytest.mark.slow
 def test_a_draft_holds_on_its_own_run_and_another_seed_and_excuses_no_worse_fault(cli, tmp_path):
     known = tmp_path / "known.toml"
     only = "--only=linalg.qr.float32.batch-260.shape-3x3.jit,lax.exp.float32.jit"

@@ -19,7 +19,6 @@ from jax_conformance.harness.model.declarations import Case
 from jax_conformance.harness.model.errors import printable
 from jax_conformance.harness.model.results import FORMAT, Header, Result, Run, bare_result, wholly_skipped
 from jax_conformance.harness.model.settings import ENVIRONMENT_KEY, Settings
-from jax_conformance.harness.reports.summary import cases_text
 from jax_conformance.harness.runs.ahead import compiling_ahead, default_compilers
 from jax_conformance.harness.runs.blame import compare_with_cpu
 from jax_conformance.harness.runs.plan import plan_digest
@@ -155,8 +154,8 @@ class Runner:
             seconds=SEARCH_SECONDS + sum(result.seconds for result in results.values()) / self.workers,
         )
         if rechecker.total and confirmations:
-            causes = len(rechecker.root_causes)
-            counts = f"{cases_text(rechecker.total)}, of {causes} cause{'s' * (causes != 1)}"
+            counted = (rechecker.total, "failure"), (len(rechecker.root_causes), "cause")
+            counts = ", of ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counted)
             print(f"rechecking {counts}, in fresh processes", flush=True)
             with self.status_line() as on_status:
                 # Each opens all of the chips.
