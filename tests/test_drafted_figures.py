@@ -10,7 +10,7 @@ import tomllib
 import pytest
 from support import ROOT, read_results
 
-SELECTION = "--only=lax.exp.float32.jit,nn.softmax.float32.*.jit"
+SELECTION = "--only=lax.log.float32.jit,numpy.log10.float32.jit"
 
 
 @pytest.mark.slow
@@ -19,7 +19,7 @@ def test_a_figure_is_drafted_raised_and_removed(cli, tmp_path, monkeypatch):
     table.write_text('inherits = ["cpu"]\n')
 
     def run(bits, *flags):
-        monkeypatch.setenv("EXP_BITS", str(bits))
+        monkeypatch.setenv("LOG_BITS", str(bits))
         out = tmp_path / f"bits-{bits}{''.join(flags)}"
         device = "--device=tests/fixtures/sloppy.py:Sloppy", "--workers=1", "--recheck=0"
         return cli(*device, SELECTION, f"--limitations={table}", "--strict", f"--out={out}", *flags), out
@@ -32,14 +32,14 @@ def test_a_figure_is_drafted_raised_and_removed(cli, tmp_path, monkeypatch):
     _, first = run(17)
     assert sum(case["status"] == "fail" for case in read_results(first)[1].values()) > 1
     drafted = update(first)
-    assert drafted.keys() == {"inherits", "exp-accuracy"}
-    assert 33 < drafted["exp-accuracy"]["ulps"]["float32"]["exp"] < 64
+    assert drafted.keys() == {"inherits", "log-accuracy"}
+    assert 33 < drafted["log-accuracy"]["ulps"]["float32"]["log"] < 64
     assert run(17, "--seed=1")[0].returncode == 0
     done, worse = run(16)
     assert done.returncode == 1
     # A copy of the run's table takes its place in the proof.
     raised = update(worse, tmp_path / shutil.copy(table, tmp_path / "copy.toml"))
-    assert raised.keys() == drafted.keys() and raised["exp-accuracy"]["ulps"]["float32"]["exp"] > 64
+    assert raised.keys() == drafted.keys() and raised["log-accuracy"]["ulps"]["float32"]["log"] > 64
     done, mended = run(23)
     assert done.returncode == 1 and update(mended).keys() == {"inherits"}
 
@@ -47,11 +47,11 @@ def test_a_figure_is_drafted_raised_and_removed(cli, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_short_script_allows_rounding_and_not_half_the_error(cli, tmp_path):
     device = "--device=tests/fixtures/sloppy.py:Sloppy"
-    cli(device, "--only=lax.exp.float32.jit", "--recheck=0", f"--out={tmp_path}/run", env={"EXP_BITS": "10"})
-    cli("repro", "lax.exp.float32.jit", f"--from={tmp_path}/run", f"--out={tmp_path}/fault")
+    cli(device, "--only=lax.log.float32.jit", "--recheck=0", f"--out={tmp_path}/run", env={"LOG_BITS": "10"})
+    cli("repro", "lax.log.float32.jit", f"--from={tmp_path}/run", f"--out={tmp_path}/fault")
 
     def exit_code(bits):
-        environment = os.environ | {"EXP_BITS": str(bits), "PYTHONPATH": str(ROOT)}
+        environment = os.environ | {"LOG_BITS": str(bits), "PYTHONPATH": str(ROOT)}
         return subprocess.run(
             [sys.executable, tmp_path / "fault/short.py"], env=environment, capture_output=True
         ).returncode
@@ -61,4 +61,4 @@ def test_a_short_script_allows_rounding_and_not_half_the_error(cli, tmp_path):
     right, atol = (
         float(re.search(pattern, script)[1]) for pattern in (r"right = .*\((.*)\)", r"atol=(.*)\)")
     )
-    assert atol < 1e-6 * right
+    assert atol < 1e-6 * abs(right)

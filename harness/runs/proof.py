@@ -52,8 +52,11 @@ class Proof:
             UNDECIDED: [key for key, each in after.items() if each.status == "not-run" != before[key].status],
         }
         left = [f"{len(keys)} {words}, such as {keys[0]}" for words, keys in groups.items() if keys]
-        tables = " and ".join(["with the draft", *_other_tables(run, drafts)])
-        return f"{tables}, {'; '.join(left)}" if left else f"proved: {tables}, no case fails or is stale"
+        outcome = (
+            "proved: " * (not left) + f"with the draft, {'; '.join(left) or 'no case fails or is stale'}"
+        )
+        others = " and ".join(_other_tables(run, drafts))
+        return outcome + f" (together with {others})" * bool(others)
 
 
 def _other_tables(run: Run, drafts: Mapping[Path, Path]) -> list[str]:
