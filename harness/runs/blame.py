@@ -41,6 +41,8 @@ def compare_with_cpu(
     """Amends `results`. The full tier tries even the cases in which the CPU is known to crash."""
     host = Settings(suite=settings.suite, seed=settings.seed, timeout=settings.timeout, tier="full")
     failures = [each for each in results.values() if _is_steady_failure(each) and not each.on_cpu]
+    if not failures:
+        return
     differing = Counter[str]()
 
     def compare(supervisor: Supervisor, failed: Result) -> None:
